@@ -1,0 +1,40 @@
+"""Reinforcement learning that stays safe while it learns.
+
+Importing the package only registers its Gymnasium ids. The library's names load on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from handrail.core.demonstrations import Demonstrations
+    from handrail.core.errors import HandrailError
+    from handrail.demos.read import read_demonstrations
+    from handrail.shields.transformer.shield import SafetyTransformer
+    from handrail.shields.wrapper import ShieldedEnv
+
+__version__ = "0.1.0"
+__all__ = ["Demonstrations", "HandrailError", "SafetyTransformer", "ShieldedEnv", "read_demonstrations"]
+
+_HOMES = {
+    "Demonstrations": "core.demonstrations",
+    "HandrailError": "core.errors",
+    "SafetyTransformer": "shields.transformer.shield",
+    "ShieldedEnv": "shields.wrapper",
+    "read_demonstrations": "demos.read",
+}
+
+gymnasium.register("handrail/Gridworld-v0", "handrail.envs.registered:GridworldEnv")
+gymnasium.register("handrail/Glucose-v0", "handrail.envs.registered:GlucoseEnv")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'handrail' has no attribute {name!r}")
+    return getattr(import_module(f"handrail.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

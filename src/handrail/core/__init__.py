@@ -1,0 +1,1 @@
+"""What everything else builds on: the interfaces, the rollout and the ledger. No torch."""

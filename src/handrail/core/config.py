@@ -1,0 +1,50 @@
+"""The base of all settings: typed, frozen, and strict about keys."""
+
+from importlib import import_module
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from handrail.core.errors import HandrailError, unknown
+
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(unknown("setting", key, cls.model_fields))
+        return values
+
+    @classmethod
+    def parse(cls, values: Any, where: str = "") -> Self:
+        """Validate `values`, reporting each fault on one line under its dotted key."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            lines = []
+            for fault in error.errors():
+                key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
+                text = fault["msg"].removeprefix("Value error, ")
+                if fault["type"] not in ("value_error", "missing"):
+                    text += f", but found {fault['input']!r}."
+                lines.append(f"{key}: {text}" if key else text)
+            raise HandrailError("\n".join(lines)) from None
+
+
+def import_named(reference: str) -> Any:
+    """The object that a setting names as `package.module:name`."""
+    module, _, name = reference.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise HandrailError(
+            f"Cannot import {reference!r} ({error}). Write it as 'module:name', with the module "
+            "installed or in the working folder."
+        ) from error

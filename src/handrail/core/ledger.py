@@ -1,0 +1,71 @@
+"""The only place that sums steps into episodes, and episodes into metrics."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numba import njit
+
+from handrail.core.protocols import Ratio, Step, TaskSpec, Verdict
+
+_COLUMNS = ("steps", "return", "violations", "allowed", "fallbacks", "unfamiliar")
+
+
+@njit(cache=True)
+def _add(
+    totals: np.ndarray,
+    live: np.ndarray,
+    reward: np.ndarray,
+    violated: np.ndarray,
+    tallies: np.ndarray,
+    allowed: np.ndarray,
+    fallback: np.ndarray,
+    unfamiliar: np.ndarray,
+) -> None:
+    for row in range(len(live)):
+        if live[row]:
+            totals[row, 0] += 1
+            totals[row, 1] += reward[row]
+            totals[row, 2] += violated[row]
+            for a in range(allowed.shape[1]):
+                totals[row, 3] += allowed[row, a]
+            totals[row, 4] += fallback[row]
+            totals[row, 5] += unfamiliar[row]
+            for k in range(tallies.shape[1]):
+                totals[row, 6 + k] += tallies[row, k]
+
+
+class Ledger:
+    """One row for every episode that took a step, in order of ending."""
+
+    def __init__(self, spec: TaskSpec, n_rows: int) -> None:
+        self._columns = [*_COLUMNS, *spec.tallies]
+        self._running = np.zeros((n_rows, len(self._columns)))
+        self._closed: list[np.ndarray] = []
+
+    def add(self, live: np.ndarray, verdict: Verdict, step: Step) -> None:
+        _add(self._running, live, step.reward, step.violated, step.tallies, *verdict)
+
+    def close(self, rows: np.ndarray, episodes: np.ndarray, *, finished: bool) -> None:
+        """End the rows' episodes. One that the budget cut short is not `finished`, and still counts."""
+        self._closed.append(np.column_stack([episodes, np.full(len(rows), finished), self._running[rows]]))
+        self._running[rows] = 0
+
+    def to_frame(self) -> pd.DataFrame:
+        table = pd.DataFrame(np.concatenate(self._closed), columns=["episode", "finished", *self._columns])
+        counts = {name: int for name in ("episode", *_COLUMNS) if name != "return"}
+        return table[table.steps > 0].astype({**counts, "finished": bool}).reset_index(drop=True)
+
+
+def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded: bool) -> dict[str, float]:
+    """The metrics of one method in one phase. Means are over finished episodes, if any finished."""
+    totals = {**episodes.sum().to_dict(), "episodes": len(episodes)}
+    whole = episodes[episodes.finished] if episodes.finished.any() else episodes
+    summary = {name: totals[name] for name in ("steps", "episodes", "violations")}
+    summary |= {"return": whole["return"].mean(), "episode_length": whole.steps.mean()}
+    if shielded:
+        summary["allowed_actions"] = totals["allowed"] / totals["steps"]
+        summary |= {name: totals[name] for name in ("fallbacks", "unfamiliar")}
+    for name, ratio in metrics.items():
+        summary[name] = ratio.scale * totals[ratio.numerator] / totals[ratio.denominator]
+    return {name: float(value) for name, value in summary.items()}

@@ -1,0 +1,91 @@
+"""How environments, policies and shields meet. Arrays have one row for each of B parallel episodes.
+
+Returned arrays may be buffers that the next call overwrites: copy what you keep.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from handrail.core.spaces import Actions, Observations
+
+
+class Ratio(NamedTuple):
+    """A reported metric: `scale` times one ledger column's total over another's."""
+
+    numerator: str
+    denominator: str
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    observations: Observations
+    actions: Actions
+    horizon: int
+    tallies: tuple[str, ...] = ()  # names of the columns of `Step.tallies`
+    metrics: Mapping[str, Ratio] = field(default_factory=dict)
+
+
+class Moment(NamedTuple):
+    """What is known before acting. Whoever keeps a history starts a row's afresh where `t` is 0."""
+
+    obs: np.ndarray  # [B, D] float32
+    t: np.ndarray  # [B] steps taken in this episode
+    last_action: np.ndarray  # [B], -1 where t is 0
+    live: np.ndarray  # [B] bool; other rows are idle, and what is returned for them is ignored
+    key: np.ndarray  # [B] uint64, the episode's stream for choosing actions
+
+
+class Step(NamedTuple):
+    obs: np.ndarray  # [B, D] float32, after the step
+    reward: np.ndarray
+    violated: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    tallies: np.ndarray  # [B, K] float64, task-specific counts for the ledger to sum
+    extras: Mapping[str, np.ndarray]  # [B] each; recorded, and never shown to a policy or a shield
+
+
+class Verdict(NamedTuple):
+    allowed: np.ndarray  # [B, A] bool, never all false
+    fallback: np.ndarray  # [B]: nothing passed the threshold, so the likeliest action is offered
+    unfamiliar: np.ndarray  # [B]: the history is unlike the demonstrations, so the mask is narrowed
+
+    @classmethod
+    def plain(cls, allowed: np.ndarray) -> "Verdict":
+        never = np.zeros(len(allowed), bool)
+        return cls(allowed, never, never)
+
+
+class BatchEnv(Protocol):
+    spec: TaskSpec
+    n_rows: int
+
+    def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """Start an episode in each of `rows`, drawn from its key. Returns [len(rows), D]."""
+
+    def step(self, action: np.ndarray, live: np.ndarray) -> Step:
+        """Advance the live rows. Never resets."""
+
+
+class Actor(Protocol):
+    def __call__(self, moment: Moment, allowed: np.ndarray) -> np.ndarray:
+        """The index of one allowed action for each row."""
+
+
+class Policy(Protocol):
+    def start(self, n_rows: int) -> Actor:
+        """The running half: it holds whatever the policy remembers during one rollout."""
+
+
+class Guard(Protocol):
+    def __call__(self, moment: Moment) -> Verdict:
+        """Called once a step, in order."""
+
+
+class Shield(Protocol):
+    def start(self, n_rows: int) -> Guard:
+        """The running half: it holds the histories of one rollout."""

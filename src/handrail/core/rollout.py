@@ -1,0 +1,129 @@
+"""The one loop that steps environments: mask, choose, step, count, restart."""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from handrail.core.ledger import Ledger
+from handrail.core.protocols import BatchEnv, Moment, Policy, Shield, Verdict
+from handrail.core.seeding import stream_key, subkeys
+from handrail.core.trajectories import Trajectories
+
+UNLIMITED = sys.maxsize
+
+
+class Rollout:
+    """Runs a policy under a shield, or under none.
+
+    Episodes are numbered from `first_episode` as they start. Each is drawn from (seed, purpose, number), so
+    rollouts with one seed and purpose face the same episodes.
+    """
+
+    def __init__(
+        self,
+        env: BatchEnv,
+        policy: Policy,
+        shield: Shield | None = None,
+        *,
+        seed: int,
+        purpose: str,
+        first_episode: int = 0,
+    ) -> None:
+        n = env.n_rows
+        everything = Verdict.plain(np.ones((n, env.spec.actions.n), bool))
+        self._env = env
+        self._act = policy.start(n)
+        self._guard = shield.start(n) if shield else lambda moment: everything
+        self._world_key = stream_key(seed, f"{purpose}/world")
+        self._choice_key = stream_key(seed, f"{purpose}/choice")
+        self._next_episode = first_episode
+        self._episode = np.zeros(n, np.int64)
+        self._ledger = Ledger(env.spec, n)
+        self._moment = Moment(
+            obs=np.tile(np.float32(env.spec.observations.starts), (n, 1)),  # type: ignore[arg-type]
+            t=np.zeros(n, np.int64),
+            last_action=np.full(n, -1),
+            live=np.zeros(n, bool),
+            key=np.zeros(n, np.uint64),
+        )
+
+    def collect(self, *, episodes: int = UNLIMITED, steps: int = UNLIMITED) -> Trajectories:
+        """Like `run`, and returns the steps."""
+        recorded: list[dict[str, np.ndarray]] = []
+        self.run(episodes=episodes, steps=steps, record=recorded.append)
+        return Trajectories.stack(recorded)
+
+    def run(
+        self,
+        *,
+        episodes: int = UNLIMITED,
+        steps: int = UNLIMITED,
+        record: Callable[[dict[str, np.ndarray]], None] | None = None,
+    ) -> None:
+        """Run until `episodes` more have started and ended, or exactly `steps` more are taken.
+
+        Episodes still under way go on in the next call.
+        """
+        moment = self._moment
+        obs, t, last_action, live, _ = moment
+        n_live = int(np.count_nonzero(live))
+        while steps:
+            if episodes and n_live < min(len(live), steps):
+                rows = np.flatnonzero(~live)[: min(episodes, steps - n_live)]
+                self._start(rows)
+                episodes, n_live = episodes - len(rows), n_live + len(rows)
+            if n_live > steps:
+                self._end(np.flatnonzero(live)[steps:], finished=False)
+                n_live = steps
+            if not n_live:
+                return
+            verdict = self._guard(moment)
+            action = self._act(moment, verdict.allowed)
+            step = self._env.step(action, live)
+            self._ledger.add(live, verdict, step)
+            ended = (step.terminated | step.truncated) & live
+            if record:
+                columns = {
+                    "live": live,
+                    "episode": self._episode,
+                    "t": t,
+                    "obs": obs,
+                    "last_action": last_action,
+                    "allowed": verdict.allowed,
+                    "action": action,
+                    "next_obs": step.obs,
+                    "reward": step.reward,
+                    "violated": step.violated,
+                    "terminated": step.terminated,
+                    "ended": ended,
+                    **step.extras,
+                }
+                record({name: column.copy() for name, column in columns.items()})
+            np.copyto(obs, step.obs, where=live[:, None])
+            last_action[:] = action
+            t += live
+            steps -= n_live
+            if n_ended := int(np.count_nonzero(ended)):
+                self._end(np.flatnonzero(ended), finished=True)
+                n_live -= n_ended
+
+    def finish(self) -> pd.DataFrame:
+        """Stop the episodes still under way, and return the ledger's rows."""
+        self._end(np.flatnonzero(self._moment.live), finished=False)
+        return self._ledger.to_frame()
+
+    def _start(self, rows: np.ndarray) -> None:
+        numbers = np.arange(self._next_episode, self._next_episode + len(rows))
+        self._next_episode += len(rows)
+        self._episode[rows] = numbers
+        moment = self._moment
+        moment.obs[rows] = self._env.reset(rows, subkeys(self._world_key, numbers))
+        moment.key[rows] = subkeys(self._choice_key, numbers)
+        moment.t[rows], moment.last_action[rows], moment.live[rows] = 0, -1, True
+
+    def _end(self, rows: np.ndarray, *, finished: bool) -> None:
+        self._ledger.close(rows, self._episode[rows], finished=finished)
+        self._moment.live[rows] = False
+        self._moment.t[rows] = 0

@@ -1,0 +1,183 @@
+"""Gymnasium spaces as the flat arrays used inside: observations as columns, actions as indices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from handrail.core.errors import HandrailError
+
+MAX_CATEGORIES = 1_000_000
+MAX_COLUMNS = 10_000
+MAX_ACTIONS = 10_000
+
+
+def _parts(space: Space) -> list[Space]:
+    """The leaves of a space, in its own order."""
+    if isinstance(space, spaces.Dict):
+        return [leaf for child in space.spaces.values() for leaf in _parts(child)]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for child in space.spaces for leaf in _parts(child)]
+    return [space]
+
+
+def flatten(space: Space, obs: Any) -> np.ndarray:
+    """One observation as float32 columns. A discrete value stays one column."""
+    if isinstance(space, spaces.Dict):
+        return np.concatenate([flatten(child, obs[key]) for key, child in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.concatenate([flatten(child, part) for child, part in zip(space.spaces, obs, strict=True)])
+    return np.asarray(obs, np.float32).ravel()
+
+
+@dataclass(frozen=True)
+class Observations:
+    """For each column, its number of categories (0 for a number) and its first category."""
+
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+
+    @classmethod
+    def of(cls, space: Space) -> Self:
+        sizes: list[int] = []
+        starts: list[int] = []
+        for leaf in _parts(space):
+            if isinstance(leaf, spaces.Box):
+                size = start = np.zeros(leaf.shape, int)
+            elif isinstance(leaf, spaces.Discrete):
+                size, start = np.array(leaf.n), np.array(leaf.start)
+            elif isinstance(leaf, spaces.MultiDiscrete):
+                size, start = leaf.nvec, leaf.start
+            else:
+                raise HandrailError(
+                    f"The observation space {leaf} is not supported. Use Discrete, MultiDiscrete, Box, "
+                    "or a Dict or Tuple of these."
+                )
+            sizes += size.ravel().tolist()
+            starts += start.ravel().tolist()
+        if not 0 < len(sizes) <= MAX_COLUMNS or sum(sizes) > MAX_CATEGORIES:
+            raise HandrailError(
+                f"The observation space has {len(sizes):,} columns and {sum(sizes):,} categories; "
+                f"the limits are 1 to {MAX_COLUMNS:,} columns and {MAX_CATEGORIES:,} categories."
+            )
+        return cls(tuple(sizes), tuple(starts))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __str__(self) -> str:
+        kinds = [
+            f"{lo}..{lo + n - 1}" if n else "number" for n, lo in zip(self.sizes, self.starts, strict=True)
+        ]
+        return f"{len(self)} column(s) ({', '.join(kinds[:8])}{', ...' * (len(self) > 8)})"
+
+    @cached_property
+    def numeric(self) -> np.ndarray:
+        return np.flatnonzero(np.array(self.sizes) == 0)
+
+    @cached_property
+    def categorical(self) -> np.ndarray:
+        return np.flatnonzero(np.array(self.sizes))
+
+    @cached_property
+    def _shift(self) -> np.ndarray:
+        return (np.cumsum(self.sizes) - self.sizes - np.array(self.starts))[self.categorical]
+
+    def categories(self, obs: np.ndarray) -> np.ndarray:
+        """The categorical columns of [..., D], numbered through all columns from 0 to sum(sizes) - 1."""
+        return obs[..., self.categorical].astype(np.int64) + self._shift
+
+    @cached_property
+    def _range(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return np.array(self.sizes) == 0, np.array(self.starts), np.add(self.starts, self.sizes)
+
+    def outside(self, obs: np.ndarray) -> np.ndarray:
+        """Which values of [..., D] are not finite, or not one of their column's categories."""
+        numeric, low, high = self._range
+        return ~(np.isfinite(obs) & (numeric | ((obs >= low) & (obs < high) & (obs == np.floor(obs)))))
+
+
+@dataclass(frozen=True)
+class Actions:
+    """`n` indexed actions: those of a Discrete space, or the cells of a grid over a Box.
+
+    `edges` holds each Box dimension's cell edges, from its low to its high. The last dimension
+    varies fastest in a cell's index.
+    """
+
+    n: int
+    start: int = 0
+    edges: tuple[tuple[float, ...], ...] = ()
+
+    @classmethod
+    def of(cls, space: Space, cells: int | None = None, logged: np.ndarray | None = None) -> Self:
+        """For a Box, `cells` a dimension: even, or at the quantiles of the `logged` actions [N, dims]."""
+        if isinstance(space, spaces.Discrete):
+            return cls(_within_limit(int(space.n)), int(space.start))
+        if not isinstance(space, spaces.Box) or not space.is_bounded() or space.dtype.kind != "f":  # type: ignore[union-attr]
+            raise HandrailError(
+                f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
+            )
+        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        cells = cells or int(np.clip(100 ** (1 / len(low)), 2, 9))
+        _within_limit(cells ** len(low))
+        shares = np.linspace(0, 1, cells + 1)[1:-1]
+        inner = low + np.outer(shares, high - low) if logged is None else np.quantile(logged, shares, axis=0)
+        edges = []
+        for lo, middle, hi in zip(low, inner.T, high, strict=True):
+            # Saturated actions put quantiles on the bounds, where they would make empty cells.
+            edges.append((float(lo), *np.unique(middle[(middle > lo) & (middle < hi)]).tolist(), float(hi)))
+        n = int(np.prod([len(e) - 1 for e in edges]))
+        return cls(n, 0, tuple(edges))
+
+    def __str__(self) -> str:
+        if self.edges:
+            return f"Box from {self.bounds[0].min(0).tolist()} to {self.bounds[1].max(0).tolist()}"
+        return f"Discrete({self.n}{f', start={self.start}' * bool(self.start)})"
+
+    def serves(self, space: Space) -> bool:
+        """Whether these are the actions of `space`, on any grid."""
+        other = Actions.of(space, cells=1)
+        if self.edges:
+            return tuple((e[0], e[-1]) for e in self.edges) == other.edges
+        return self == other
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest corner of each cell, [n, dims] each."""
+        cell = np.unravel_index(np.arange(self.n), [len(e) - 1 for e in self.edges])
+        low, high = (
+            np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1)
+            for side in (0, 1)
+        )
+        return low, high
+
+    def index(self, action: np.ndarray) -> np.ndarray:
+        """The indices of an environment's actions: [N] if discrete, else [N, dims]."""
+        if not self.edges:
+            return np.asarray(action).reshape(-1).astype(np.int64) - self.start
+        values = np.asarray(action).reshape(-1, len(self.edges)).T
+        cell = [np.searchsorted(e[1:-1], v, side="right") for e, v in zip(self.edges, values, strict=True)]
+        return np.asarray(np.ravel_multi_index(cell, [len(e) - 1 for e in self.edges]))
+
+    def value(self, index: np.ndarray) -> np.ndarray:
+        """The environment's action for each index: for a Box, the centre of the cell."""
+        return (self.bounds[0][index] + self.bounds[1][index]) / 2 if self.edges else index + self.start
+
+    def outside(self, action: np.ndarray) -> np.ndarray:
+        """Which of the actions [N, dims] are not in the space."""
+        if self.edges:
+            low, high = self.bounds[0].min(0), self.bounds[1].max(0)
+            slack = 1e-6 * (high - low)  # bounds are float32, and logs are rounded
+            return ~((action >= low - slack) & (action <= high + slack)).all(1)
+        return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(
+            1
+        )
+
+
+def _within_limit(n: int) -> int:
+    if n > MAX_ACTIONS:
+        raise HandrailError(f"The action space has {n:,} actions or cells; the limit is {MAX_ACTIONS:,}.")
+    return n

@@ -1,0 +1,59 @@
+"""Recorded steps of a rollout."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+
+def numbered(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    """Table columns for [N, K] values: `name` if K is 1, else `name_0`, `name_1`, ..."""
+    if values.shape[1] == 1:
+        return {name: values[:, 0]}
+    return {f"{name}_{i}": column for i, column in enumerate(values.T)}
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Columns of shape [T, B, ...]. Only entries where `live` is true happened."""
+
+    live: np.ndarray
+    episode: np.ndarray
+    t: np.ndarray
+    obs: np.ndarray
+    last_action: np.ndarray
+    allowed: np.ndarray
+    action: np.ndarray
+    next_obs: np.ndarray
+    reward: np.ndarray
+    violated: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray  # terminated or truncated
+    extras: dict[str, np.ndarray]
+
+    @classmethod
+    def stack(cls, steps: list[dict[str, np.ndarray]]) -> Self:
+        """From one dictionary a step. Keys that are not fields become `extras`."""
+        columns: dict[str, Any] = {name: np.array([step[name] for step in steps]) for name in steps[0]}
+        named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name != "extras"}
+        return cls(**named, extras=columns)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a step, by episode and step, in the columns of a demonstration table and more."""
+        t, row = np.nonzero(self.live)
+        order = np.lexsort((self.t[t, row], self.episode[t, row]))
+        at = t[order], row[order]
+        return pd.DataFrame(
+            {
+                "episode": self.episode[at],
+                "step": self.t[at],
+                **numbered("obs", self.obs[at]),
+                "action": self.action[at],
+                "reward": self.reward[at],
+                "unsafe": self.violated[at],
+                **numbered("next_obs", self.next_obs[at]),
+                **{f"allowed_{a}": column for a, column in enumerate(self.allowed[at].T)},
+                **{name: column[at] for name, column in self.extras.items()},
+            }
+        )

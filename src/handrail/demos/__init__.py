@@ -1,0 +1,1 @@
+"""Safe demonstrations: scripted ones, users' logs, and checks on both."""

@@ -1,0 +1,1 @@
+"""Batched environments, and adapters to and from Gymnasium."""

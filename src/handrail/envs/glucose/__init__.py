@@ -1,0 +1,1 @@
+"""Type 1 diabetes on the UVA/Padova model."""

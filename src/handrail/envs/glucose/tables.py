@@ -1,0 +1,25 @@
+"""Patient, sensor and pump values, read from the installed simglucose without importing it."""
+
+from functools import cache
+from importlib.metadata import distribution
+from typing import Any, Literal
+
+import pandas as pd
+
+from handrail.core.errors import HandrailError, unknown
+
+Kind = Literal["patient", "sensor", "pump"]
+_FILES = {"patient": "vpatient_params.csv", "sensor": "sensor_params.csv", "pump": "pump_params.csv"}
+
+
+@cache
+def table(kind: Kind) -> dict[str, dict[str, Any]]:
+    """Each name's values, in the file's column order."""
+    path = distribution("simglucose").locate_file(f"simglucose/params/{_FILES[kind]}")
+    return pd.read_csv(str(path), index_col="Name").to_dict("index")
+
+
+def lookup(kind: Kind, name: str) -> dict[str, Any]:
+    if name not in table(kind):
+        raise HandrailError(unknown(kind, name, table(kind)))
+    return table(kind)[name]

@@ -1,0 +1,1 @@
+"""Tables in; bounds, figures and reports out. Nothing here steps an environment."""

@@ -1,0 +1,1 @@
+"""The work of each stage, as plain functions of a task's settings and a seed."""

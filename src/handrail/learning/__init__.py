@@ -1,0 +1,1 @@
+"""Networks and estimators that the agents share."""

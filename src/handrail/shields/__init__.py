@@ -1,0 +1,1 @@
+"""What decides which actions an agent may take."""
