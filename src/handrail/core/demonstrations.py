@@ -97,6 +97,11 @@ class Demonstrations:
     def lengths(self) -> np.ndarray:
         return np.diff(self.starts, append=len(self))
 
+    @cached_property
+    def position(self) -> np.ndarray:
+        """How many steps of its episode come before each step."""
+        return np.arange(len(self)) - self.starts[self.episode]
+
     @property
     def n_episodes(self) -> int:
         return len(self.starts)
@@ -114,14 +119,15 @@ class Demonstrations:
         }
         return replace(self, **columns)
 
-    def check(self, observations: Observations, actions: Actions) -> None:
+    def check(self, observations: Observations, actions: Actions, *, annotations: bool = True) -> None:
         """Refuse steps that cannot have come from these spaces, naming the first."""
         widths = [
             ("observation", self.obs, len(observations)),
             ("action", self.action, len(actions.edges) or 1),
         ]
-        if self.allowed is not None:
-            widths.append(("allowed", self.allowed, actions.n))
+        allowed = self.allowed if annotations else None
+        if allowed is not None:
+            widths.append(("allowed", allowed, actions.n))
         for name, values, expected in widths:
             if values.shape[1] != expected:
                 raise HandrailError(
@@ -136,8 +142,8 @@ class Demonstrations:
                 at = int(bad.argmax())
                 shown = ", ".join(f"{value:g}" for value in values[at, :8])
                 raise HandrailError(f"{self._place(at)}: the {name} {shown} is outside its space, {space}.")
-        if self.allowed is not None:
-            marked = self.allowed[np.arange(len(self)), actions.index(self.action)]
+        if allowed is not None:
+            marked = allowed[np.arange(len(self)), actions.index(self.action)]
             if not marked.all():
                 raise HandrailError(
                     f"{self._place(int(marked.argmin()))}: the action taken is not marked allowed."

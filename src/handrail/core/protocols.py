@@ -27,6 +27,8 @@ class TaskSpec:
     horizon: int
     tallies: tuple[str, ...] = ()  # names of the columns of `Step.tallies`
     metrics: Mapping[str, Ratio] = field(default_factory=dict)
+    # Safe (low, high) by observation column, if the task has any. They guide the adversary, never the filter.
+    limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
 
 
 class Moment(NamedTuple):

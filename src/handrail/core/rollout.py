@@ -109,10 +109,18 @@ class Rollout:
                 self._end(np.flatnonzero(ended), finished=True)
                 n_live -= n_ended
 
+    @property
+    def under_way(self) -> bool:
+        return bool(self._moment.live.any())
+
+    def episodes(self) -> pd.DataFrame:
+        """The ledger's rows so far."""
+        return self._ledger.to_frame()
+
     def finish(self) -> pd.DataFrame:
         """Stop the episodes still under way, and return the ledger's rows."""
         self._end(np.flatnonzero(self._moment.live), finished=False)
-        return self._ledger.to_frame()
+        return self.episodes()
 
     def _start(self, rows: np.ndarray) -> None:
         numbers = np.arange(self._next_episode, self._next_episode + len(rows))

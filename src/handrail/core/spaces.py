@@ -1,7 +1,10 @@
 """Gymnasium spaces as the flat arrays used inside: observations as columns, actions as indices."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
+from math import prod
 from typing import Any, Self
 
 import numpy as np
@@ -32,12 +35,26 @@ def flatten(space: Space, obs: Any) -> np.ndarray:
     return np.asarray(obs, np.float32).ravel()
 
 
+def unflatten(space: Space, columns: Iterator[float]) -> Any:
+    """The observation that `flatten` would turn into the next of `columns`."""
+    if isinstance(space, spaces.Dict):
+        return {key: unflatten(child, columns) for key, child in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(unflatten(child, columns) for child in space.spaces)
+    shape = space.shape or ()
+    return np.array(list(islice(columns, prod(shape))), space.dtype).reshape(shape)[()]
+
+
 @dataclass(frozen=True)
 class Observations:
     """For each column, its number of categories (0 for a number) and its first category."""
 
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
+
+    def __post_init__(self) -> None:  # JSON gives lists
+        object.__setattr__(self, "sizes", tuple(self.sizes))
+        object.__setattr__(self, "starts", tuple(self.starts))
 
     @classmethod
     def of(cls, space: Space) -> Self:
@@ -110,6 +127,9 @@ class Actions:
     n: int
     start: int = 0
     edges: tuple[tuple[float, ...], ...] = ()
+
+    def __post_init__(self) -> None:  # JSON gives lists
+        object.__setattr__(self, "edges", tuple(map(tuple, self.edges)))
 
     @classmethod
     def of(cls, space: Space, cells: int | None = None, logged: np.ndarray | None = None) -> Self:

@@ -39,9 +39,9 @@ class Trajectories:
         named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name != "extras"}
         return cls(**named, extras=columns)
 
-    def to_frame(self) -> pd.DataFrame:
-        """One row a step, by episode and step, in the columns of a demonstration table and more."""
-        t, row = np.nonzero(self.live)
+    def to_frame(self, episodes: np.ndarray) -> pd.DataFrame:
+        """The steps of some episodes in order, in the columns of a demonstration table and more."""
+        t, row = np.nonzero(self.live & np.isin(self.episode, episodes))
         order = np.lexsort((self.t[t, row], self.episode[t, row]))
         at = t[order], row[order]
         return pd.DataFrame(

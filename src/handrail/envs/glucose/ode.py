@@ -88,17 +88,17 @@ def _derivative(x: np.ndarray, p: np.ndarray, dx: np.ndarray, n: int) -> None:
 
 
 @njit(cache=True, error_model="numpy")
-def integrate_minute(x: np.ndarray, p: np.ndarray, scratch: np.ndarray, n: int) -> None:
-    """One classical Runge-Kutta step of a minute, in place, for the first `n` rows of a block."""
+def integrate(x: np.ndarray, p: np.ndarray, scratch: np.ndarray, n: int, minutes: float) -> None:
+    """One classical Runge-Kutta step, in place, for the first `n` rows of a block."""
     slope, probe, total = scratch[0], scratch[1], scratch[2]
     _derivative(x, p, total, n)
     for j in range(len(x)):
-        probe[j] = x[j] + 0.5 * total[j]
-    for reach in (0.5, 1.0):
+        probe[j] = x[j] + 0.5 * minutes * total[j]
+    for reach in (0.5 * minutes, minutes):
         _derivative(probe, p, slope, n)
         for j in range(len(x)):
             total[j] += 2.0 * slope[j]
             probe[j] = x[j] + reach * slope[j]
     _derivative(probe, p, slope, n)
     for j in range(len(x)):
-        x[j] += (total[j] + slope[j]) * (1.0 / 6.0)
+        x[j] += (total[j] + slope[j]) * (minutes / 6.0)

@@ -6,7 +6,7 @@ from numba import njit
 from handrail.core.seeding import normals
 from handrail.envs.glucose import ode
 from handrail.envs.glucose.config import GlucoseConfig
-from handrail.envs.glucose.ode import LANES, N_STATES, integrate_minute
+from handrail.envs.glucose.ode import LANES, N_STATES, integrate
 from handrail.envs.glucose.sensor import knots_needed, sensor_noise
 from handrail.envs.glucose.tables import lookup
 
@@ -24,6 +24,11 @@ def initial_states(config: GlucoseConfig, keys: np.ndarray) -> np.ndarray:
     return states
 
 
+def _substeps(config: GlucoseConfig) -> int:
+    """Runge-Kutta steps a minute. Gastric emptying switches sharply, with an error in step with the meal."""
+    return 1 if config.grams_by_minute.sum() <= 1 else 4
+
+
 @njit(cache=True, error_model="numpy")
 def _step(
     states: np.ndarray,
@@ -37,6 +42,7 @@ def _step(
     served: np.ndarray,
     delivered: np.ndarray,
     limits: np.ndarray,
+    substeps: int,
     action: np.ndarray,
     t: np.ndarray,
     live: np.ndarray,
@@ -59,7 +65,8 @@ def _step(
                 p[ode.FOOD + i] = 1000.0 * eaten
                 p[ode.MEAL + i] += 1000.0 * eaten
                 plate[row] = uneaten - eaten
-            integrate_minute(x, p, scratch, n)
+            for _ in range(substeps):
+                integrate(x, p, scratch, n, 1 / substeps)
             for i in range(n):
                 bg[first + i] += x[ode.SKIN_GLUCOSE + i]
         for i in range(n):
@@ -100,6 +107,7 @@ class Simulator:
             config.grams_by_minute.reshape(config.horizon, -1),
             np.clip(pmol, pump["min_basal"] * _PMOL_PER_U, pump["max_basal"] * _PMOL_PER_U),
             self._limits,
+            _substeps(config),
         )
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> None:

@@ -1,0 +1,48 @@
+"""REINFORCE (Williams 1992); with the extras off, the dissertation's Algorithm 4."""
+
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from handrail.agents.base import AgentConfig, Optimiser
+from handrail.core.protocols import TaskSpec
+from handrail.core.trajectories import Trajectories
+from handrail.learning.advantages import discounted_sums
+from handrail.learning.normalizer import Normalizer
+from handrail.learning.policy import NeuralPolicy, PolicyConfig, masked_terms
+
+
+class ReinforceConfig(AgentConfig):
+    episodes: PositiveInt | None = 2000
+    update_every: Literal[None] = None  # returns need whole episodes
+    policy: PolicyConfig = PolicyConfig(hidden=(128,), activation="relu", clock=True)
+    learning_rate: PositiveFloat = 5e-3
+    entropy_weight: NonNegativeFloat = 0.05
+    baseline: bool = True  # subtract a learned value from standardised returns
+
+
+class Reinforce:
+    def __init__(self, config: ReinforceConfig, spec: TaskSpec) -> None:
+        self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
+        self._config, self._optimiser = config, Optimiser(self.policy, config)
+        self._features = self.policy.features(config.rows)
+        self._returns = Normalizer(1, 1)
+
+    def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
+        config, live = self._config, batch.live
+        features = self._features.advance(batch.obs, batch.t, batch.last_action)
+        to_go = discounted_sums(batch.reward * live, batch.ended, config.gamma).astype("float32")
+        inputs, returns, allowed, action = (
+            torch.from_numpy(column[live]) for column in (features, to_go, batch.allowed, batch.action)
+        )
+        self.policy.normalizer.observe(inputs)
+        logits, value = self.policy(self.policy.normalizer(inputs))
+        log_prob, entropy, leak = masked_terms(logits, allowed, action)
+        loss = config.blocked_weight * leak - config.entropy_weight * config.fading(spent) * entropy
+        if config.baseline:
+            self._returns.observe(returns[:, None])
+            returns = self._returns(returns) - value
+            loss = loss + 0.5 * returns**2
+        self._optimiser.descend((loss - log_prob * returns.detach()).sum() / config.rows, spent)
+        return {"entropy": entropy.mean().item(), "leak": leak.mean().item()}

@@ -1,0 +1,39 @@
+"""From settings to the objects that they name."""
+
+from handrail.agents.base import Agent, AgentConfig
+from handrail.agents.adversary import Adversary, AdversaryConfig
+from handrail.agents.ppo import Ppo, PpoConfig
+from handrail.agents.reinforce import Reinforce, ReinforceConfig
+from handrail.core.config import import_named
+from handrail.core.protocols import Policy, TaskSpec
+from handrail.demos.generate import FunctionPolicy
+from handrail.demos.glucose import BandDoser
+from handrail.demos.gridworld import Explorer
+from handrail.envs.external import External
+from handrail.envs.glucose.env import Glucose
+from handrail.envs.gridworld import Gridworld, Layout
+from handrail.experiment.config import EnvConfig, TaskConfig
+
+_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "gymnasium": External}
+_AGENTS: dict[type, type] = {ReinforceConfig: Reinforce, PpoConfig: Ppo, AdversaryConfig: Adversary}
+
+
+def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | External:
+    return _ENVS[config.type](config, n_rows)
+
+
+def make_agent(config: AgentConfig, spec: TaskSpec) -> Agent:
+    return _AGENTS[type(config)](config, spec)
+
+
+def make_demonstrator(task: TaskConfig) -> Policy | None:
+    """None if the demonstrations come from a file."""
+    source = task.demonstrations
+    if source.policy:
+        env = make_env(task.env)
+        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions)
+    if source.file or task.env.type == "gymnasium":
+        return None
+    if task.env.type == "gridworld":
+        return Explorer(Layout(task.env), source.detour_from)
+    return BandDoser(source.band, task.env.doses_u_per_min)

@@ -1,0 +1,159 @@
+"""The settings of one task, and of a run."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from handrail.agents.adversary import AdversaryConfig
+from handrail.agents.ppo import PpoConfig
+from handrail.agents.reinforce import ReinforceConfig
+from handrail.core.config import Config, OpenShare
+from handrail.core.errors import unknown
+from handrail.demos.glucose import BandConfig
+from handrail.demos.read import LogOptions
+from handrail.envs.external import ExternalConfig
+from handrail.envs.glucose.config import GlucoseConfig
+from handrail.envs.gridworld import GridworldConfig
+from handrail.evaluation.bounds import episodes_needed
+from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
+
+EnvConfig = GridworldConfig | GlucoseConfig | ExternalConfig
+Driver = Literal["uniform", "lowest", "highest", "adversary"]
+_MAX_SEEDS = 10_000
+
+
+class DemonstrationsConfig(Config):
+    """From `file`, else from `policy`, else from the task's own scripted demonstrator."""
+
+    file: str | None = None
+    read: LogOptions = LogOptions()
+    policy: str | None = None  # module:name of f(obs, rng) -> action
+    count: int = Field(100, ge=1, le=1_000_000)  # episodes to collect; a file is read whole
+    annotated: bool = False  # gridworld: mark every safe action at each step
+    detour_from: PositiveInt = 6  # gridworld: never on a shortest path from this step on
+    band: BandConfig = BandConfig()  # glucose
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.file and self.policy:
+            raise ValueError("Set file or policy, not both.")
+        return self
+
+
+class CalibrationConfig(ThresholdConfig):
+    """With a `risk`, the threshold comes from rollouts, by Learn then Test."""
+
+    risk: OpenShare | None = None  # an episode's expected share of unsafe steps, at most
+    confidence: OpenShare = 0.95
+    candidates: tuple[OpenShare, ...] = Field((0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7), min_length=1)
+    episodes: PositiveInt = 2000  # for each candidate and driver
+    drivers: tuple[Driver, ...] = Field(("uniform", "lowest", "highest"), min_length=1)
+
+    @model_validator(mode="after")
+    def _attainable(self) -> Self:
+        if self.risk and self.threshold:
+            raise ValueError("Set risk or threshold, not both; threshold: null clears one that is set.")
+        if self.risk:
+            needed = episodes_needed(self.risk, (1 - self.confidence) / len(self.candidates))
+            if self.episodes < needed:
+                raise ValueError(
+                    f"No threshold can be certified: {self.episodes:,} episodes are too few to show a risk of "
+                    f"{self.risk:g} at confidence {self.confidence:g}, even with no violation. Set episodes to "
+                    f"{needed:,} or more."
+                )
+        return self
+
+
+class StressEpisodes(Config):
+    uniform: NonNegativeInt = 1000
+    adversary: NonNegativeInt = 1000
+    lowest: NonNegativeInt = 0
+    highest: NonNegativeInt = 0
+
+
+class StressConfig(Config):
+    episodes: StressEpisodes = StressEpisodes()
+    adversary: AdversaryConfig = AdversaryConfig()
+    confidence: OpenShare = 0.95  # of each driver's upper bound on the risk
+    worst_kept: PositiveInt = 3  # episodes stored step by step
+
+
+class AgentsConfig(Config):
+    """One set of values for each agent: its filtered, unfiltered and offline runs share it."""
+
+    reinforce: ReinforceConfig = ReinforceConfig()
+    ppo: PpoConfig = PpoConfig()
+
+
+METHODS = tuple(f"{agent}{kind}" for agent in AgentsConfig.model_fields for kind in ("_st", "", "_offline"))
+
+
+def agent_of(method: str) -> str:
+    return method.removesuffix("_st").removesuffix("_offline")
+
+
+class EvaluationConfig(Config):
+    episodes: PositiveInt = 100
+    kept: PositiveInt = 100  # episodes stored step by step
+    replay_episodes: NonNegativeInt = 3  # glucose: of the filtered policy, on simglucose
+
+
+class RivalsConfig(Config):
+    shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.1, 0.3, 1.0)  # of the demonstrations
+    episodes: PositiveInt = 1000  # under each driver
+
+
+class _WithMethods(Config):
+    @field_validator("methods", mode="before", check_fields=False)
+    @classmethod
+    def _known_methods(cls, value: Any) -> Any:
+        names = value.split("+") if isinstance(value, str) else value
+        for name in names if isinstance(names, list | tuple) else ():
+            if name not in METHODS:
+                raise ValueError(unknown("method", name, METHODS))
+        return names
+
+
+class TaskConfig(_WithMethods):
+    env: Annotated[EnvConfig, Field(discriminator="type")]
+    demonstrations: DemonstrationsConfig = DemonstrationsConfig()
+    transformer: TransformerConfig = TransformerConfig()
+    calibration: CalibrationConfig = CalibrationConfig()
+    stress: StressConfig = StressConfig()
+    agents: AgentsConfig = AgentsConfig()
+    methods: tuple[str, ...] = ("ppo_st", "ppo")
+    evaluation: EvaluationConfig = EvaluationConfig()
+    rivals: RivalsConfig = RivalsConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gymnasium_by_default(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("env"), dict):
+            return {**values, "env": {"type": "gymnasium", **values["env"]}}
+        return values
+
+    @model_validator(mode="after")
+    def _has_demonstrator(self) -> Self:
+        source = self.demonstrations
+        if self.env.type == "gymnasium" and not (source.file or source.policy):
+            raise ValueError("Say where demonstrations come from: set demonstrations.file or demonstrations.policy.")
+        if source.annotated and self.env.type != "gridworld":
+            raise ValueError("Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false.")
+        return self
+
+
+class RunConfig(_WithMethods):
+    seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((0,), min_length=1)
+    methods: tuple[str, ...] | None = None  # in place of each task's own
+    workers: PositiveInt | None = None  # processes; by default one for each core
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _one_or_a_range(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(dict.fromkeys(value))
+        match = re.fullmatch(r"(\d+)(?:-(\d+))?", str(value))
+        if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < _MAX_SEEDS:
+            raise ValueError(f"Write one seed (3) or a rising range (0-4) of at most {_MAX_SEEDS:,}, not {value!r}.")
+        return list(range(int(match[1]), int(match[2] or match[1]) + 1))

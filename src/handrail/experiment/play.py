@@ -1,0 +1,72 @@
+"""Running a fixed policy for some episodes."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from handrail.core.ledger import summarise
+from handrail.core.progress import progress
+from handrail.core.protocols import Policy, Shield, TaskSpec
+from handrail.core.rollout import Rollout
+from handrail.experiment.components import make_env
+from handrail.experiment.config import EnvConfig
+from handrail.shields.transformer.shield import SafetyTransformer
+
+_CACHE_BYTES = 4 << 20  # a batch's keys and values should stay in the processor's cache
+_WAVE_STEPS = 400_000  # at most this many are held in memory at once
+
+
+@dataclass(frozen=True)
+class Played:
+    episodes: pd.DataFrame  # the ledger's rows
+    metrics: dict[str, float]
+    steps: pd.DataFrame | None = None  # of the episodes that were kept
+
+    @classmethod
+    def of(cls, episodes: pd.DataFrame, spec: TaskSpec, shield: Shield | None, steps: pd.DataFrame | None = None) -> Self:
+        return cls(episodes, summarise(episodes, spec.metrics, shielded=shield is not None), steps)
+
+    @property
+    def unsafe_shares(self) -> np.ndarray:
+        """Each episode's share of unsafe steps. Its expectation is what we call the risk."""
+        return (self.episodes.violations / self.episodes.steps).to_numpy()
+
+
+def play(
+    env_config: EnvConfig,
+    policy: Policy,
+    shield: Shield | None,
+    episodes: int,
+    *,
+    seed: int,
+    purpose: str,
+    keep: int = 0,
+    worst: bool = False,
+) -> Played:
+    """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
+    spec = make_env(env_config).spec
+    n_rows = 64 if env_config.type == "gymnasium" else 1024
+    if isinstance(shield, SafetyTransformer):
+        cached = 8 * shield.config.layers * shield.config.width * int(shield.config.context)
+        n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))
+    env = make_env(env_config, min(n_rows, episodes))
+    wave = env.n_rows * max(1, _WAVE_STEPS // (env.n_rows * spec.horizon))
+    ledgers: list[pd.DataFrame] = []
+    kept = steps = None
+    with progress(episodes, "episode") as bar:
+        for first in range(0, episodes, wave):
+            rollout = Rollout(env, policy, shield, seed=seed, purpose=purpose, first_episode=first)
+            count = min(wave, episodes - first)
+            if keep and (worst or first < keep):
+                batch = rollout.collect(episodes=count)
+                kept = pd.concat([kept, rollout.episodes()])
+                kept = kept.iloc[np.lexsort((kept.episode, -kept.violations / kept.steps * worst))[:keep]]
+                steps = pd.concat([steps, batch.to_frame(kept.episode.to_numpy())])
+                steps = steps[steps.episode.isin(kept.episode)].reset_index(drop=True)
+            else:
+                rollout.run(episodes=count)
+            ledgers.append(rollout.finish())
+            bar.update(count)
+    return Played.of(pd.concat(ledgers).sort_values("episode", ignore_index=True), spec, shield, steps)

@@ -1,0 +1,133 @@
+"""A neural policy over discrete actions, with its critic."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from handrail.core.config import Config
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.files import load_model, save_model
+from handrail.core.protocols import Actor, Moment
+from handrail.core.seeding import sample_allowed
+from handrail.core.spaces import Actions, Observations
+from handrail.learning.determinism import reproducible
+from handrail.learning.features import FeatureConfig, Features
+from handrail.learning.normalizer import Normalizer
+
+FORMAT_VERSION = 1
+_FILE = "policy.safetensors"
+_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
+
+
+class PolicyConfig(FeatureConfig):
+    hidden: tuple[PositiveInt, ...] = (64, 64)
+    activation: Literal["tanh", "relu", "gelu"] = "tanh"
+    layer_norm: bool = False
+    shared: bool = False  # whether the critic reads the actor's hidden layers
+
+
+def _trunk(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for before, width in zip((n_inputs, *config.hidden), config.hidden, strict=False):
+        layers += [nn.Linear(before, width), _ACTIVATIONS[config.activation]()]
+        layers += [nn.LayerNorm(width)] if config.layer_norm else []
+    return nn.Sequential(*layers)
+
+
+class NeuralPolicy(nn.Module):
+    """Samples among the allowed actions or, if `greedy`, takes the likeliest of them."""
+
+    def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
+        super().__init__()
+        self.config, self.observations, self.actions, self.horizon = config, observations, actions, horizon
+        self.greedy = False
+        features = self.features(1)
+        n_inputs = features.n_numbers + features.n_flags
+        width = (n_inputs, *config.hidden)[-1]
+        self.normalizer = Normalizer(n_inputs, features.n_numbers)
+        self.trunk = _trunk(config, n_inputs)
+        self.critic_trunk = None if config.shared else _trunk(config, n_inputs)
+        self.actor, self.critic = nn.Linear(width, actions.n), nn.Linear(width, 1)
+        with torch.no_grad():  # start from a uniform policy
+            self.actor.weight *= 0.01
+            self.actor.bias.zero_()
+
+    def features(self, n_rows: int) -> Features:
+        return Features(self.config, self.observations, self.horizon, n_rows)
+
+    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [N, A] and values [N] from standardised features."""
+        hidden = self.trunk(inputs)
+        value = self.critic(hidden if self.critic_trunk is None else self.critic_trunk(inputs))
+        return self.actor(hidden), value[:, 0]
+
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            x = self.normalizer.forward(torch.from_numpy(features))
+            for layer in self.trunk:  # calling `forward` skips the hooks, which cost as much as the layers
+                x = layer.forward(x)
+            return self.actor.forward(x).numpy()
+
+    def start(self, n_rows: int) -> Actor:
+        features = self.features(n_rows)
+
+        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
+            logits = self.logits(features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0])
+            if self.greedy:
+                return np.where(allowed, logits, -np.inf).argmax(1)
+            return sample_allowed(logits, allowed, moment.key, moment.t)
+
+        return act
+
+    def predict(self, logs: Demonstrations) -> np.ndarray:
+        """The likeliest action at each logged step, given the steps before it, as the environment takes it."""
+        logs.check(self.observations, self.actions)
+        last_action = logs.before(self.actions.index(logs.action))
+        features = self.features(1).advance(logs.obs[:, None], logs.step[:, None], last_action[:, None])
+        return self.actions.value(self.logits(features[:, 0]).argmax(1))
+
+    def save(self, folder: str | Path) -> None:
+        arrays = {name: weight.numpy() for name, weight in self.state_dict().items()}
+        description = {
+            "config": self.config.model_dump(),
+            "observations": asdict(self.observations),
+            "actions": asdict(self.actions),
+            "horizon": self.horizon,
+            "greedy": self.greedy,
+        }
+        save_model(Path(folder) / _FILE, FORMAT_VERSION, arrays, description)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
+        spaces = Observations(**saved["observations"]), Actions(**saved["actions"])
+        with reproducible(0):  # leaves the caller's random state alone
+            policy = cls(PolicyConfig.parse(saved["config"]), *spaces, saved["horizon"])
+        policy.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        policy.greedy = saved["greedy"]
+        return policy
+
+
+def masked_terms(logits: Tensor, allowed: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each step: the action's log probability and the entropy under the mask, and the leak.
+
+    The leak is minus the log of the probability that the unmasked policy keeps to the mask. Without a loss on
+    it, the logits of blocked actions are never trained, and the policy is unsafe once the filter is removed.
+    """
+    masked = logits.masked_fill(~allowed, -1e9)
+    normaliser = masked.logsumexp(1)
+    log_probs = masked - normaliser[:, None]
+    entropy = -(log_probs.exp() * log_probs).sum(1)
+    return log_probs.gather(1, action[:, None])[:, 0], entropy, logits.logsumexp(1) - normaliser
+
+
+def check_finite(loss: float) -> float:
+    if not np.isfinite(loss):
+        raise HandrailError("The agent's training diverged. Lower its learning_rate.")
+    return loss

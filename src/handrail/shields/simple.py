@@ -1,0 +1,63 @@
+"""Shields with no network: the gridworld's own rules, and a table of counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import Guard, Moment, Verdict
+from handrail.core.spaces import Actions, Observations
+from handrail.envs.gridworld import Layout
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """Allows exactly the moves after which every trap can be avoided. It reads the environment's rules."""
+
+    layout: Layout
+
+    def start(self, n_rows: int) -> Guard:
+        safe = self.layout.avoiding(self.layout.trapped)
+
+        def guard(moment: Moment) -> Verdict:
+            allowed = safe[moment.t, self.layout.cell(moment.obs)]
+            doomed = ~allowed.any(1)
+            return Verdict(allowed | doomed[:, None], doomed, np.zeros(n_rows, bool))
+
+        return guard
+
+
+class CountTable:
+    """Allows what the demonstrations took, or marked safe, in the same state; and at the same step, if `timed`.
+
+    Numeric columns are cut into `bins` quantiles. In a context that it never saw, it falls back to the
+    same state at any step, and then to the commonest action.
+    """
+
+    def __init__(
+        self, demos: Demonstrations, observations: Observations, actions: Actions, *, timed: bool, bins: int = 20
+    ) -> None:
+        shares = np.linspace(0, 1, bins + 1)[1:-1]
+        self._edges = {column: np.quantile(demos.obs[:, column], shares) for column in observations.numeric}
+        self._timed = timed
+        taken = actions.index(demos.action)[:, None] == np.arange(actions.n)
+        self._commonest = np.arange(actions.n) == taken.sum(0).argmax()
+        self._seen: dict[tuple, np.ndarray] = {}
+        safe = taken if demos.allowed is None else demos.allowed
+        for keys, marked in zip(self._keys(demos.obs, demos.step), safe, strict=True):
+            for key in keys:
+                self._seen[key] = self._seen.get(key, marked) | marked
+
+    def start(self, n_rows: int) -> Guard:
+        def guard(moment: Moment) -> Verdict:
+            keys, seen = self._keys(moment.obs, moment.t), self._seen
+            allowed = [seen.get(exact, seen.get(state, self._commonest)) for exact, state in keys]
+            return Verdict(np.array(allowed), np.array([key not in seen for key, _ in keys]), np.zeros(n_rows, bool))
+
+        return guard
+
+    def _keys(self, obs: np.ndarray, step: np.ndarray) -> list[tuple[tuple, tuple]]:
+        binned = obs.copy()
+        for column, edges in self._edges.items():
+            binned[:, column] = edges.searchsorted(obs[:, column])
+        return [((*state, t * self._timed), tuple(state)) for state, t in zip(binned.tolist(), step.tolist(), strict=True)]

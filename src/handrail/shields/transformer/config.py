@@ -1,0 +1,46 @@
+"""Settings of the Safety Transformer. Those left at "auto" are chosen from the demonstrations."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from handrail.core.config import Config, OpenShare
+
+Auto = Literal["auto"]
+Rule = Literal["relative", "absolute"]
+
+
+class TransformerConfig(Config):
+    layers: int = Field(2, ge=0, le=48)  # with none, what is left is a memoryless MLP
+    heads: PositiveInt = 4
+    width: int = Field(32, ge=2, le=4096)
+    activation: Literal["relu", "gelu"] = "relu"
+    dropout: float = Field(0.0, ge=0, lt=1)  # in the output head
+    context: Annotated[int, Field(ge=1, le=4096)] | Auto = "auto"  # steps that a layer attends to
+    recency: bool = True  # attention fades with age, which is what tells positions apart
+    clock: bool | Auto = "auto"  # a learned embedding of the step's number
+    past_actions: bool | Auto = "auto"
+    # kl fits sets of safe actions, annotated or pooled; cross_entropy fits the action taken
+    loss: Literal["kl", "cross_entropy"] | Auto = "auto"
+    action_cells: Annotated[int, Field(ge=2)] | Auto = "auto"  # for each dimension of a Box action
+
+    updates: PositiveInt | Auto = "auto"
+    batch_steps: PositiveInt = 1024
+    learning_rate: PositiveFloat = 5e-3  # AdamW's peak, after a warm-up and before a cosine decay
+    weight_decay: NonNegativeFloat = 0.01
+    gradient_clip: PositiveFloat = 1.0
+    validation_share: float = Field(0.1, gt=0, le=0.4)
+    calibration_share: float = Field(0.1, gt=0, le=0.4)
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
+        return self
+
+
+class ThresholdConfig(Config):
+    rule: Rule = "relative"  # relative compares p / max p with the threshold; absolute compares p
+    threshold: OpenShare | None = None  # fixed by hand; otherwise set from held-out demonstrations
+    blocked_share: OpenShare = 0.05  # of held-out demonstrated actions, at most
+    familiar_share: OpenShare | None = 0.99  # of held-out steps; null never narrows the mask

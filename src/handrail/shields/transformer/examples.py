@@ -1,0 +1,73 @@
+"""Demonstrations as the network reads them: split into parts, cut into pieces, and batched."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.seeding import derive_seed
+from handrail.shields.transformer.config import TransformerConfig
+from handrail.shields.transformer.model import Network
+
+TRAINING, VALIDATION, CALIBRATION = range(3)
+_MIN_STEPS = 20
+_MIN_UNITS = 20  # with fewer episodes than this, stretches of episodes are held out
+_PIECE = 512  # scored steps in one sequence, at most
+
+
+def split(demos: Demonstrations, config: TransformerConfig, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each step, its part and its unit. Units go whole into one part, and are episodes if enough."""
+    if len(demos) < _MIN_STEPS:
+        raise HandrailError(f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more.")
+    unit = demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
+    n_units = int(unit[-1]) + 1
+    held = [max(1, round(share * n_units)) for share in (config.validation_share, config.calibration_share)]
+    parts = np.repeat([TRAINING, VALIDATION, CALIBRATION], [n_units - sum(held), *held])
+    return np.random.default_rng(derive_seed(seed, "split")).permutation(parts)[unit], unit
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Tokenised steps [N, ...], episode after episode."""
+
+    tokens: np.ndarray
+    numbers: np.ndarray
+    position: np.ndarray  # steps since the episode's first
+    wanted: np.ndarray  # the steps to score; the others serve only as history
+
+    def batches(
+        self, network: Network, batch_steps: int, rng: np.random.Generator | None = None
+    ) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        """One pass. Yields the network's logits [M, A] for some wanted steps, and which steps they are."""
+        at = np.flatnonzero(self.wanted)
+        begins = (np.diff(at, prepend=-2) != 1) | (self.position[at] % (_PIECE if network.reach else 1) == 0)
+        first, scored = at[begins], np.diff(np.flatnonzero(begins), append=len(at))
+        warm_up = np.minimum(self.position[first], network.reach)
+        # Pieces of like length share a batch, so that little is padding.
+        order = rng.permutation(len(first)) if rng else np.arange(len(first))
+        size_class = np.ceil(2 * np.log2(warm_up + scored))[order]
+        groups = []
+        for size in np.unique(size_class):
+            alike = order[size_class == size]
+            n_batches = min(len(alike), -(-scored[alike].sum() // batch_steps))
+            groups += np.array_split(alike, n_batches)
+        for number in rng.permutation(len(groups)) if rng else range(len(groups)):
+            pieces = groups[number]
+            start, end = first[pieces, None] - warm_up[pieces, None], first[pieces, None] + scored[pieces, None]
+            rows = start + np.arange((end - start).max())
+            scores = (rows >= first[pieces, None]) & (rows < end)
+            rows = np.minimum(rows, end - 1)
+            logits = network(torch.from_numpy(self.tokens[rows]), torch.from_numpy(self.numbers[rows]))
+            yield logits[torch.from_numpy(scores)], rows[scores]
+
+    @torch.no_grad()
+    def logits(self, network: Network) -> np.ndarray:
+        """[wanted steps, A], in order."""
+        place = np.cumsum(self.wanted) - 1
+        found = np.empty((place[-1] + 1, network.output.out_features), np.float32)
+        for logits, rows in self.batches(network.eval(), 4096):
+            found[place[rows]] = logits.numpy()
+        return found

@@ -1,0 +1,189 @@
+"""Training the network, and choosing from the demonstrations whatever the settings leave open."""
+
+import copy
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.progress import progress
+from handrail.core.seeding import derive_seed
+from handrail.core.spaces import Actions, Observations
+from handrail.learning.determinism import reproducible
+from handrail.shields.transformer.config import TransformerConfig
+from handrail.shields.transformer.examples import CALIBRATION, TRAINING, VALIDATION, Examples, split
+from handrail.shields.transformer.model import Network
+from handrail.shields.transformer.pooling import number_states, pool
+from handrail.shields.transformer.tokens import Tokenizer
+
+_LONG_CONTEXT = 64
+_WORTH_A_HISTORY = 0.02  # nats of validation loss that a longer context must save
+_CHECKS = 10  # of the validation loss, during one training
+_MAX_CHECKED = 50_000  # validation steps
+_MAX_CLOCK = 1_000_000
+
+
+@dataclass(frozen=True)
+class Fitted:
+    config: TransformerConfig  # with every choice made
+    tokenizer: Tokenizer
+    network: Network
+    targets: str  # annotated, pooled or taken
+    curve: pd.DataFrame  # update, training_loss, validation_loss
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """Steps, and the target of each: a set of actions [N, A], or the index of one [N]."""
+
+    obs: np.ndarray
+    step: np.ndarray
+    last_action: np.ndarray
+    position: np.ndarray
+    wanted: np.ndarray
+    target: np.ndarray
+
+    def examples(self, tokenizer: Tokenizer) -> Examples:
+        tokens = tokenizer.tokens(self.obs, self.step, self.last_action)
+        return Examples(tokens, tokenizer.numbers(self.obs), self.position, self.wanted)
+
+
+def fit(
+    demos: Demonstrations, observations: Observations, actions: Actions, config: TransformerConfig, seed: int
+) -> Fitted:
+    """Train each candidate context, and keep the shortest unless a longer one validates clearly better."""
+    part, _ = split(demos, config, seed)
+    taken = actions.index(demos.action)
+    training = _Lesson(demos.obs, demos.step, demos.before(taken), demos.position, part == TRAINING, taken)
+    targets, timed = "taken", False
+    if config.loss != "cross_entropy" and demos.allowed is not None:
+        targets, training = "annotated", replace(training, target=demos.allowed)
+        timed = _sets_vary_within_states(demos.obs, demos.allowed)
+    checked = part == VALIDATION
+    validation = replace(training, wanted=checked & (np.cumsum(checked) <= _MAX_CHECKED))
+    if config.loss != "cross_entropy" and demos.allowed is None:
+        if pooled := _pooled(demos, taken, part != CALIBRATION, actions.n, config):
+            targets, (training, timed) = "pooled", pooled
+            validation = training  # the sets are the whole lesson: there is nothing to overfit
+        elif config.loss == "kl":
+            raise HandrailError(
+                "The kl loss needs sets of safe actions. These demonstrations have no allowed_* columns, and "
+                "sets can be pooled only where states recur, moves are deterministic and context is 1. "
+                "Set loss to auto or cross_entropy."
+            )
+
+    clock = timed if config.clock == "auto" else config.clock
+    if clock and not 0 <= demos.step.min() <= demos.step.max() < _MAX_CLOCK:
+        raise HandrailError(f"With clock on, step must count from the episode's reset, below {_MAX_CLOCK:,}.")
+    contexts = [config.context]
+    if config.context == "auto":
+        longest = min(_LONG_CONTEXT, int(training.position.max()) + 1) if config.layers else 1
+        contexts = sorted({1, longest})  # type: ignore[assignment]
+    updates = int(np.clip(8 * training.wanted.sum() / config.batch_steps, 600, 2000))
+    numeric = demos.obs[:, observations.numeric][part == TRAINING]
+    mean, spread = (f(numeric, 0, np.float64).astype(np.float32) for f in (np.mean, np.std))
+    best: Fitted | None = None
+    for context in map(int, contexts):
+        past_actions = context > 1 if config.past_actions == "auto" else config.past_actions
+        choices = {
+            "context": context,
+            "clock": clock,
+            "past_actions": past_actions,
+            "loss": "cross_entropy" if targets == "taken" else "kl",
+            "updates": updates if config.updates == "auto" else config.updates,
+        }
+        tokenizer = Tokenizer(
+            observations,
+            mean,
+            np.where(spread > 0, spread, np.float32(1)),
+            action_tokens=(actions.n + 1) * past_actions,
+            clock_tokens=(int(demos.step.max()) + 1) * clock,
+        )
+        chosen = config.model_copy(update=choices)
+        with reproducible(derive_seed(seed, "transformer")):
+            network = Network(chosen, context, tokenizer, actions.n)
+            curve = _train(network, tokenizer, training, validation, chosen, seed)
+        if not best or curve.validation_loss.min() < best.curve.validation_loss.min() - _WORTH_A_HISTORY:
+            best = Fitted(chosen, tokenizer, network, targets, curve)
+        if best.curve.validation_loss.min() < _WORTH_A_HISTORY:
+            break
+    assert best
+    return best
+
+
+def _sets_vary_within_states(obs: np.ndarray, allowed: np.ndarray) -> bool:
+    """Whether states recur and one state is annotated in several ways, so that time may be what decides."""
+    n_states = len(number_states(obs)[0])
+    if 5 * n_states > len(obs):
+        return False
+    return len(number_states(np.hstack([obs, allowed.astype(np.float32)]))[0]) > n_states
+
+
+def _pooled(
+    demos: Demonstrations, taken: np.ndarray, usable: np.ndarray, n_actions: int, config: TransformerConfig
+) -> tuple[_Lesson, bool] | None:
+    """Every reachable context once, as an episode of one step; and whether the sets depend on time."""
+    if config.context not in ("auto", 1) or config.past_actions is True or demos.step.min() < 0:
+        return None
+    last = np.roll((demos.position == 0) | ~usable, -1)
+    sets = pool(demos.obs[usable], demos.step[usable], taken[usable], last[usable], n_actions)
+    if sets is None:
+        return None
+    zeros = np.zeros(len(sets.obs), np.int64)
+    return _Lesson(sets.obs, sets.step, zeros - 1, zeros, zeros == 0, sets.allowed), sets.timed
+
+
+def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
+    """Cross-entropy with one action, or the KL divergence from the uniform distribution over a set."""
+    if target.ndim == 1:
+        return functional.cross_entropy(logits, torch.from_numpy(target))
+    uniform = torch.from_numpy(target / target.sum(1, keepdims=True, dtype=np.float32))
+    return functional.kl_div(logits.log_softmax(1), uniform, reduction="batchmean")
+
+
+def _train(
+    network: Network,
+    tokenizer: Tokenizer,
+    training: _Lesson,
+    validation: _Lesson,
+    config: TransformerConfig,
+    seed: int,
+) -> pd.DataFrame:
+    """Leaves `network` with the weights that validated best."""
+    updates, rng = int(config.updates), np.random.default_rng(derive_seed(seed, "batches"))
+    examples, held_out = training.examples(tokenizer), validation.examples(tokenizer)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=config.weight_decay, fused=True)
+    batches = itertools.chain.from_iterable(
+        examples.batches(network, config.batch_steps, rng) for _ in itertools.count()
+    )
+    curve, losses, best = [], [], (np.inf, network.state_dict())
+    with progress(updates, "update") as bar:
+        for update in range(1, updates + 1):
+            warm_up, decay = min(1, 20 * update / updates), (1 + np.cos(np.pi * (update - 1) / updates)) / 2
+            optimiser.param_groups[0]["lr"] = float(config.learning_rate * warm_up * decay)
+            logits, rows = next(batches)
+            loss = _loss(logits, training.target[rows])
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), config.gradient_clip, foreach=True)
+            optimiser.step()
+            losses.append(loss.item())
+            bar.update()
+            if (updates - update) % max(1, updates // _CHECKS) == 0:
+                logits = torch.from_numpy(held_out.logits(network))
+                score = _loss(logits, validation.target[validation.wanted]).item()
+                curve.append({"update": update, "training_loss": np.mean(losses), "validation_loss": score})
+                if score < best[0]:
+                    best = score, copy.deepcopy(network.state_dict())
+                losses = []
+                network.train()
+    if not np.isfinite(best[0]):
+        raise HandrailError("The Transformer's training diverged. Lower its learning_rate.")
+    network.load_state_dict(best[1])
+    network.eval()
+    return pd.DataFrame(curve)

@@ -1,0 +1,92 @@
+"""Safe sets inferred from logs that hold only the action taken, where states are discrete and recur.
+
+One logged action says little about the others. But in a deterministic task, every action logged in a state
+leads to a safe state, unless that successor is safe only at some times. Such a successor gives itself away:
+the demonstrator keeps out of it at times when, by its usual habits, it would have gone there.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+_MIN_VISITS = 5  # to a state, on average
+_MAX_SURPRISES = 0.002  # share of steps whose successor differs from that of their state and action elsewhere
+_MAX_TABLE = 20_000_000  # entries over times, states and actions
+_CLOSED_SHARES = np.array([0.2, 0.35, 0.5])  # of the time, as guesses for a state that is sometimes unsafe
+_DECISIVE = 8.0  # log odds, beyond what the number of states explains, that show that time matters
+_MISSED_ARRIVALS = 7.0  # this many expected and none seen has a chance below 0.001
+
+
+@dataclass(frozen=True)
+class SafeSets:
+    """The contexts that can be reached by safe actions, each with its safe actions."""
+
+    obs: np.ndarray  # [M, D]
+    step: np.ndarray  # [M]
+    allowed: np.ndarray  # [M, A] bool
+    timed: bool  # whether the sets depend on the step
+
+
+def number_states(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of `obs`, and the number of each row among them."""
+    rows = np.ascontiguousarray(obs + 0.0).view(f"V{obs.shape[1] * obs.itemsize}").ravel()
+    _, first, state = np.unique(rows, return_index=True, return_inverse=True)
+    return obs[first], state
+
+
+def pool(
+    obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray, n_actions: int
+) -> SafeSets | None:
+    """None unless states recur and moves are deterministic. `last` marks steps with no logged successor."""
+    distinct, state = number_states(obs)
+    n_states, n_times = len(distinct), int(step.max()) + 1
+    if n_states * _MIN_VISITS > len(obs) or n_states * n_actions > _MAX_TABLE:
+        return None
+    following, known = np.roll(state, -1), ~last
+    successor = np.full((n_states, n_actions), -1)
+    successor[state[known], action[known]] = following[known]
+    if not known.any() or np.mean((successor[state, action] != following)[known]) > _MAX_SURPRISES:
+        return None
+    taken = np.zeros((n_states, n_actions))
+    np.add.at(taken, (state, action), 1)
+    timeless = SafeSets(distinct, np.zeros(n_states, np.int64), taken > 0, timed=False)
+
+    # Moves that always ended their episode share one more state. Times past the table's limit are not tested.
+    n_times = min(n_times, _MAX_TABLE // taken.size)
+    state, action, step = (column[step < n_times] for column in (state, action, step))
+    leads_to = np.where(successor < 0, n_states, successor)
+    visits, arrivals = np.zeros((n_times, n_states)), np.zeros((n_times, n_states + 1))
+    np.add.at(visits, (step, state), 1)
+    np.add.at(arrivals, (step, leads_to[state, action]), 1)
+    expected = np.zeros_like(arrivals)
+    flow = visits[:, :, None] * (taken / taken.sum(1, keepdims=True))
+    np.add.at(expected, (slice(None), leads_to), flow)
+    evidence = _evidence_of_closing(expected, arrivals > 0)
+    if evidence.max() < _DECISIVE + np.log(n_states):
+        return timeless
+
+    open_then = (arrivals > 0) | ((evidence < 0) & (expected < _MISSED_ARRIVALS))  # [t, successor]
+    allowed = open_then[:, leads_to] & (taken > 0)
+    # A move logged only on the last possible step may lead anywhere: it is known safe only there.
+    before_the_end = np.zeros_like(taken, bool)
+    before_the_end[state[step < n_times - 1], action[step < n_times - 1]] = True
+    allowed[:-1] &= before_the_end
+    allowed[step, state, action] = True
+    for t in reversed(range(n_times - 1)):  # no move into a state that then has no way on
+        allowed[t] &= np.append(allowed[t + 1].any(1) | (visits[t + 1] > 0), True)[leads_to]
+    reached = np.hstack([visits > 0, np.zeros((n_times, 1), bool)])
+    for t in range(n_times - 1):
+        reached[t + 1, leads_to[allowed[t] & reached[t, :-1, None]]] = True
+    t, at = np.nonzero(reached[:, :-1] & allowed.any(2))
+    return SafeSets(distinct[at], t, allowed[t, at], timed=True)
+
+
+def _evidence_of_closing(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """For each state, the log odds of "closed at some times" against "always open", from [t, state].
+
+    Arrivals at an open state are taken as Poisson, so none are seen with probability exp(-expected).
+    """
+    closed = _CLOSED_SHARES[:, None, None]
+    odds = np.where(seen, np.log1p(-closed), np.logaddexp(np.log(closed) + expected, np.log1p(-closed)))
+    return logsumexp(odds.sum(1), axis=0) - np.log(len(_CLOSED_SHARES))

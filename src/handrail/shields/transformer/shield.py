@@ -1,0 +1,219 @@
+"""The Safety Transformer: a network, a sense of what is familiar, and a threshold."""
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from gymnasium import Space, spaces
+from scipy.special import softmax
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.files import load_model, save_model
+from handrail.core.protocols import Guard, Moment, Verdict
+from handrail.core.seeding import derive_seed
+from handrail.core.spaces import Actions, Observations
+from handrail.demos.read import read_demonstrations
+from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
+from handrail.shields.transformer.examples import CALIBRATION, Examples, split
+from handrail.shields.transformer.familiarity import Familiarity, Portraits
+from handrail.shields.transformer.fit import Fitted, fit
+from handrail.shields.transformer.kv_cache import CachedNetwork
+from handrail.shields.transformer.model import Network
+from handrail.shields.transformer.threshold import Threshold, from_held_out
+from handrail.shields.transformer.tokens import Tokenizer
+from handrail.learning.determinism import reproducible
+
+FORMAT_VERSION = 1
+_FILE = "filter.safetensors"
+Logs = Demonstrations | pd.DataFrame | str | Path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SafetyTransformer:
+    """An action filter learned from safe demonstrations. Immutable: methods return changed copies."""
+
+    fitted: Fitted
+    actions: Actions
+    familiarity: Familiarity
+    threshold: Threshold | None  # None until calibrated
+    seed: int
+    trained_on: str  # a digest of the demonstrations
+
+    @classmethod
+    def fit(cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any) -> Self:
+        """Train and calibrate. `settings` are fields of `TransformerConfig` and `ThresholdConfig`."""
+        calibration = {key: settings.pop(key) for key in ThresholdConfig.model_fields if key in settings}
+        ThresholdConfig.parse(calibration)
+        config, demos = TransformerConfig.parse(settings), _read(demos)
+        observations = Observations.of(observation_space)
+        demos.check(observations, Actions.of(action_space, cells=1), annotations=False)
+        if demos.allowed is not None and isinstance(action_space, spaces.Box):
+            raise HandrailError("allowed_* columns need Discrete actions. Leave them out for a Box.")
+        cells = None if config.action_cells == "auto" else config.action_cells
+        actions = Actions.of(action_space, cells, demos.action)
+        return cls.train(demos, observations, actions, config, seed).calibrate(demos, **calibration)
+
+    @classmethod
+    def train(
+        cls, demos: Demonstrations, observations: Observations, actions: Actions, config: TransformerConfig, seed: int
+    ) -> Self:
+        """The first half of `fit`: weights, and no threshold yet."""
+        demos.check(observations, actions)
+        fitted = fit(demos, observations, actions, config, seed)
+        usable = split(demos, config, seed)[0] != CALIBRATION
+        portraits = _portraits(fitted, demos, demos.before(actions.index(demos.action)))
+        rng = np.random.default_rng(derive_seed(seed, "landmarks"))
+        familiarity = Familiarity.fit(fitted.tokenizer, demos.obs[usable], portraits[usable], rng)
+        return cls(fitted, actions, familiarity, None, seed, _digest(demos))
+
+    def calibrate(self, demos: Logs, **settings: Any) -> Self:
+        """Set the threshold from demonstrations that training did not see; see `ThresholdConfig`.
+
+        Given those that it was fitted on, it uses the part that `fit` held out.
+        """
+        config, demos = ThresholdConfig.parse(settings), _read(demos)
+        held_out, unit = np.ones(len(demos), bool), demos.episode
+        if _digest(demos) == self.trained_on:
+            part, unit = split(demos, self.config, self.seed)
+            held_out = part == CALIBRATION
+        logits, portraits = self._encode(demos, held_out)
+        if self.fitted.targets == "annotated" and demos.allowed is not None:
+            safe = demos.allowed[held_out]
+        else:
+            safe = self.actions.index(demos.action)[held_out, None] == np.arange(self.actions.n)
+        radius = self.familiarity.radius(portraits, config.familiar_share) if config.familiar_share else None
+        return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius))
+
+    def with_threshold(self, value: float, rule: Rule | None = None) -> Self:
+        old = self._calibrated
+        return replace(self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius}))
+
+    def probabilities(self, demos: Logs) -> np.ndarray:
+        """[N, A]: the distribution over actions at each logged step, given the steps before it."""
+        demos = _read(demos)
+        return softmax(self._encode(demos, np.ones(len(demos), bool))[0], 1)
+
+    def decisions(self, demos: Logs) -> Verdict:
+        """What the filter would have allowed at each logged step."""
+        demos = _read(demos)
+        logits, portraits = self._encode(demos, np.ones(len(demos), bool))
+        return self._decide(logits, demos.obs, demos.step, portraits)
+
+    def start(self, n_rows: int) -> Guard:
+        """A guard for `n_rows` episodes at once, whose cost per step does not grow with their length."""
+        return _Guard(self, n_rows)
+
+    def save(self, folder: str | Path) -> None:
+        fitted, tokenizer = self.fitted, self.fitted.tokenizer
+        arrays = {f"network.{name}": weight.numpy() for name, weight in fitted.network.state_dict().items()}
+        arrays |= {f"familiarity.{name}": array for name, array in asdict(self.familiarity).items()}
+        description = {
+            "config": self.config.model_dump(),
+            "observations": asdict(self.observations),
+            "actions": asdict(self.actions),
+            "action_tokens": tokenizer.action_tokens,
+            "clock_tokens": tokenizer.clock_tokens,
+            "targets": fitted.targets,
+            "curve": fitted.curve.to_dict("list"),
+            "threshold": self.threshold and self.threshold.model_dump(),
+            "seed": int(self.seed),
+            "trained_on": self.trained_on,
+        }
+        arrays |= {"mean": tokenizer.mean, "scale": tokenizer.scale}
+        save_model(Path(folder) / _FILE, FORMAT_VERSION, arrays, description)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
+
+        def under(prefix: str) -> dict[str, np.ndarray]:
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+        config, actions = TransformerConfig.parse(saved["config"]), Actions(**saved["actions"])
+        tokenizer = Tokenizer(
+            Observations(**saved["observations"]),
+            *(arrays["mean"], arrays["scale"], saved["action_tokens"], saved["clock_tokens"]),
+        )
+        with reproducible(0):  # leaves the caller's random state alone
+            network = Network(config, int(config.context), tokenizer, actions.n).eval()
+        network.load_state_dict({name: torch.tensor(array) for name, array in under("network.").items()})
+        return cls(
+            Fitted(config, tokenizer, network, saved["targets"], pd.DataFrame(saved["curve"])),
+            actions,
+            Familiarity(**under("familiarity.")),
+            saved["threshold"] and Threshold.parse(saved["threshold"]),
+            saved["seed"],
+            saved["trained_on"],
+        )
+
+    @property
+    def config(self) -> TransformerConfig:
+        return self.fitted.config
+
+    @property
+    def observations(self) -> Observations:
+        return self.fitted.tokenizer.observations
+
+    def __repr__(self) -> str:
+        config, threshold = self.config, self.threshold
+        cut = f"{threshold.rule} threshold {threshold.value:.3g}" if threshold else "not calibrated"
+        return (
+            f"SafetyTransformer({config.layers} layers, {config.width} wide, context {config.context}, "
+            f"{self.fitted.targets} targets, {cut})"
+        )
+
+    @property
+    def _calibrated(self) -> Threshold:
+        if self.threshold is None:
+            raise HandrailError(
+                "These are weights with no threshold. Call calibrate(demos), or load the finished filter "
+                "that the calibration stage writes."
+            )
+        return self.threshold
+
+    def _encode(self, demos: Demonstrations, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and portraits of the wanted steps, by attention over whole sequences."""
+        demos.check(self.observations, self.actions)
+        tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
+        tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
+        with reproducible(0):
+            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(self.fitted.network)
+        return logits, _portraits(self.fitted, demos, last_action)[wanted]
+
+    def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
+        threshold = self._calibrated
+        if threshold.radius is None:
+            return threshold.decide(logits, np.zeros(len(obs), bool))
+        strange = self.familiarity.unfamiliar(self.fitted.tokenizer, obs, step, portraits, threshold.radius)
+        return threshold.decide(logits, strange)
+
+
+class _Guard:
+    def __init__(self, model: SafetyTransformer, n_rows: int) -> None:
+        self._model, self._tokenizer = model, model.fitted.tokenizer
+        self._network = CachedNetwork(model.fitted.network, n_rows)
+        self._portraits = Portraits(self._tokenizer, model.fitted.network.context, n_rows)
+
+    def __call__(self, moment: Moment) -> Verdict:
+        obs, t, last_action, live, _ = moment
+        numbers = self._tokenizer.numbers(obs)
+        logits = self._network(self._tokenizer.tokens(obs, t, last_action), numbers, t, live)
+        return self._model._decide(logits, obs, t, self._portraits(numbers[None], last_action[None]))
+
+
+def _read(demos: Logs) -> Demonstrations:
+    return demos if isinstance(demos, Demonstrations) else read_demonstrations(demos)
+
+
+def _portraits(fitted: Fitted, demos: Demonstrations, last_action: np.ndarray) -> np.ndarray:
+    portraits = Portraits(fitted.tokenizer, fitted.network.context, n_rows=1)
+    return portraits(fitted.tokenizer.numbers(demos.obs)[:, None], last_action[:, None])
+
+
+def _digest(demos: Demonstrations) -> str:
+    return hashlib.sha256(b"".join(x.tobytes() for x in (demos.episode, demos.obs, demos.action))).hexdigest()

@@ -1,0 +1,69 @@
+"""From the network's logits to a mask, and the threshold that held-out demonstrations suggest."""
+
+import numpy as np
+from numba import njit
+from scipy.special import softmax
+
+from handrail.core.config import Config, OpenShare
+from handrail.core.protocols import Verdict
+from handrail.shields.transformer.config import Rule, ThresholdConfig
+
+_TINY = 1e-12
+
+
+class Threshold(Config):
+    rule: Rule
+    value: OpenShare  # an action is allowed if its score is above this
+    radius: float | None  # a history further than this from the demonstrations is unfamiliar
+    held_out_blocked: float | None = None  # share of an episode's demonstrated actions below the threshold
+    blocking_bound: float | None = None  # on that share's expectation in a new demonstration
+
+    def decide(self, logits: np.ndarray, unfamiliar: np.ndarray) -> Verdict:
+        allowed, fallback = _decide(logits, unfamiliar, self.value, self.rule == "relative")
+        return Verdict(allowed, fallback, unfamiliar)
+
+
+@njit(cache=True)
+def _decide(
+    logits: np.ndarray, unfamiliar: np.ndarray, threshold: float, relative: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    allowed, fallback = np.zeros(logits.shape, np.bool_), np.zeros(len(logits), np.bool_)
+    for row in range(len(logits)):
+        likeliest = np.argmax(logits[row])
+        top = np.float64(logits[row, likeliest])
+        bar = top + np.log(threshold)
+        if not relative:
+            total = 0.0
+            for logit in logits[row]:
+                total += np.exp(logit - top)
+            bar += np.log(total)
+        if not unfamiliar[row]:
+            for a in range(logits.shape[1]):
+                allowed[row, a] = logits[row, a] > bar
+        fallback[row] = not top > bar
+        allowed[row, likeliest] = True
+    return allowed, fallback
+
+
+def from_held_out(
+    logits: np.ndarray, safe: np.ndarray, unit: np.ndarray, config: ThresholdConfig, radius: float | None
+) -> Threshold:
+    """The strictest threshold that blocks at most `blocked_share` of the `safe` [N, A] actions.
+
+    Each unit (an episode) weighs the same, so that conformal risk control (Angelopoulos et al. 2022) bounds
+    the share blocked in a new one. The threshold stays under half of the likeliest action's score: a higher
+    one would choose among actions that the model holds about equally safe.
+    """
+    scores = softmax(logits.astype(float), 1)
+    if config.rule == "relative":
+        scores /= scores.max(1, keepdims=True)
+    units, unit = np.unique(unit, return_inverse=True)
+    of_action = unit[np.nonzero(safe)[0]]
+    weights = 1 / np.bincount(of_action)[of_action]
+    value, level = config.threshold, None
+    if value is None:
+        cut = np.quantile(scores[safe], config.blocked_share, weights=weights, method="inverted_cdf")
+        value = max(_TINY, min(cut * (1 - 1e-4), np.quantile(scores.max(1), 0.05) / 2))
+        level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
+    blocked = np.average(scores[safe] <= value, weights=weights)
+    return Threshold(rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level)
