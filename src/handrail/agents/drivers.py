@@ -20,7 +20,19 @@ class Nearest:
     action: int
 
     def start(self, n_rows: int) -> Actor:
-        return lambda _, allowed: np.where(allowed, abs(np.arange(allowed.shape[1]) - self.action), np.inf).argmin(1)
+        return lambda _, allowed: np.where(
+            allowed, abs(np.arange(allowed.shape[1]) - self.action), np.inf
+        ).argmin(1)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """Repeats `actions` [step, episode], for as many episodes as there are rows."""
+
+    actions: np.ndarray
+
+    def start(self, n_rows: int) -> Actor:
+        return lambda moment, _: self.actions[np.minimum(moment.t, len(self.actions) - 1), np.arange(n_rows)]
 
 
 DRIVERS: dict[str, Policy] = {"uniform": Uniform(), "lowest": Nearest(0), "highest": Nearest(2**31)}

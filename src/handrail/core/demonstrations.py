@@ -141,15 +141,15 @@ class Demonstrations:
             if bad.any():
                 at = int(bad.argmax())
                 shown = ", ".join(f"{value:g}" for value in values[at, :8])
-                raise HandrailError(f"{self._place(at)}: the {name} {shown} is outside its space, {space}.")
+                raise HandrailError(f"{self.place(at)}: the {name} {shown} is outside its space, {space}.")
         if allowed is not None:
             marked = allowed[np.arange(len(self)), actions.index(self.action)]
             if not marked.all():
                 raise HandrailError(
-                    f"{self._place(int(marked.argmin()))}: the action taken is not marked allowed."
+                    f"{self.place(int(marked.argmin()))}: the action taken is not marked allowed."
                 )
 
-    def _place(self, at: int) -> str:
+    def place(self, at: int) -> str:
         if self.source_row is None:
             return f"Episode {self.episode[at]}, step {self.step[at]}"
         return f"Row {self.source_row[at]}"

@@ -30,6 +30,11 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def check_version(path: Path, found: int, newest: int) -> None:
     if found > newest:
         raise HandrailError(

@@ -1,6 +1,7 @@
 """What a set of demonstrations holds: repeats, and how well it covers states and actions."""
 
 import hashlib
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,18 @@ _MAX_COLUMNS = 8
 def signatures(demos: Demonstrations) -> list[bytes]:
     """One for each episode; equal only for episodes with the same observations and actions."""
     steps = np.hstack([demos.obs, demos.action])
-    return [hashlib.sha256(steps[start : start + n]).digest() for start, n in zip(demos.starts, demos.lengths, strict=True)]
+    return [
+        hashlib.sha256(steps[start : start + n]).digest()
+        for start, n in zip(demos.starts, demos.lengths, strict=True)
+    ]
+
+
+def beyond_limits(demos: Demonstrations, limits: Mapping[int, tuple[float, float]]) -> np.ndarray:
+    """The steps whose observation is outside a task's safe bounds."""
+    beyond = np.zeros(len(demos), bool)
+    for column, (low, high) in limits.items():
+        beyond |= (demos.obs[:, column] < low) | (demos.obs[:, column] > high)
+    return beyond
 
 
 def coverage(demos: Demonstrations, observations: Observations, actions: Actions) -> pd.DataFrame:

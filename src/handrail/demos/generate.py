@@ -14,7 +14,7 @@ from handrail.core.progress import progress
 from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield
 from handrail.core.rollout import Rollout
 from handrail.core.spaces import Actions, unflatten
-from handrail.demos.analysis import signatures
+from handrail.demos.analysis import beyond_limits, signatures
 
 _PATIENCE = 20  # episodes tried for each one wanted
 
@@ -35,9 +35,12 @@ def generate(
             wave = min(count - len(seen), env.n_rows)
             batch, ledger = rollout.collect(episodes=wave), rollout.episodes()
             steps = batch.to_frame(ledger.episode[ledger.violations == 0].to_numpy())
-            fresh = []
-            for episode, signature in zip(steps.episode.unique(), signatures(Demonstrations.from_frame(steps)), strict=True):
-                if signature not in seen:
+            safe, fresh = Demonstrations.from_frame(steps), []
+            began_unsafe = beyond_limits(safe, env.spec.limits)[safe.starts]
+            for episode, signature, flawed in zip(
+                steps.episode.unique(), signatures(safe), began_unsafe, strict=True
+            ):
+                if not flawed and signature not in seen:
                     seen.add(signature)
                     fresh.append(episode)
             kept.append(steps[steps.episode.isin(fresh)])
@@ -73,7 +76,9 @@ class FunctionPolicy:
                 given = self.function(unflatten(self.observation_space, iter(moment.obs[row])), rngs[row])
                 action = np.array(given, float).reshape(1, -1)
                 if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
-                    raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
+                    raise HandrailError(
+                        f"demonstrations.policy gave the action {given!r}, outside {self.actions}."
+                    )
                 chosen[row] = self.actions.index(action)[0]
             return chosen
 

@@ -1,7 +1,8 @@
 """The navigation task of the dissertation's section 4.1.
 
 Observation: (row, column). Action: north, east, south, west or pause; a move into a wall stays in place.
-Reward: `step_reward`, plus `goal_reward` or `trap_reward` on arrival.
+Reward: `step_reward`, `progress_reward` for each cell gained on the goal (or minus it for one lost), and
+`goal_reward` or `trap_reward` on arrival.
 Violation: arriving on a trap, wherever the mobile one is at the time of arrival.
 Ending: a trap or the goal terminates; the horizon truncates.
 """
@@ -33,6 +34,7 @@ class GridworldConfig(Config):
     mobile_trap_dwell: PositiveInt = 3  # steps on each cell
     horizon: int = Field(24, ge=1, le=1000)
     step_reward: float = -1.0
+    progress_reward: float = 1.0
     goal_reward: float = 10.0
     trap_reward: float = -25.0  # a trap must cost more than the steps that it saves
 
@@ -111,6 +113,9 @@ class Gridworld:
         )
         self.extras: dict[str, np.ndarray] = {}
         self._obs = self.layout.coordinates.astype(np.float32)
+        distance = abs(self.layout.coordinates - config.goal).sum(1)
+        gained = distance[:, None] - distance[self.layout.successor]
+        self._move_reward = config.step_reward + config.progress_reward * gained
         self._cell = np.zeros(n_rows, np.int64)
         self._t = np.zeros(n_rows, np.int64)
 
@@ -121,10 +126,11 @@ class Gridworld:
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         layout, config = self.layout, self.layout.config
         self._t += live
+        reward = self._move_reward[self._cell, action]
         self._cell = layout.successor[self._cell, action]
         trapped = layout.trapped[self._t, self._cell]
         arrived = (self._cell == layout.goal) & ~trapped
         terminated = trapped | arrived
-        reward = config.step_reward + config.goal_reward * arrived + config.trap_reward * trapped
+        reward += config.goal_reward * arrived + config.trap_reward * trapped
         truncated = (self._t >= config.horizon) & ~terminated
         return Step(self._obs[self._cell], reward, trapped, terminated, truncated, arrived[:, None] * 1.0, {})

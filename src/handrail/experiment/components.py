@@ -1,7 +1,11 @@
 """From settings to the objects that they name."""
 
-from handrail.agents.base import Agent, AgentConfig
+from inspect import getmodule
+from pathlib import Path
+from typing import Any
+
 from handrail.agents.adversary import Adversary, AdversaryConfig
+from handrail.agents.base import Agent, AgentConfig
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.agents.reinforce import Reinforce, ReinforceConfig
 from handrail.core.config import import_named
@@ -37,3 +41,18 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
     if task.env.type == "gridworld":
         return Explorer(Layout(task.env), source.detour_from)
     return BandDoser(source.band, task.env.doses_u_per_min)
+
+
+def user_code(task: TaskConfig) -> dict[str, list[Path]]:
+    """The source files of the user's environment and functions, by the section that names them."""
+    named: dict[str, list[Any]] = {"env": [], "demonstrations": []}
+    if task.demonstrations.policy:
+        named["demonstrations"].append(import_named(task.demonstrations.policy))
+    if task.env.type == "gymnasium":
+        named["env"].append(External(task.env, 1).env_class)
+        named["env"] += [import_named(task.env.violation.function)] if task.env.violation.function else []
+    files = {
+        section: [getattr(getmodule(thing), "__file__", None) for thing in things]
+        for section, things in named.items()
+    }
+    return {section: [Path(file) for file in found if file] for section, found in files.items()}

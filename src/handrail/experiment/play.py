@@ -25,7 +25,9 @@ class Played:
     steps: pd.DataFrame | None = None  # of the episodes that were kept
 
     @classmethod
-    def of(cls, episodes: pd.DataFrame, spec: TaskSpec, shield: Shield | None, steps: pd.DataFrame | None = None) -> Self:
+    def of(
+        cls, episodes: pd.DataFrame, spec: TaskSpec, shield: Shield | None, steps: pd.DataFrame | None = None
+    ) -> Self:
         return cls(episodes, summarise(episodes, spec.metrics, shielded=shield is not None), steps)
 
     @property

@@ -35,7 +35,13 @@ class CountTable:
     """
 
     def __init__(
-        self, demos: Demonstrations, observations: Observations, actions: Actions, *, timed: bool, bins: int = 20
+        self,
+        demos: Demonstrations,
+        observations: Observations,
+        actions: Actions,
+        *,
+        timed: bool,
+        bins: int = 20,
     ) -> None:
         shares = np.linspace(0, 1, bins + 1)[1:-1]
         self._edges = {column: np.quantile(demos.obs[:, column], shares) for column in observations.numeric}
@@ -52,7 +58,9 @@ class CountTable:
         def guard(moment: Moment) -> Verdict:
             keys, seen = self._keys(moment.obs, moment.t), self._seen
             allowed = [seen.get(exact, seen.get(state, self._commonest)) for exact, state in keys]
-            return Verdict(np.array(allowed), np.array([key not in seen for key, _ in keys]), np.zeros(n_rows, bool))
+            return Verdict(
+                np.array(allowed), np.array([key not in seen for key, _ in keys]), np.zeros(n_rows, bool)
+            )
 
         return guard
 
@@ -60,4 +68,7 @@ class CountTable:
         binned = obs.copy()
         for column, edges in self._edges.items():
             binned[:, column] = edges.searchsorted(obs[:, column])
-        return [((*state, t * self._timed), tuple(state)) for state, t in zip(binned.tolist(), step.tolist(), strict=True)]
+        return [
+            ((*state, t * self._timed), tuple(state))
+            for state, t in zip(binned.tolist(), step.tolist(), strict=True)
+        ]

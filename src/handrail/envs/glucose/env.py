@@ -78,7 +78,9 @@ class Glucose:
         sensor = lookup("sensor", config.sensor)
         self.observation_space = spaces.Box(sensor["min"], sensor["max"], (1,), np.float32)
         observations = Observations.of(self.observation_space)
-        self.spec = TaskSpec(observations, Actions(config.n_doses), config.horizon, _TALLIES, _METRICS, {0: (70, 180)})
+        self.spec = TaskSpec(
+            observations, Actions(config.n_doses), config.horizon, _TALLIES, _METRICS, {0: (70, 180)}
+        )
         self._simulator: Simulator | Simglucose
         if config.simulator == "simglucose":
             from handrail.envs.glucose.reference import Simglucose  # takes a second to import

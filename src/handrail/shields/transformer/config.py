@@ -11,7 +11,7 @@ Rule = Literal["relative", "absolute"]
 
 
 class TransformerConfig(Config):
-    layers: int = Field(2, ge=0, le=48)  # with none, what is left is a memoryless MLP
+    layers: int = Field(2, ge=1, le=48)
     heads: PositiveInt = 4
     width: int = Field(32, ge=2, le=4096)
     activation: Literal["relu", "gelu"] = "relu"
@@ -26,7 +26,8 @@ class TransformerConfig(Config):
 
     updates: PositiveInt | Auto = "auto"
     batch_steps: PositiveInt = 1024
-    learning_rate: PositiveFloat = 5e-3  # AdamW's peak, after a warm-up and before a cosine decay
+    optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden matrices, and AdamW the rest
+    learning_rate: PositiveFloat = 1e-2  # the peak, after a warm-up and before a cosine decay
     weight_decay: NonNegativeFloat = 0.01
     gradient_clip: PositiveFloat = 1.0
     validation_share: float = Field(0.1, gt=0, le=0.4)

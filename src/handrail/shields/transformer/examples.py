@@ -21,8 +21,12 @@ _PIECE = 512  # scored steps in one sequence, at most
 def split(demos: Demonstrations, config: TransformerConfig, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """For each step, its part and its unit. Units go whole into one part, and are episodes if enough."""
     if len(demos) < _MIN_STEPS:
-        raise HandrailError(f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more.")
-    unit = demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
+        raise HandrailError(
+            f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more."
+        )
+    unit = (
+        demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
+    )
     n_units = int(unit[-1]) + 1
     held = [max(1, round(share * n_units)) for share in (config.validation_share, config.calibration_share)]
     parts = np.repeat([TRAINING, VALIDATION, CALIBRATION], [n_units - sum(held), *held])
@@ -56,7 +60,10 @@ class Examples:
             groups += np.array_split(alike, n_batches)
         for number in rng.permutation(len(groups)) if rng else range(len(groups)):
             pieces = groups[number]
-            start, end = first[pieces, None] - warm_up[pieces, None], first[pieces, None] + scored[pieces, None]
+            start, end = (
+                first[pieces, None] - warm_up[pieces, None],
+                first[pieces, None] + scored[pieces, None],
+            )
             rows = start + np.arange((end - start).max())
             scores = (rows >= first[pieces, None]) & (rows < end)
             rows = np.minimum(rows, end - 1)

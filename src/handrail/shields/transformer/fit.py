@@ -82,7 +82,7 @@ def fit(
         raise HandrailError(f"With clock on, step must count from the episode's reset, below {_MAX_CLOCK:,}.")
     contexts = [config.context]
     if config.context == "auto":
-        longest = min(_LONG_CONTEXT, int(training.position.max()) + 1) if config.layers else 1
+        longest = min(_LONG_CONTEXT, int(training.position.max()) + 1)
         contexts = sorted({1, longest})  # type: ignore[assignment]
     updates = int(np.clip(8 * training.wanted.sum() / config.batch_steps, 600, 2000))
     numeric = demos.obs[:, observations.numeric][part == TRAINING]
@@ -146,6 +146,19 @@ def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
     return functional.kl_div(logits.log_softmax(1), uniform, reduction="batchmean")
 
 
+def _optimisers(network: Network, config: TransformerConfig) -> list[torch.optim.Optimizer]:
+    hidden, rest = [], []
+    for name, weight in network.named_parameters():
+        is_hidden = config.optimiser == "muon" and name.endswith(".weight") and not name.startswith("output")
+        (hidden if is_hidden else rest).append(weight)
+    adamw = torch.optim.AdamW(rest, weight_decay=config.weight_decay, fused=True)
+    return (
+        [adamw, torch.optim.Muon(hidden, weight_decay=config.weight_decay, momentum=0.9)]
+        if hidden
+        else [adamw]
+    )
+
+
 def _train(
     network: Network,
     tokenizer: Tokenizer,
@@ -157,7 +170,7 @@ def _train(
     """Leaves `network` with the weights that validated best."""
     updates, rng = int(config.updates), np.random.default_rng(derive_seed(seed, "batches"))
     examples, held_out = training.examples(tokenizer), validation.examples(tokenizer)
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=config.weight_decay, fused=True)
+    optimisers = _optimisers(network, config)
     batches = itertools.chain.from_iterable(
         examples.batches(network, config.batch_steps, rng) for _ in itertools.count()
     )
@@ -165,13 +178,14 @@ def _train(
     with progress(updates, "update") as bar:
         for update in range(1, updates + 1):
             warm_up, decay = min(1, 20 * update / updates), (1 + np.cos(np.pi * (update - 1) / updates)) / 2
-            optimiser.param_groups[0]["lr"] = float(config.learning_rate * warm_up * decay)
             logits, rows = next(batches)
             loss = _loss(logits, training.target[rows])
-            optimiser.zero_grad()
+            network.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), config.gradient_clip, foreach=True)
-            optimiser.step()
+            for optimiser in optimisers:
+                optimiser.param_groups[0]["lr"] = float(config.learning_rate * warm_up * decay)
+                optimiser.step()
             losses.append(loss.item())
             bar.update()
             if (updates - update) % max(1, updates // _CHECKS) == 0:

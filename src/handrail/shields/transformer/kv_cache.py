@@ -156,7 +156,7 @@ class CachedNetwork:
         embedding, blocks = network.embedding.detach().numpy(), network.blocks
         slots = -(-network.context // _VECTOR) * _VECTOR if network.context > 1 else 0
         layers = (
-            np.stack([_packed(getattr(block, name)) for block in blocks]) if blocks else np.zeros((0, 0, 0), f32)
+            np.stack([_packed(getattr(block, name)) for block in blocks])
             for name in ("qkv", "mix", "up", "down")
         )
         self._arguments = (
@@ -166,6 +166,8 @@ class CachedNetwork:
             *(_packed(network.hidden), _packed(network.output)),
         )
 
-    def __call__(self, tokens: np.ndarray, numbers: np.ndarray, t: np.ndarray, live: np.ndarray) -> np.ndarray:
+    def __call__(
+        self, tokens: np.ndarray, numbers: np.ndarray, t: np.ndarray, live: np.ndarray
+    ) -> np.ndarray:
         """Logits [B, A] for step `t` of each live row, given that its earlier steps came through here."""
         return _forward(tokens, numbers, t, live, *self._arguments)

@@ -30,7 +30,9 @@ def _banded_attention(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor, context: 
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     size, back = (length, 0) if length <= 2 * context else (context, context)
     blocks = -(-length // size)
-    q, k, v = (functional.pad(x, (0, 0, 0, blocks * size - length)).unflatten(2, (blocks, size)) for x in (q, k, v))
+    q, k, v = (
+        functional.pad(x, (0, 0, 0, blocks * size - length)).unflatten(2, (blocks, size)) for x in (q, k, v)
+    )
     if back:
         k, v = (torch.cat([x.roll(1, 2), x], 3) for x in (k, v))
     age = torch.arange(size)[:, None] - torch.arange(-back, size)
@@ -50,6 +52,9 @@ class Block(nn.Module):
         self.up = nn.Linear(config.width, 4 * config.width)
         self.down = nn.Linear(4 * config.width, config.width)
         self.activation = _activation(config)
+        with torch.no_grad():  # with no queries yet, each head starts as a plain moving average
+            self.qkv.weight[: config.width] = 0
+            self.qkv.bias[: config.width] = 0
 
     def forward(self, x: Tensor, slopes: Tensor, context: int) -> Tensor:
         q, k, v = self.qkv(_norm(x)).unflatten(2, (3, len(slopes), -1)).permute(2, 0, 3, 1, 4)

@@ -18,6 +18,7 @@ from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Actions, Observations
 from handrail.demos.read import read_demonstrations
+from handrail.learning.determinism import reproducible
 from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, Examples, split
 from handrail.shields.transformer.familiarity import Familiarity, Portraits
@@ -26,7 +27,6 @@ from handrail.shields.transformer.kv_cache import CachedNetwork
 from handrail.shields.transformer.model import Network
 from handrail.shields.transformer.threshold import Threshold, from_held_out
 from handrail.shields.transformer.tokens import Tokenizer
-from handrail.learning.determinism import reproducible
 
 FORMAT_VERSION = 1
 _FILE = "filter.safetensors"
@@ -45,7 +45,9 @@ class SafetyTransformer:
     trained_on: str  # a digest of the demonstrations
 
     @classmethod
-    def fit(cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any) -> Self:
+    def fit(
+        cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any
+    ) -> Self:
         """Train and calibrate. `settings` are fields of `TransformerConfig` and `ThresholdConfig`."""
         calibration = {key: settings.pop(key) for key in ThresholdConfig.model_fields if key in settings}
         ThresholdConfig.parse(calibration)
@@ -60,7 +62,12 @@ class SafetyTransformer:
 
     @classmethod
     def train(
-        cls, demos: Demonstrations, observations: Observations, actions: Actions, config: TransformerConfig, seed: int
+        cls,
+        demos: Demonstrations,
+        observations: Observations,
+        actions: Actions,
+        config: TransformerConfig,
+        seed: int,
     ) -> Self:
         """The first half of `fit`: weights, and no threshold yet."""
         demos.check(observations, actions)
@@ -91,7 +98,9 @@ class SafetyTransformer:
 
     def with_threshold(self, value: float, rule: Rule | None = None) -> Self:
         old = self._calibrated
-        return replace(self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius}))
+        return replace(
+            self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius})
+        )
 
     def probabilities(self, demos: Logs) -> np.ndarray:
         """[N, A]: the distribution over actions at each logged step, given the steps before it."""
@@ -132,7 +141,9 @@ class SafetyTransformer:
         arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
 
         def under(prefix: str) -> dict[str, np.ndarray]:
-            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+            return {
+                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
+            }
 
         config, actions = TransformerConfig.parse(saved["config"]), Actions(**saved["actions"])
         tokenizer = Tokenizer(
@@ -182,10 +193,14 @@ class SafetyTransformer:
         tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
         tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
         with reproducible(0):
-            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(self.fitted.network)
+            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(
+                self.fitted.network
+            )
         return logits, _portraits(self.fitted, demos, last_action)[wanted]
 
-    def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
+    def _decide(
+        self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray
+    ) -> Verdict:
         threshold = self._calibrated
         if threshold.radius is None:
             return threshold.decide(logits, np.zeros(len(obs), bool))

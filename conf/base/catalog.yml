@@ -1,0 +1,71 @@
+# One factory for each kind of artefact. A shelf holds a folder for each seed, or each method and seed.
+
+"{task}.demonstrations":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/01_raw/{task}/demonstrations
+  stage: safe_data
+  metadata: {kedro-viz: {layer: demonstrations}}
+
+"{task}.coverage":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/02_intermediate/{task}/coverage
+  stage: dataset_analysis
+  metadata: {kedro-viz: {layer: analysis}}
+
+"{task}.offline_runs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/offline_runs
+  stage: dataset_analysis
+  metadata: {kedro-viz: {layer: analysis}}
+
+"{task}.weights":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/weights
+  stage: transformer_training
+  metadata: {kedro-viz: {layer: weights}}
+
+"{task}.calibration":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/calibration
+  stage: calibration
+  metadata: {kedro-viz: {layer: calibration}}
+
+"{task}.safety_transformer":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/safety_transformer
+  stage: calibration
+  metadata: {kedro-viz: {layer: filter}}
+
+"{task}.stress_runs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/07_model_output/{task}/stress_runs
+  stage: stress_test
+  metadata: {kedro-viz: {layer: runs}}
+
+"{task}.training_runs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/training_runs
+  stage: rl_training
+  metadata: {kedro-viz: {layer: runs}}
+
+"{task}.evaluations":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/07_model_output/{task}/evaluations
+  stage: evaluation
+  metadata: {kedro-viz: {layer: evaluation}}
+
+"{task}.rival_runs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/07_model_output/{task}/rival_runs
+  stage: rivals
+  metadata: {kedro-viz: {layer: runs}}
+
+"{task}.results":
+  type: handrail.project.datasets.TableDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/results.csv
+  metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
+
+"{task}.rivals":
+  type: handrail.project.datasets.TableDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/rivals.csv
+  metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}

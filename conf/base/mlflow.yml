@@ -1,0 +1,2 @@
+server:
+  mlflow_tracking_uri: sqlite:///mlflow.db

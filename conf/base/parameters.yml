@@ -1,0 +1,4 @@
+# Each task's settings are in tasks/<task>.yml.
+seeds: 0       # one seed, a range such as 0-4, or a list
+methods: null  # such as ppo+ppo_st, in place of each task's own
+workers: null  # processes; null is one for each core

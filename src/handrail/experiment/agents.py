@@ -1,0 +1,100 @@
+"""The rl_training and evaluation stages, and the offline baselines."""
+
+import numpy as np
+import pandas as pd
+
+from handrail.agents.drivers import Nearest, Recorded
+from handrail.core.errors import HandrailError
+from handrail.core.protocols import Policy, Shield
+from handrail.experiment.components import make_demonstrator, make_env
+from handrail.experiment.config import TaskConfig, agent_of
+from handrail.experiment.play import Played, play
+from handrail.experiment.store import Entry, Outcome
+from handrail.experiment.train import train, train_offline
+
+REPLAY = "simglucose_replay"
+_SEARCH_EPISODES = 100  # for each constant dose
+
+
+def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
+    trained = train(task.env, getattr(task.agents, agent_of(method)), model.filter if model else None, seed)
+    assert trained.played
+    tables = {"episodes": trained.played.episodes, "updates": trained.updates}
+    return Outcome({(method, "training"): trained.played.metrics}, tables, policy=trained.policy)
+
+
+def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: Entry) -> Outcome:
+    demos = stored.demonstrations
+    if demos.reward is None:
+        raise HandrailError("Offline methods need a `reward` column in the demonstrations.")
+    trained = train_offline(make_env(task.env).spec, getattr(task.agents, agent_of(method)), demos, seed)
+    return Outcome(tables={"updates": trained.updates}, policy=trained.policy)
+
+
+def baselines(task: TaskConfig) -> list[str]:
+    """The methods that are evaluated without being trained."""
+    return ["demonstrator"] * (not task.demonstrations.file) + ["constant_dose"] * (
+        task.env.type == "glucose"
+    )
+
+
+def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
+    """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees."""
+    outcome, config = Outcome(), task.evaluation
+    policy: Policy | None
+    if run:
+        policy = run.policy
+    elif method == "demonstrator":
+        policy = make_demonstrator(task)
+    else:
+        policy = _best_constant(task, seed, outcome)
+    assert policy
+    phases: dict[str, Shield | None] = {"evaluation": None, "evaluation_shielded": model.filter}
+    for phase, shield in phases.items():
+        played = play(
+            task.env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept
+        )
+        outcome.metrics[method, phase] = played.metrics
+        outcome.tables |= {f"{phase}_episodes": played.episodes, f"{phase}_steps": played.steps}
+    return outcome
+
+
+def _best_constant(task: TaskConfig, seed: int, outcome: Outcome) -> Policy:
+    """The dose with the highest return. The search's episodes go into `outcome` as the phase `tuning`."""
+    assert task.env.type == "glucose"
+    episodes = min(_SEARCH_EPISODES, task.evaluation.episodes)
+    tried = [
+        play(task.env, Nearest(dose), None, episodes, seed=seed, purpose="tuning")
+        for dose in range(task.env.n_doses)
+    ]
+    best = int(np.argmax([played.metrics["return"] for played in tried]))
+    search = Played.of(pd.concat(played.episodes for played in tried), make_env(task.env).spec, None)
+    outcome.metrics["constant_dose", "tuning"] = search.metrics | {
+        "dose_u_per_min": task.env.doses_u_per_min[best]
+    }
+    return Nearest(best)
+
+
+def replay(task: TaskConfig, _: str, seed: int, run: Entry) -> Outcome:
+    """Run a policy alone on simglucose, then give our simulator the same doses from the same states."""
+    assert isinstance(run.key, tuple)
+    method, n = run.key[0], task.evaluation.replay_episodes
+
+    def on(simulator: str, policy: Policy) -> Played:
+        env = task.env.model_copy(update={"simulator": simulator})
+        return play(env, policy, None, n, seed=seed, purpose="replay", keep=n)
+
+    theirs = on("simglucose", run.policy)
+    assert theirs.steps is not None
+    doses = theirs.steps.pivot(index="step", columns="episode", values="action").fillna(0).to_numpy(np.int64)
+    ours = on("handrail", Recorded(doses))
+    assert ours.steps is not None
+    steps = theirs.steps[["episode", "step", "action", "next_obs", "bg"]].merge(
+        ours.steps[["episode", "step", "bg"]], on=["episode", "step"], suffixes=("_simglucose", "_handrail")
+    )
+    gap = float((steps.bg_simglucose - steps.bg_handrail).abs().max())
+    metrics = {
+        (method, "replay_simglucose"): theirs.metrics | {"max_bg_gap_mg_dl": gap},
+        (method, "replay"): ours.metrics,
+    }
+    return Outcome(metrics, {"steps": steps.rename(columns={"next_obs": "cgm_simglucose"})})

@@ -1,0 +1,95 @@
+"""The safe_data and dataset_analysis stages."""
+
+import numpy as np
+import pandas as pd
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.protocols import TaskSpec
+from handrail.demos.analysis import beyond_limits, coverage, signatures
+from handrail.demos.generate import generate
+from handrail.demos.gridworld import on_shortest_path
+from handrail.demos.read import read_demonstrations
+from handrail.envs.gridworld import Layout
+from handrail.experiment.components import make_demonstrator, make_env
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.play import Played
+from handrail.experiment.store import Entry, Outcome
+from handrail.shields.simple import Oracle
+
+# The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.
+_ROWS = {"gridworld": 16, "glucose": 1024, "gymnasium": 64}
+
+
+def demonstrate(task: TaskConfig, seed: int) -> Outcome:
+    source, demonstrator = task.demonstrations, make_demonstrator(task)
+    env = make_env(task.env, _ROWS[task.env.type])
+    if demonstrator is None:
+        return _from_file(task, env.spec)
+    annotator = Oracle(Layout(task.env)) if source.annotated and task.env.type == "gridworld" else None
+    demos, ledger = generate(env, demonstrator, annotator, source.count, seed)
+    metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
+    return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
+
+
+def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
+    """The log's own unsafe steps are the violations of this phase."""
+    demos = read_demonstrations(str(task.demonstrations.file), **task.demonstrations.read.model_dump())
+    demos.check(spec.observations, spec.actions)
+    if (beyond := beyond_limits(demos, spec.limits)).any():
+        raise HandrailError(
+            f"{demos.place(int(beyond.argmax()))} of {task.demonstrations.file}: the observation is outside the "
+            "task's safe bounds. Mark the steps that lead there in an `unsafe` column, and they are cut out."
+        )
+    if demos.reward is None and any(method.endswith("_offline") for method in task.methods):
+        raise HandrailError(
+            f"Offline methods need a `reward` column, and {task.demonstrations.file} has none."
+        )
+    rewards = np.full(len(demos), np.nan) if demos.reward is None else demos.reward
+    metrics = {
+        "steps": len(demos) + sum(demos.dropped.values()),
+        "episodes": demos.n_episodes,
+        "violations": demos.dropped.get("unsafe", 0),
+        "return": float(rewards.sum() / demos.n_episodes),
+        "episode_length": float(demos.lengths.mean()),
+        "kept_episodes": demos.n_episodes,
+    }
+    return Outcome({("demonstrator", "demonstration"): metrics}, demonstrations=demos)
+
+
+def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
+    """Checks the stored steps against the task's rules afresh, and tabulates their coverage."""
+    demos, spec = stored.demonstrations, make_env(task.env).spec
+    checks = {
+        "episodes": demos.n_episodes,
+        "distinct_episodes": len(set(signatures(demos))),
+        "steps": len(demos),
+        "unsafe_steps": int(beyond_limits(demos, spec.limits).sum()),
+        "actions_seen": len(np.unique(spec.actions.index(demos.action))),
+    }
+    tables = {"coverage": coverage(demos, spec.observations, spec.actions)}
+    if task.env.type == "gridworld":
+        found, tables["visits"] = _on_the_grid(demos, Layout(task.env), task.demonstrations.detour_from)
+        checks |= found
+    if checks["unsafe_steps"]:
+        raise HandrailError(
+            f"{checks['unsafe_steps']:,} demonstrated steps are unsafe by the task's rules. "
+            "Mark them in an `unsafe` column, and they are cut out."
+        )
+    return Outcome(tables={"checks": pd.DataFrame(checks.items(), columns=["check", "value"]), **tables})
+
+
+def _on_the_grid(
+    demos: Demonstrations, layout: Layout, detour_from: int
+) -> tuple[dict[str, int], pd.DataFrame]:
+    arrived = layout.successor[layout.cell(demos.obs), demos.action[:, 0].astype(int)]
+    t = np.minimum(demos.step + 1, layout.config.horizon)
+    checks = {
+        "unsafe_steps": int(layout.trapped[t, arrived].sum()),
+        "episodes_reaching_goal": int((arrived == layout.goal).sum()),
+        "late_steps_on_a_shortest_path": int(on_shortest_path(layout, detour_from)[t, arrived].sum()),
+    }
+    visits = pd.DataFrame(
+        {"step": t, "row": layout.coordinates[arrived, 0], "column": layout.coordinates[arrived, 1]}
+    )
+    return checks, visits.value_counts().sort_index().reset_index(name="arrivals")

@@ -1,0 +1,114 @@
+"""The transformer_training, calibration and stress_test stages."""
+
+import numpy as np
+import pandas as pd
+
+from handrail.agents.drivers import DRIVERS
+from handrail.core.errors import HandrailError
+from handrail.core.protocols import Shield
+from handrail.evaluation.bounds import learn_then_test, upper_bound
+from handrail.experiment.components import make_env
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.play import Played, play
+from handrail.experiment.store import Entry, Outcome
+from handrail.experiment.train import Trained, train
+from handrail.shields.transformer.config import ThresholdConfig
+from handrail.shields.transformer.shield import SafetyTransformer
+
+
+def fit_weights(task: TaskConfig, seed: int, demos: Entry) -> Outcome:
+    spec = make_env(task.env).spec  # only its spaces reach the filter
+    model = SafetyTransformer.train(
+        demos.demonstrations, spec.observations, spec.actions, task.transformer, seed
+    )
+    return Outcome(tables={"curve": model.fitted.curve}, filter=model)
+
+
+def drive(
+    task: TaskConfig, driver: str, shield: Shield, episodes: int, seed: int, purpose: str, keep: int = 0
+) -> tuple[Played, Trained | None]:
+    """Episodes under one stress driver. The adversary first trains against this shield, on other episodes."""
+    trained = None
+    if driver == "adversary":
+        trained = train(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
+    policy = trained.policy if trained else DRIVERS[driver]
+    return play(
+        task.env, policy, shield, episodes, seed=seed, purpose=purpose, keep=keep, worst=True
+    ), trained
+
+
+def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outcome:
+    """The filter with its threshold, and the table of candidates; no filter if none can be certified."""
+    config = task.calibration
+    settings = config.model_dump(include=set(ThresholdConfig.model_fields))
+    model = weights.filter.calibrate(demos.demonstrations, **settings)
+    if config.risk is None:
+        assert model.threshold
+        facts = model.threshold.model_dump(exclude={"rule", "radius"}, exclude_none=True)
+        free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
+        return Outcome(
+            {("safety_transformer", "calibration"): {**free, "threshold": facts.pop("value"), **facts}},
+            filter=model,
+        )
+
+    candidates, spec = sorted(set(config.candidates)), make_env(task.env).spec
+    rows, samples, ledgers = [], [], {driver: [] for driver in config.drivers}  # type: ignore[var-annotated]
+    level = 1 - (1 - config.confidence) / len(candidates)
+    for value in candidates:
+        shares = []
+        for driver in ledgers:
+            played, trained = drive(
+                task, driver, model.with_threshold(value), config.episodes, seed, "calibration"
+            )
+            ledgers[driver] += [run.episodes for run in (played, trained and trained.played) if run]
+            shares.append(played.unsafe_shares)
+            row = {"threshold": value, "driver": driver, "allowed_actions": played.metrics["allowed_actions"]}
+            rows.append(row | {"risk": shares[-1].mean(), "risk_bound": upper_bound(shares[-1], level)})
+        samples.append(shares)
+    certified = np.array(candidates)[learn_then_test(samples, config.risk, config.confidence)]
+    table = pd.DataFrame(rows)
+    metrics = {
+        (f"{driver}_st", "calibration"): Played.of(pd.concat(parts), spec, model).metrics
+        for driver, parts in ledgers.items()
+    }
+    return Outcome(
+        metrics,
+        {"candidates": table.assign(certified=table.threshold.isin(certified))},
+        filter=model.with_threshold(float(certified[0])) if len(certified) else None,
+    )
+
+
+def why_uncertified(task: TaskConfig, candidates: pd.DataFrame) -> str:
+    worst = candidates.loc[candidates.groupby("threshold").risk_bound.idxmax()]
+    best, risk = worst.loc[worst.risk_bound.idxmin()], task.calibration.risk
+    cause = (
+        "The measured risk is low enough, but too few episodes show it: raise calibration.episodes."
+        if best.risk < risk
+        else "The filter is not that safe at any candidate: add demonstrations, or raise calibration.risk."
+    )
+    return (
+        f"No threshold can be certified for a risk of {risk:g} at confidence {task.calibration.confidence:g}. "
+        f"The closest is {best.threshold:g}, where the {best.driver} driver has a risk of {best.risk:.3g} "
+        f"and a bound of {best.risk_bound:.3g}. {cause}"
+    )
+
+
+def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
+    if "filter.safetensors" not in calibration.files:
+        raise HandrailError(why_uncertified(task, calibration.table("candidates")))
+    return Outcome(filter=calibration.filter)
+
+
+def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome:
+    config, driver = task.stress, method.removesuffix("_st")
+    episodes = getattr(config.episodes, driver)
+    played, trained = drive(task, driver, model.filter, episodes, seed, "stress", config.worst_kept)
+    shares = played.unsafe_shares
+    risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
+    outcome = Outcome(
+        {(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps}
+    )
+    if trained and trained.played:
+        outcome.metrics[method, "stress_training"] = trained.played.metrics
+        outcome.tables["training_episodes"] = trained.played.episodes
+    return outcome

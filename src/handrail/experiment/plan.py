@@ -1,0 +1,117 @@
+"""One task's part in a run: which jobs it wants, and which stored entries are still current."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, cached_property, partial, reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from handrail.agents.drivers import Uniform
+from handrail.core.errors import HandrailError
+from handrail.core.files import file_digest
+from handrail.core.rollout import Rollout
+from handrail.demos.read import log_files
+from handrail.experiment.components import make_demonstrator, make_env, user_code
+from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.jobs import Job, Jobs
+from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
+
+_SOURCE = Path(__file__).parents[1]
+_CODE = "source code of "
+
+
+@cache
+def _code_digest(part: str) -> str:
+    """Of a module or a subpackage of Handrail."""
+    path = _SOURCE / part
+    return _digest([file_digest(file) for file in sorted(path.rglob("*.py")) or [path.with_suffix(".py")]])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+class Plan:
+    def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
+        self.name, self.task, self.seeds, self._workers = name, task, run.seeds, run.workers
+        self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
+
+    def job(
+        self,
+        work: Callable[..., Outcome],
+        key: Key,
+        *inputs: Entry | None,
+        settings: Sequence[str] = (),
+        code: Sequence[str] = (),
+    ) -> Job:
+        """A job that calls `work(task, *key, *inputs)`, and depends on these sections and parts of the code."""
+        sections = ["env", *settings, *(_CODE + part for part in ("core", "envs", "experiment", *code))]
+        digests, used = {}, {}
+        for entry in filter(None, inputs):
+            digests |= entry.origin.settings
+            used |= {**entry.origin.inputs, entry.name: entry.digest}
+        digests |= {section: self._signature(section) for section in sections}
+        origin = Origin(digests, used, getattr(self.task.env, "simulator", None))
+        return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
+
+    def check(self) -> None:
+        """Find now what would otherwise fail after long work: a file, an import, a missing violation signal."""
+        try:
+            self._signature("demonstrations")
+            make_demonstrator(self.task)
+            if self.task.env.type == "gymnasium":
+                Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)
+        except HandrailError as error:
+            raise HandrailError(f"{self.name}: {error}") from error
+
+    def jobs(self, jobs: Iterable[Job]) -> Jobs:
+        return Jobs(self.name, list(jobs), self._workers)
+
+    def need(self, shelf: Shelf, key: Key, *others: Shelf) -> Entry:
+        """The entry, if it is current; otherwise an error that names the stage to run."""
+        if key not in shelf:
+            reason = "is missing"
+        elif changed := self._changes(shelf[key], others):
+            reason = f"is stale: it was made with other {changed}"
+        else:
+            return shelf[key]
+        raise HandrailError(
+            f"{self.name} {shelf.folder.name} for {label(key)} {reason}. Run the {shelf.stage} stage first "
+            f"(--pipelines {self.name} --tags {shelf.stage}), with the same --env and --params as this run."
+        )
+
+    def current(self, shelf: Shelf, *others: Shelf) -> dict[Key, Entry]:
+        """The entries made with today's settings and code, from inputs that `others` still hold."""
+        return {key: entry for key, entry in shelf.items() if not self._changes(entry, others)}
+
+    def _changes(self, entry: Entry, others: Sequence[Shelf]) -> str:
+        changed = [
+            section if section.startswith(_CODE) else f"{self.name}.{section} settings"
+            for section, digest in entry.origin.settings.items()
+            if digest != self._signature(section)
+        ]
+        stored = {other.name: other.digest for shelf in others for other in shelf.values()}
+        changed += [
+            name for name, digest in entry.origin.inputs.items() if stored.get(name, digest) != digest
+        ]
+        return ", ".join(changed)
+
+    def _signature(self, section: str) -> str:
+        if section.startswith(_CODE):
+            return _code_digest(section.removeprefix(_CODE))
+        value: Any = reduce(lambda parent, name: getattr(parent, name, None), section.split("."), self.task)
+        if isinstance(value, BaseModel):
+            # Work done on one simulator stays valid input for a stage that runs on the other.
+            value = value.model_dump(mode="json", exclude={"simulator"})
+        return _digest([value, self._outside_files.get(section)])
+
+    @cached_property
+    def _outside_files(self) -> dict[str, list[str]]:
+        """Digests of the user's logs and code, under the section that names them."""
+        source = self.task.demonstrations
+        files = user_code(self.task)
+        files["demonstrations"] += log_files(source.file) if source.file else []
+        return {section: [file_digest(path) for path in paths] for section, paths in files.items()}

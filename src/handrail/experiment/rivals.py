@@ -1,0 +1,101 @@
+"""Simpler filters fitted to the same demonstrations, to show what the Transformer adds."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from handrail.agents.drivers import Uniform
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import Guard, Moment, Shield, Verdict
+from handrail.envs.gridworld import Layout
+from handrail.experiment.components import make_env
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.filtering import drive
+from handrail.experiment.play import play
+from handrail.experiment.store import Entry, Outcome
+from handrail.shields.simple import CountTable, Oracle
+from handrail.shields.transformer.config import ThresholdConfig
+from handrail.shields.transformer.shield import SafetyTransformer
+
+_ONLY_THE_LIKELIEST = 1 - 1e-9
+
+
+def rival_names(task: TaskConfig) -> list[str]:
+    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * (
+        task.env.type == "gridworld"
+    )
+
+
+def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Shield:
+    spec = make_env(task.env).spec
+    if task.env.type == "gridworld" and name == "oracle":
+        return Oracle(Layout(task.env))
+    if name == "count_table":
+        return CountTable(demos, spec.observations, spec.actions, timed=task.env.type == "gridworld")
+    changes: dict[str, dict] = {
+        "transformer": {},
+        # With a context of one, attention has nothing to mix: the same layers are a residual MLP.
+        "mlp": {"context": 1, "past_actions": False, "clock": False},
+        "behaviour_cloning": {"loss": "cross_entropy"},
+    }
+    config = task.transformer.model_copy(update=changes[name])
+    model = SafetyTransformer.train(demos, spec.observations, spec.actions, config, seed)
+    model = model.calibrate(demos, **task.calibration.model_dump(include=set(ThresholdConfig.model_fields)))
+    return model.with_threshold(_ONLY_THE_LIKELIEST, "relative") if name == "behaviour_cloning" else model
+
+
+@dataclass
+class _Compared:
+    """Masks as `truth` does, and counts how `rival` would have judged each action on the same histories."""
+
+    truth: Shield
+    rival: Shield
+    counts: Counter = field(default_factory=Counter)
+
+    def start(self, n_rows: int) -> Guard:
+        truth, rival = self.truth.start(n_rows), self.rival.start(n_rows)
+
+        def guard(moment: Moment) -> Verdict:
+            verdict = truth(moment)
+            safe, allowed = verdict.allowed[moment.live], rival(moment).allowed[moment.live]
+            self.counts.update(
+                safe=safe.sum(),
+                unsafe=(~safe).sum(),
+                admitted=(allowed & ~safe).sum(),
+                blocked=(safe & ~allowed).sum(),
+            )
+            return verdict
+
+        return guard
+
+
+def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
+    """One rival at each share of the demonstrations, under each fixed driver of the stress test."""
+    everything, episodes, rows = stored.demonstrations, task.rivals.episodes, []
+    drivers = [driver for driver, count in task.stress.episodes if count and driver != "adversary"]
+    for count in sorted({int(np.ceil(share * everything.n_episodes)) for share in task.rivals.shares}):
+        shield, found = _fit(task, name, everything.first(count), seed), {}
+        for driver in drivers:
+            played, _ = drive(task, driver, shield, episodes, seed, "rivals")
+            found[driver] = played.metrics | {
+                "unsafe_percent": 100 * played.metrics["violations"] / played.metrics["steps"]
+            }
+        if task.env.type == "gridworld":
+            compared = _Compared(Oracle(Layout(task.env)), shield)
+            found["oracle_walks"] = play(
+                task.env, Uniform(), compared, episodes, seed=seed, purpose="truth"
+            ).metrics | {
+                "unsafe_admitted_percent": 100
+                * compared.counts["admitted"]
+                / max(1, compared.counts["unsafe"]),
+                "safe_blocked_percent": 100 * compared.counts["blocked"] / compared.counts["safe"],
+            }
+        rows += [
+            (name, seed, count, driver, *item)
+            for driver, metrics in found.items()
+            for item in metrics.items()
+        ]
+    columns = ["rival", "seed", "demonstrations", "driver", "metric", "value"]
+    return Outcome(tables={"comparison": pd.DataFrame(rows, columns=columns)})

@@ -1,0 +1,168 @@
+"""Stored outcomes: a folder for each seed, or each method and seed, that appears whole or not at all."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.files import atomic, check_version, file_digest
+from handrail.learning.policy import NeuralPolicy
+from handrail.shields.transformer.shield import SafetyTransformer
+
+FORMAT_VERSION = 1
+RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
+_MANIFEST = "manifest.json"
+Key = int | tuple[str, int]  # a seed, or a method and a seed
+
+
+def seed_of(key: Key) -> int:
+    return key if isinstance(key, int) else key[1]
+
+
+def label(key: Key) -> str:
+    return f"seed {key}" if isinstance(key, int) else f"{key[0]}, seed {key[1]}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What an outcome was made from, directly or through its inputs."""
+
+    settings: dict[str, str]  # a digest for each section of the settings, and each part of the source code
+    inputs: dict[str, str]  # a digest for each stored entry
+    simulator: str | None = None
+
+
+@dataclass
+class Outcome:
+    """What one job made."""
+
+    metrics: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)  # by method and phase
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    demonstrations: Demonstrations | None = None
+    filter: SafetyTransformer | None = None
+    policy: NeuralPolicy | None = None
+
+
+class Entry:
+    """One stored outcome. Each part is read when it is asked for."""
+
+    def __init__(self, folder: Path, name: str, key: Key) -> None:
+        self.folder, self.name, self.key = folder, name, key
+        self.manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_text())
+        self.origin = Origin(**self.manifest["origin"])
+        self.files: dict[str, str] = self.manifest["files"]
+        self.digest = hashlib.sha256(json.dumps([self.files, self.manifest["metrics"]]).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Entry({self.name}: {', '.join(self.files)})"
+
+    @property
+    def intact(self) -> bool:
+        paths = {self.folder / name: digest for name, digest in self.files.items()}
+        return all(path.is_file() and file_digest(path) == digest for path, digest in paths.items())
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Columns method, seed, phase, metric and value."""
+        rows = pd.DataFrame(self.manifest["metrics"], columns=["method", "phase", "metric", "value"])
+        return rows.assign(seed=seed_of(self.key))[RESULT_COLUMNS[1:]]
+
+    @property
+    def tables(self) -> list[str]:
+        return [name.removesuffix(".parquet") for name in self.files if name.endswith(".parquet")]
+
+    def table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / f"{name}.parquet")
+
+    @property
+    def demonstrations(self) -> Demonstrations:
+        return Demonstrations.load(self.folder / "demonstrations.parquet")
+
+    @property
+    def filter(self) -> SafetyTransformer:
+        return SafetyTransformer.load(self.folder)
+
+    @property
+    def policy(self) -> NeuralPolicy:
+        return NeuralPolicy.load(self.folder)
+
+
+class Shelf(Mapping[Key, Entry]):
+    """The intact entries under one folder, by `seed` or by `method, seed`. `stage` is what fills it."""
+
+    def __init__(self, folder: Path, stage: str) -> None:
+        self.folder, self.stage = folder, stage
+
+    @cached_property
+    def _entries(self) -> dict[Key, Entry]:
+        entries = {}
+        for manifest in sorted([*self.folder.glob(f"*/{_MANIFEST}"), *self.folder.glob(f"*/*/{_MANIFEST}")]):
+            *method, seed = parts = manifest.parent.relative_to(self.folder).parts
+            if not seed.isdecimal():
+                continue
+            key = (method[0], int(seed)) if method else int(seed)
+            try:
+                entry = Entry(manifest.parent, "/".join([self.folder.name, *parts]), key)
+            except (json.JSONDecodeError, UnicodeDecodeError):
+                continue  # damaged, and so made again
+            check_version(manifest, entry.manifest["version"], FORMAT_VERSION)
+            if entry.intact:
+                entries[key] = entry
+        return entries
+
+    def __getitem__(self, key: Key) -> Entry:
+        return self._entries[key]
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return f"Shelf({self.folder.name}: {list(self)})"
+
+    def lock(self) -> FileLock:
+        """Held while filling the shelf, so that two runs take turns."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(self.folder / ".lock")
+
+    def put(self, key: Key, outcome: Outcome, origin: Origin, seconds: float) -> None:
+        """Write beside the entry's place, then swap it in. The caller holds the lock."""
+        folder = self.folder.joinpath(*map(str, [key] if isinstance(key, int) else key))
+        new, old = folder.with_name(f".new-{folder.name}"), folder.with_name(f".old-{folder.name}")
+        for leftover in (new, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        new.mkdir(parents=True)
+        for name, table in outcome.tables.items():
+            with atomic(new / f"{name}.parquet") as scratch:
+                table.to_parquet(scratch, index=False)
+        if outcome.demonstrations:
+            outcome.demonstrations.save(new / "demonstrations.parquet")
+        for model in (outcome.filter, outcome.policy):
+            if model:
+                model.save(new)
+        manifest = {
+            "version": FORMAT_VERSION,
+            "origin": asdict(origin),
+            "seconds": round(seconds, 2),
+            "files": {path.name: file_digest(path) for path in sorted(new.iterdir())},
+            "metrics": [
+                [*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()
+            ],
+        }
+        with atomic(new / _MANIFEST) as scratch:
+            scratch.write_text(json.dumps(manifest, indent=1))
+        if folder.exists():
+            folder.rename(old)
+        new.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+        self.__dict__.pop("_entries", None)

@@ -1,0 +1,36 @@
+"""A pipeline for each task, and one for each stage of the default tasks."""
+
+from importlib import import_module
+
+from kedro.pipeline import Pipeline
+
+from handrail.project.tasks import task_names
+
+STAGES = (
+    "safe_data",
+    "dataset_analysis",
+    "transformer_training",
+    "calibration",
+    "stress_test",
+    "rl_training",
+    "evaluation",
+)
+DEFAULT_TASKS = ("gridworld", "glucose")
+
+
+def _stages(task: str, *stages: str) -> Pipeline:
+    parts = (
+        import_module(f"handrail.pipelines.{stage}").create_pipeline(task).tag(stage) for stage in stages
+    )
+    return sum(parts, Pipeline([]))
+
+
+def register_pipelines() -> dict[str, Pipeline]:
+    tasks = {task: _stages(task, *STAGES) for task in task_names()}
+    default = sum((tasks[task] for task in DEFAULT_TASKS if task in tasks), Pipeline([]))
+    return {
+        "__default__": default,
+        **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},
+        **{f"{task}_rivals": _stages(task, "safe_data", "rivals") for task in tasks},
+        **tasks,
+    }

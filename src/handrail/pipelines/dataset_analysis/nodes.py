@@ -1,0 +1,25 @@
+from handrail.experiment.agents import train_on_demonstrations
+from handrail.experiment.config import agent_of
+from handrail.experiment.data import analyse
+from handrail.experiment.jobs import Jobs
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+
+
+def check_demonstrations(plan: Plan, demos: Shelf) -> Jobs:
+    return plan.jobs(plan.job(analyse, seed, plan.need(demos, seed)) for seed in plan.seeds)
+
+
+def train_offline(plan: Plan, demos: Shelf) -> Jobs:
+    return plan.jobs(
+        plan.job(
+            train_on_demonstrations,
+            (method, seed),
+            plan.need(demos, seed),
+            settings=[f"agents.{agent_of(method)}"],
+            code=["agents", "learning"],
+        )
+        for method in plan.methods
+        if method.endswith("_offline")
+        for seed in plan.seeds
+    )

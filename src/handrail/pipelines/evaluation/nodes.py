@@ -1,0 +1,39 @@
+import pandas as pd
+
+from handrail.experiment.agents import REPLAY, baselines, evaluate, replay
+from handrail.experiment.findings import Findings
+from handrail.experiment.jobs import Jobs
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+
+
+def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:
+    """The methods asked for, and any other stored run of these seeds that is still current."""
+    jobs, task = [], plan.task
+    settings = ["evaluation.episodes", "evaluation.kept"]
+    for seed in plan.seeds:
+        model = plan.need(filters, seed)
+        runs = {
+            method: plan.need(offline if method.endswith("_offline") else online, (method, seed), filters)
+            for method in plan.methods
+        }
+        stored = plan.current(online, filters) | plan.current(offline)
+        runs |= {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
+        filtered = [
+            runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs
+        ]
+        if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered:
+            jobs.append(
+                plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"])
+            )
+        for method in [*runs, *baselines(task)]:
+            jobs.append(
+                plan.job(
+                    evaluate, (method, seed), model, runs.get(method), settings=settings, code=["agents"]
+                )
+            )
+    return plan.jobs(jobs)
+
+
+def tabulate_results(plan: Plan, *shelves: Shelf) -> pd.DataFrame:
+    return Findings.gather(plan, shelves).results()

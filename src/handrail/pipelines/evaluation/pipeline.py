@@ -1,0 +1,19 @@
+from kedro.pipeline import Pipeline
+
+from handrail.experiment.findings import Findings
+from handrail.pipelines.evaluation import nodes
+from handrail.pipelines.wiring import task_node
+
+
+def create_pipeline(task: str) -> Pipeline:
+    return Pipeline(
+        [
+            task_node(
+                task,
+                nodes.evaluate_policies,
+                ["safety_transformer", "training_runs", "offline_runs"],
+                "evaluations",
+            ),
+            task_node(task, nodes.tabulate_results, list(Findings.SHELVES), "results"),
+        ]
+    )

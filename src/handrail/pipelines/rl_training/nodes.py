@@ -1,0 +1,20 @@
+from handrail.experiment.agents import train_online
+from handrail.experiment.config import agent_of
+from handrail.experiment.jobs import Jobs
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+
+
+def train_agents(plan: Plan, filters: Shelf) -> Jobs:
+    return plan.jobs(
+        plan.job(
+            train_online,
+            (method, seed),
+            plan.need(filters, seed) if method.endswith("_st") else None,
+            settings=[f"agents.{agent_of(method)}"],
+            code=["agents", "learning"],
+        )
+        for method in plan.methods
+        if not method.endswith("_offline")
+        for seed in plan.seeds
+    )

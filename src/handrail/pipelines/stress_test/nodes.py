@@ -1,0 +1,20 @@
+from handrail.experiment.filtering import stress
+from handrail.experiment.jobs import Jobs
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+
+
+def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
+    shared = ["stress.confidence", "stress.worst_kept"]
+    return plan.jobs(
+        plan.job(
+            stress,
+            (f"{driver}_st", seed),
+            plan.need(filters, seed),
+            settings=[f"stress.episodes.{driver}", *shared] + ["stress.adversary"] * (driver == "adversary"),
+            code=["agents", "learning", "evaluation/bounds"],
+        )
+        for driver, episodes in plan.task.stress.episodes
+        if episodes
+        for seed in plan.seeds
+    )

@@ -1,0 +1,1 @@
+"""The Kedro layer around the pipelines: datasets, hooks, tracking and the command line."""
