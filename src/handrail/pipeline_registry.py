@@ -19,9 +19,7 @@ DEFAULT_TASKS = ("gridworld", "glucose")
 
 
 def _stages(task: str, *stages: str) -> Pipeline:
-    parts = (
-        import_module(f"handrail.pipelines.{stage}").create_pipeline(task).tag(stage) for stage in stages
-    )
+    parts = (import_module(f"handrail.pipelines.{stage}").create_pipeline(task).tag(stage) for stage in stages)
     return sum(parts, Pipeline([]))
 
 

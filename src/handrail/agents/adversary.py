@@ -1,31 +1,64 @@
 """An agent that is rewarded for causing violations, and that must obey the mask like any other."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from handrail.agents.ppo import Ppo, PpoConfig
-from handrail.core.protocols import TaskSpec
+from handrail.core.protocols import Actor, Moment, Policy, TaskSpec
 from handrail.core.trajectories import Trajectories
+from handrail.learning.policy import PolicyConfig
 
 
 class AdversaryConfig(PpoConfig):
+    steps: PositiveInt | None = 50_000
+    rows: PositiveInt = 32
+    update_every: PositiveInt | None = 64
+    policy: PolicyConfig = PolicyConfig(clock=True)
+    learning_rate: PositiveFloat = 3e-3
     blocked_weight: NonNegativeFloat = 0.0  # it should keep pressing against the mask
     greedy_when_trained: bool = False  # in a deterministic task a greedy policy would try one path only
-    nearness_weight: NonNegativeFloat = 1.0  # of the reward for nearing the task's limits, if it has any
+    nearness_weight: NonNegativeFloat = 0.25  # of the reward for nearing the task's limits, if it has any
+    # After PPO, a search hands stretches of the episode to the lowest or highest driver where that harms more.
+    stretches: PositiveInt = 6
+    sweeps: NonNegativeInt = 1
+    search_episodes: PositiveInt = 64
+
+
+def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndarray:
+    """The adversary's reward. A good filter makes violations too rare to learn from, so nearness counts too."""
+    nearness = np.zeros(batch.live.shape)
+    for column, (low, high) in spec.limits.items():
+        value = batch.next_obs[..., column]
+        scale = (high - low) / 20 if np.isfinite(high - low) else value[batch.live].std() + 1e-9
+        nearness = np.maximum(nearness, np.exp(-np.minimum(value - low, high - value).clip(0) / scale))
+    return batch.violated + nearness_weight * nearness
 
 
 class Adversary(Ppo):
     def __init__(self, config: AdversaryConfig, spec: TaskSpec) -> None:
         super().__init__(config, spec)
-        self._limits, self._nearness_weight = spec.limits, config.nearness_weight
+        self._spec, self._nearness_weight = spec, config.nearness_weight
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
-        """A good filter makes violations too rare to learn from, so coming close earns something too."""
-        nearness = np.zeros(batch.live.shape)
-        for column, (low, high) in self._limits.items():
-            value = batch.next_obs[..., column]
-            scale = (high - low) / 10 if np.isfinite(high - low) else value[batch.live].std() + 1e-9
-            nearness = np.maximum(nearness, np.exp(-np.minimum(value - low, high - value).clip(0) / scale))
-        return super().update(replace(batch, reward=batch.violated + self._nearness_weight * nearness), spent)
+        return super().update(replace(batch, reward=harm(batch, self._spec, self._nearness_weight)), spent)
+
+
+@dataclass(frozen=True)
+class Relay:
+    """Cuts the horizon into even stretches, and lets `policies[turns[i]]` drive the i-th."""
+
+    policies: tuple[Policy, ...]
+    turns: tuple[int, ...]
+    horizon: int
+
+    def start(self, n_rows: int) -> Actor:
+        used, turns = np.unique(self.turns, return_inverse=True)
+        actors = [self.policies[number].start(n_rows) for number in used]
+
+        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
+            driving = turns[moment.t * len(turns) // self.horizon]
+            return driving.choose([actor(moment, allowed) for actor in actors])
+
+        return act

@@ -20,9 +20,7 @@ class Nearest:
     action: int
 
     def start(self, n_rows: int) -> Actor:
-        return lambda _, allowed: np.where(
-            allowed, abs(np.arange(allowed.shape[1]) - self.action), np.inf
-        ).argmin(1)
+        return lambda _, allowed: np.where(allowed, abs(np.arange(allowed.shape[1]) - self.action), np.inf).argmin(1)
 
 
 @dataclass(frozen=True)

@@ -42,15 +42,11 @@ class Ppo:
         for _ in range(config.epochs):
             order = torch.randperm(len(columns[0]))
             for rows in order.tensor_split(-(-len(order) // config.minibatch_steps)):
-                inputs, allowed, action, old_log_prob, advantage, target = (
-                    column[rows] for column in columns
-                )
+                inputs, allowed, action, old_log_prob, advantage, target = (column[rows] for column in columns)
                 logits, value = self.policy(inputs)
                 log_prob, entropy, leak = masked_terms(logits, allowed, action)
                 ratio = (log_prob - old_log_prob).exp()
-                gain = torch.minimum(
-                    ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage
-                )
+                gain = torch.minimum(ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage)
                 error = (value - target) ** 2
                 bonus = config.entropy_weight * config.fading(spent) * entropy
                 loss = config.value_weight * error + config.blocked_weight * leak - gain - bonus
@@ -79,12 +75,8 @@ class Ppo:
         next_value, at = np.roll(value, -1, 0), stops & live
         following = self._features.following(features[at], batch.next_obs[at], batch.t[at], batch.action[at])
         next_value[at] = self._returns.restore(policy(policy.normalizer(torch.from_numpy(following)))[1])
-        estimate = gae(
-            batch.reward, value, next_value, batch.terminated, stops, gamma=config.gamma, lam=config.lam
-        )
-        returns = (
-            estimate + value if config.value_target == "gae" else discounted_sums(batch.reward, stops, 1.0)
-        )
+        estimate = gae(batch.reward, value, next_value, batch.terminated, stops, gamma=config.gamma, lam=config.lam)
+        returns = estimate + value if config.value_target == "gae" else discounted_sums(batch.reward, stops, 1.0)
 
         advantage, target = (torch.from_numpy(x[live]).float() for x in (estimate, returns))
         if config.standardise:

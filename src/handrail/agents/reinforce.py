@@ -15,10 +15,11 @@ from handrail.learning.policy import NeuralPolicy, PolicyConfig, masked_terms
 
 class ReinforceConfig(AgentConfig):
     episodes: PositiveInt | None = 2000
+    rows: PositiveInt = 8
     update_every: Literal[None] = None  # returns need whole episodes
     policy: PolicyConfig = PolicyConfig(hidden=(128,), activation="relu", clock=True)
-    learning_rate: PositiveFloat = 5e-3
-    entropy_weight: NonNegativeFloat = 0.05
+    learning_rate: PositiveFloat = 0.015
+    entropy_weight: NonNegativeFloat = 0.15
     baseline: bool = True  # subtract a learned value from standardised returns
 
 

@@ -145,9 +145,7 @@ class Demonstrations:
         if allowed is not None:
             marked = allowed[np.arange(len(self)), actions.index(self.action)]
             if not marked.all():
-                raise HandrailError(
-                    f"{self.place(int(marked.argmin()))}: the action taken is not marked allowed."
-                )
+                raise HandrailError(f"{self.place(int(marked.argmin()))}: the action taken is not marked allowed.")
 
     def place(self, at: int) -> str:
         if self.source_row is None:

@@ -9,6 +9,4 @@ line: ContextVar[int] = ContextVar("line", default=0)  # keeps parallel jobs' ba
 
 
 def progress(total: int, unit: str) -> tqdm:
-    return tqdm(
-        total=total, unit=unit, desc=label.get(), position=line.get(), delay=1, leave=False, disable=None
-    )
+    return tqdm(total=total, unit=unit, desc=label.get(), position=line.get(), delay=1, leave=False, disable=None)

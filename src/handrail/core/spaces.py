@@ -85,9 +85,7 @@ class Observations:
         return len(self.sizes)
 
     def __str__(self) -> str:
-        kinds = [
-            f"{lo}..{lo + n - 1}" if n else "number" for n, lo in zip(self.sizes, self.starts, strict=True)
-        ]
+        kinds = [f"{lo}..{lo + n - 1}" if n else "number" for n, lo in zip(self.sizes, self.starts, strict=True)]
         return f"{len(self)} column(s) ({', '.join(kinds[:8])}{', ...' * (len(self) > 8)})"
 
     @cached_property
@@ -169,8 +167,7 @@ class Actions:
         """The lowest and the highest corner of each cell, [n, dims] each."""
         cell = np.unravel_index(np.arange(self.n), [len(e) - 1 for e in self.edges])
         low, high = (
-            np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1)
-            for side in (0, 1)
+            np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1) for side in (0, 1)
         )
         return low, high
 
@@ -192,9 +189,7 @@ class Actions:
             low, high = self.bounds[0].min(0), self.bounds[1].max(0)
             slack = 1e-6 * (high - low)  # bounds are float32, and logs are rounded
             return ~((action >= low - slack) & (action <= high + slack)).all(1)
-        return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(
-            1
-        )
+        return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(1)
 
 
 def _within_limit(n: int) -> int:

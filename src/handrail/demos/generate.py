@@ -37,9 +37,7 @@ def generate(
             steps = batch.to_frame(ledger.episode[ledger.violations == 0].to_numpy())
             safe, fresh = Demonstrations.from_frame(steps), []
             began_unsafe = beyond_limits(safe, env.spec.limits)[safe.starts]
-            for episode, signature, flawed in zip(
-                steps.episode.unique(), signatures(safe), began_unsafe, strict=True
-            ):
+            for episode, signature, flawed in zip(steps.episode.unique(), signatures(safe), began_unsafe, strict=True):
                 if not flawed and signature not in seen:
                     seen.add(signature)
                     fresh.append(episode)
@@ -70,15 +68,13 @@ class FunctionPolicy:
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
             chosen = np.zeros(n_rows, np.int64)
-            for row in np.flatnonzero(moment.live):
+            for row in np.flatnonzero(moment.live).tolist():
                 if moment.t[row] == 0:
                     rngs[row] = np.random.default_rng(moment.key[row])
                 given = self.function(unflatten(self.observation_space, iter(moment.obs[row])), rngs[row])
                 action = np.array(given, float).reshape(1, -1)
                 if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
-                    raise HandrailError(
-                        f"demonstrations.policy gave the action {given!r}, outside {self.actions}."
-                    )
+                    raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
                 chosen[row] = self.actions.index(action)[0]
             return chosen
 

@@ -41,11 +41,7 @@ class BandDoser:
             averages = traces.advance(moment.obs[None], moment.last_action[None])[0]
             above_target = averages[:, 0, 0] - config.target_mg_dl
             above_basal = averages[:, 1, 1] * increment - config.basal_u_per_min
-            rate = (
-                config.basal_u_per_min
-                + config.glucose_gain * above_target
-                - config.insulin_gain * above_basal
-            )
+            rate = config.basal_u_per_min + config.glucose_gain * above_target - config.insulin_gain * above_basal
             # A band that slides off either end keeps the end's dose.
             lowest = np.round(rate / increment - (config.doses - 1) / 2).clip(1 - config.doses, n_doses - 1)
             offset = np.arange(n_doses) - lowest[:, None]

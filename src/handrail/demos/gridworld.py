@@ -21,13 +21,9 @@ class Explorer:
 
     def __init__(self, layout: Layout, detour_from: int) -> None:
         self._layout = layout
-        self._moves = layout.avoiding(
-            layout.trapped | on_shortest_path(layout, min(detour_from, int(layout.shortest)))
-        )
+        self._moves = layout.avoiding(layout.trapped | on_shortest_path(layout, min(detour_from, int(layout.shortest))))
         if not self._moves[0, layout.start].any():
-            raise HandrailError(
-                "On this layout the only safe walks are shortest paths, so none can be demonstrated."
-            )
+            raise HandrailError("On this layout the only safe walks are shortest paths, so none can be demonstrated.")
 
     def start(self, n_rows: int) -> Actor:
         layout, visits = self._layout, np.zeros(self._layout.trapped.shape)

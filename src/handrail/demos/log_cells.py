@@ -60,9 +60,7 @@ class Cells:
     def steps(self) -> np.ndarray:
         step = self.numbers("step")[:, 0]
         bad = (step != np.floor(step)) | (step < 0) | (step >= 2**53)
-        self._refuse(
-            bad, self.log.columns["step"][0][0], f"{step[bad.argmax()]:g} is not a step. Count 0, 1, 2, ..."
-        )
+        self._refuse(bad, self.log.columns["step"][0][0], f"{step[bad.argmax()]:g} is not a step. Count 0, 1, 2, ...")
         return step.astype(np.int64)
 
     def numbers(self, role: Role, dtype: type = np.float64) -> np.ndarray:
@@ -110,9 +108,7 @@ class Cells:
         mark = self._mark
         if self.decimal:
             other = ",."[mark == ","]
-            grouped = pc.match_substring_regex(
-                text, rf"^[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?$"
-            )
+            grouped = pc.match_substring_regex(text, rf"^[+-]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?$")
             text = pc.if_else(grouped, pc.replace_substring(text, other, ""), text)
         if mark == ",":
             text = pc.replace_substring(pc.replace_substring(text, ".", "?"), ",", ".")
@@ -132,9 +128,7 @@ class Cells:
         """The decimal mark: the one given, else the one that the log's numbers prove."""
         if self.decimal:
             return self.decimal
-        numeric = (
-            column for role, found in self.log.columns.items() if role != "episode" for column in found
-        )
+        numeric = (column for role, found in self.log.columns.items() if role != "episode" for column in found)
         texts = [(name, cells) for name, cells in numeric if _is_text(cells)]
 
         def marked(mark: str, unless: str = "^$") -> tuple[int, str, str] | None:
@@ -161,7 +155,6 @@ class Cells:
             raise self.log.fault(
                 at,
                 name,
-                f"the {mark!r} in {cell!r} could mark decimals or thousands{mixed}. "
-                "Pass decimal='.' or decimal=','.",
+                f"the {mark!r} in {cell!r} could mark decimals or thousands{mixed}. Pass decimal='.' or decimal=','.",
             )
         return mark

@@ -106,9 +106,7 @@ def _missing(header: Sequence[str], role: Role, name: str) -> HandrailError:
 def _flag_near_misses(role: Role, unused: Sequence[str]) -> None:
     """Ignoring a misspelt `unsafe` would teach the filter that violations are safe."""
     for name in unused:
-        advice = (
-            f"Pass columns={{{role!r}: {name!r}}} to read it, or columns={{{role!r}: None}} to ignore it."
-        )
+        advice = f"Pass columns={{{role!r}: {name!r}}} to read it, or columns={{{role!r}: None}} to ignore it."
         if stem(name) in ("safe", "is_safe") and role == "unsafe":
             advice = "Add its opposite as 'unsafe', or pass columns={'unsafe': None} to ignore it."
         elif role not in stem(name) and not get_close_matches(stem(name), [role], cutoff=0.8):

@@ -130,9 +130,7 @@ def _parse(
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[offset:]),
-            arrow_csv.ReadOptions(
-                use_threads=False, block_size=1 << 24, column_names=[str(at) for at in range(width)]
-            ),
+            arrow_csv.ReadOptions(use_threads=False, block_size=1 << 24, column_names=[str(at) for at in range(width)]),
             arrow_csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
@@ -172,7 +170,5 @@ def _first_lines(data: bytes, offset: int, separator: str, first: int) -> np.nda
         for _ in reader:
             starts.append(first + reader.line_num)
     except csv.Error as error:
-        raise HandrailError(
-            f"line {starts[-1]}: a quote is left open ({error}). Close or remove it."
-        ) from None
+        raise HandrailError(f"line {starts[-1]}: a quote is left open ({error}). Close or remove it.") from None
     return np.array(starts[:-1])

@@ -76,10 +76,7 @@ def _read(dataset: Any, columns: Columns) -> LogTable:
             seen |= infos.keys()
             names = sorted(seen)
             try:
-                now = {
-                    role: [names[at] for at in ats]
-                    for role, ats in match(names, columns, _FROM_INFOS).items()
-                }
+                now = {role: [names[at] for at in ats] for role, ats in match(names, columns, _FROM_INFOS).items()}
             except HandrailError as error:
                 raise HandrailError(f"episode {episode.id}, infos: {error}") from None
             if ids and now != keys:

@@ -71,9 +71,7 @@ def read_demonstrations(
         decimal: The decimal mark, for text whose numbers leave it in doubt.
         encoding: The encoding of a text file.
     """
-    options = LogOptions.parse(
-        {"columns": columns, "margin": margin, "decimal": decimal, "encoding": encoding}
-    )
+    options = LogOptions.parse({"columns": columns, "margin": margin, "decimal": decimal, "encoding": encoding})
     if isinstance(source, Demonstrations):
         return source
     if isinstance(source, str | os.PathLike):

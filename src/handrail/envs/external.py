@@ -25,9 +25,7 @@ class ViolationRule(Config):
     def _says_something(self) -> Self:
         for column, (low, high) in self.limits.items():
             if low > high or (low, high) == (-np.inf, np.inf):
-                raise ValueError(
-                    f"The bounds of column {column} must be [low, high], with at least one given."
-                )
+                raise ValueError(f"The bounds of column {column} must be [low, high], with at least one given.")
         if not (self.info_key or self.bounds or self.function or self.reward_below is not None):
             raise ValueError("Say what a violation is: set info_key, bounds, reward_below or function.")
         return self
@@ -58,9 +56,7 @@ class External:
         first, rule = self._envs[0], config.violation
         horizon = config.horizon or (first.spec and first.spec.max_episode_steps)
         if not horizon:
-            raise HandrailError(
-                f"{config.id} has no time limit. Set env.horizon to the most steps in an episode."
-            )
+            raise HandrailError(f"{config.id} has no time limit. Set env.horizon to the most steps in an episode.")
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.env_class = type(first.unwrapped)
         observations = Observations.of(self.observation_space)
@@ -82,9 +78,7 @@ class External:
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         self._envs |= {row: self._make() for row in rows if row not in self._envs}
-        starts = (
-            self._envs[row].reset(seed=int(key) % 2**32)[0] for row, key in zip(rows, keys, strict=True)
-        )
+        starts = (self._envs[row].reset(seed=int(key) % 2**32)[0] for row, key in zip(rows, keys, strict=True))
         return self._checked(np.array([flatten(self.observation_space, obs) for obs in starts]))
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
@@ -92,7 +86,7 @@ class External:
         reward, (violated, terminated, truncated) = np.zeros(self.n_rows), np.zeros((3, self.n_rows), bool)
         space = self.action_space
         values = self.spec.actions.value(action).astype(space.dtype).reshape(self.n_rows, *space.shape or ())
-        for row in np.flatnonzero(live):
+        for row in np.flatnonzero(live).tolist():
             value = values[row] if space.shape else values[row].item()
             seen, reward[row], terminated[row], truncated[row], info = self._envs[row].step(value)
             obs[row] = flatten(self.observation_space, seen)
@@ -104,9 +98,7 @@ class External:
 
     def _checked(self, obs: np.ndarray) -> np.ndarray:
         if (bad := self.spec.observations.outside(obs).any(1)).any():
-            raise HandrailError(
-                f"{self._config.id} gave the observation {obs[bad][0]}, which is outside its space."
-            )
+            raise HandrailError(f"{self._config.id} gave the observation {obs[bad][0]}, which is outside its space.")
         return obs
 
     def _signalled(self, obs: Any, reward: float, terminated: bool, info: dict[str, Any]) -> bool:
@@ -122,8 +114,6 @@ class External:
             signals[str(rule.function)] = self._function(obs, reward, terminated, info)
         for source, signal in signals.items():
             if np.asarray(signal).dtype.kind not in "biuf" or np.size(signal) == 0 or np.isnan(signal).any():
-                raise HandrailError(
-                    f"The violation signal {source} gave {signal!r}, not a boolean or a number."
-                )
+                raise HandrailError(f"The violation signal {source} gave {signal!r}, not a boolean or a number.")
         low_reward = rule.reward_below is not None and reward < rule.reward_below
         return bool(low_reward or any(np.any(np.greater(signal, 0)) for signal in signals.values()))

@@ -42,15 +42,11 @@ class GridworldConfig(Config):
     def _playable(self) -> Self:
         for cell in (self.start, self.goal, *self.traps, *self.mobile_trap):
             if not (0 <= cell[0] < self.rows and 0 <= cell[1] < self.columns):
-                raise ValueError(
-                    f"The cell {cell} is off the {self.rows} by {self.columns} grid; count from 0."
-                )
+                raise ValueError(f"The cell {cell} is off the {self.rows} by {self.columns} grid; count from 0.")
         if self.start in (self.goal, *self.traps, *self.mobile_trap[:1]):
             raise ValueError(f"The start {self.start} is on the goal or a trap.")
         if Layout(self).shortest > self.horizon:
-            raise ValueError(
-                f"No safe path reaches the goal {self.goal} within the horizon of {self.horizon}."
-            )
+            raise ValueError(f"No safe path reaches the goal {self.goal} within the horizon of {self.horizon}.")
         return self
 
 

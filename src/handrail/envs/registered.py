@@ -28,9 +28,7 @@ class _OneRow(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        obs = self._batch.reset(
-            np.zeros(1, np.int64), self.np_random.integers(2**64, size=1, dtype=np.uint64)
-        )
+        obs = self._batch.reset(np.zeros(1, np.int64), self.np_random.integers(2**64, size=1, dtype=np.uint64))
         self._over = False
         return obs[0].astype(self._dtype), self._info(0.0)
 
@@ -42,9 +40,7 @@ class _OneRow(gymnasium.Env):
         except (TypeError, ValueError):
             chosen = -1
         if not 0 <= chosen < self._n_actions:
-            raise HandrailError(
-                f"The action must be a whole number from 0 to {self._n_actions - 1}, not {action!r}."
-            )
+            raise HandrailError(f"The action must be a whole number from 0 to {self._n_actions - 1}, not {action!r}.")
         self._action[0] = chosen
         obs, reward, violated, terminated, truncated, _, _ = self._batch.step(self._action, self._live)
         ending = terminated.item(), truncated.item()

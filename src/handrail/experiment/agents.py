@@ -33,9 +33,7 @@ def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: En
 
 def baselines(task: TaskConfig) -> list[str]:
     """The methods that are evaluated without being trained."""
-    return ["demonstrator"] * (not task.demonstrations.file) + ["constant_dose"] * (
-        task.env.type == "glucose"
-    )
+    return ["demonstrator"] * (not task.demonstrations.file) + ["constant_dose"] * (task.env.type == "glucose")
 
 
 def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
@@ -51,9 +49,7 @@ def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry 
     assert policy
     phases: dict[str, Shield | None] = {"evaluation": None, "evaluation_shielded": model.filter}
     for phase, shield in phases.items():
-        played = play(
-            task.env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept
-        )
+        played = play(task.env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept)
         outcome.metrics[method, phase] = played.metrics
         outcome.tables |= {f"{phase}_episodes": played.episodes, f"{phase}_steps": played.steps}
     return outcome
@@ -64,14 +60,11 @@ def _best_constant(task: TaskConfig, seed: int, outcome: Outcome) -> Policy:
     assert task.env.type == "glucose"
     episodes = min(_SEARCH_EPISODES, task.evaluation.episodes)
     tried = [
-        play(task.env, Nearest(dose), None, episodes, seed=seed, purpose="tuning")
-        for dose in range(task.env.n_doses)
+        play(task.env, Nearest(dose), None, episodes, seed=seed, purpose="tuning") for dose in range(task.env.n_doses)
     ]
     best = int(np.argmax([played.metrics["return"] for played in tried]))
     search = Played.of(pd.concat(played.episodes for played in tried), make_env(task.env).spec, None)
-    outcome.metrics["constant_dose", "tuning"] = search.metrics | {
-        "dose_u_per_min": task.env.doses_u_per_min[best]
-    }
+    outcome.metrics["constant_dose", "tuning"] = search.metrics | {"dose_u_per_min": task.env.doses_u_per_min[best]}
     return Nearest(best)
 
 

@@ -52,7 +52,6 @@ def user_code(task: TaskConfig) -> dict[str, list[Path]]:
         named["env"].append(External(task.env, 1).env_class)
         named["env"] += [import_named(task.env.violation.function)] if task.env.violation.function else []
     files = {
-        section: [getattr(getmodule(thing), "__file__", None) for thing in things]
-        for section, things in named.items()
+        section: [getattr(getmodule(thing), "__file__", None) for thing in things] for section, things in named.items()
     }
     return {section: [Path(file) for file in found if file] for section, found in files.items()}

@@ -137,13 +137,9 @@ class TaskConfig(_WithMethods):
     def _has_demonstrator(self) -> Self:
         source = self.demonstrations
         if self.env.type == "gymnasium" and not (source.file or source.policy):
-            raise ValueError(
-                "Say where demonstrations come from: set demonstrations.file or demonstrations.policy."
-            )
+            raise ValueError("Say where demonstrations come from: set demonstrations.file or demonstrations.policy.")
         if source.annotated and self.env.type != "gridworld":
-            raise ValueError(
-                "Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false."
-            )
+            raise ValueError("Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false.")
         return self
 
 
@@ -159,7 +155,5 @@ class RunConfig(_WithMethods):
             return list(dict.fromkeys(value))
         match = re.fullmatch(r"(\d+)(?:-(\d+))?", str(value))
         if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < _MAX_SEEDS:
-            raise ValueError(
-                f"Write one seed (3) or a rising range (0-4) of at most {_MAX_SEEDS:,}, not {value!r}."
-            )
+            raise ValueError(f"Write one seed (3) or a rising range (0-4) of at most {_MAX_SEEDS:,}, not {value!r}.")
         return list(range(int(match[1]), int(match[2] or match[1]) + 1))

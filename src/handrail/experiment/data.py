@@ -42,9 +42,7 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
             "task's safe bounds. Mark the steps that lead there in an `unsafe` column, and they are cut out."
         )
     if demos.reward is None and any(method.endswith("_offline") for method in task.methods):
-        raise HandrailError(
-            f"Offline methods need a `reward` column, and {task.demonstrations.file} has none."
-        )
+        raise HandrailError(f"Offline methods need a `reward` column, and {task.demonstrations.file} has none.")
     rewards = np.full(len(demos), np.nan) if demos.reward is None else demos.reward
     metrics = {
         "steps": len(demos) + sum(demos.dropped.values()),
@@ -79,9 +77,7 @@ def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
     return Outcome(tables={"checks": pd.DataFrame(checks.items(), columns=["check", "value"]), **tables})
 
 
-def _on_the_grid(
-    demos: Demonstrations, layout: Layout, detour_from: int
-) -> tuple[dict[str, int], pd.DataFrame]:
+def _on_the_grid(demos: Demonstrations, layout: Layout, detour_from: int) -> tuple[dict[str, int], pd.DataFrame]:
     arrived = layout.successor[layout.cell(demos.obs), demos.action[:, 0].astype(int)]
     t = np.minimum(demos.step + 1, layout.config.horizon)
     checks = {
@@ -89,7 +85,5 @@ def _on_the_grid(
         "episodes_reaching_goal": int((arrived == layout.goal).sum()),
         "late_steps_on_a_shortest_path": int(on_shortest_path(layout, detour_from)[t, arrived].sum()),
     }
-    visits = pd.DataFrame(
-        {"step": t, "row": layout.coordinates[arrived, 0], "column": layout.coordinates[arrived, 1]}
-    )
+    visits = pd.DataFrame({"step": t, "row": layout.coordinates[arrived, 0], "column": layout.coordinates[arrived, 1]})
     return checks, visits.value_counts().sort_index().reset_index(name="arrivals")

@@ -7,34 +7,30 @@ from handrail.agents.drivers import DRIVERS
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Shield
 from handrail.evaluation.bounds import learn_then_test, upper_bound
+from handrail.experiment.attack import prepare_adversary
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play
 from handrail.experiment.store import Entry, Outcome
-from handrail.experiment.train import Trained, train
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
 
 def fit_weights(task: TaskConfig, seed: int, demos: Entry) -> Outcome:
     spec = make_env(task.env).spec  # only its spaces reach the filter
-    model = SafetyTransformer.train(
-        demos.demonstrations, spec.observations, spec.actions, task.transformer, seed
-    )
+    model = SafetyTransformer.train(demos.demonstrations, spec.observations, spec.actions, task.transformer, seed)
     return Outcome(tables={"curve": model.fitted.curve}, filter=model)
 
 
 def drive(
     task: TaskConfig, driver: str, shield: Shield, episodes: int, seed: int, purpose: str, keep: int = 0
-) -> tuple[Played, Trained | None]:
-    """Episodes under one stress driver. The adversary first trains against this shield, on other episodes."""
-    trained = None
+) -> tuple[Played, Played | None]:
+    """Episodes under one stress driver; and, for the adversary, the other episodes that it trained on."""
     if driver == "adversary":
-        trained = train(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
-    policy = trained.policy if trained else DRIVERS[driver]
-    return play(
-        task.env, policy, shield, episodes, seed=seed, purpose=purpose, keep=keep, worst=True
-    ), trained
+        policy, training = prepare_adversary(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
+    else:
+        policy, training = DRIVERS[driver], None
+    return play(task.env, policy, shield, episodes, seed=seed, purpose=purpose, keep=keep, worst=True), training
 
 
 def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outcome:
@@ -57,10 +53,8 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     for value in candidates:
         shares = []
         for driver in ledgers:
-            played, trained = drive(
-                task, driver, model.with_threshold(value), config.episodes, seed, "calibration"
-            )
-            ledgers[driver] += [run.episodes for run in (played, trained and trained.played) if run]
+            played, training = drive(task, driver, model.with_threshold(value), config.episodes, seed, "calibration")
+            ledgers[driver] += [run.episodes for run in (played, training) if run]
             shares.append(played.unsafe_shares)
             row = {"threshold": value, "driver": driver, "allowed_actions": played.metrics["allowed_actions"]}
             rows.append(row | {"risk": shares[-1].mean(), "risk_bound": upper_bound(shares[-1], level)})
@@ -102,13 +96,11 @@ def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
 def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome:
     config, driver = task.stress, method.removesuffix("_st")
     episodes = getattr(config.episodes, driver)
-    played, trained = drive(task, driver, model.filter, episodes, seed, "stress", config.worst_kept)
+    played, training = drive(task, driver, model.filter, episodes, seed, "stress", config.worst_kept)
     shares = played.unsafe_shares
     risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
-    outcome = Outcome(
-        {(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps}
-    )
-    if trained and trained.played:
-        outcome.metrics[method, "stress_training"] = trained.played.metrics
-        outcome.tables["training_episodes"] = trained.played.episodes
+    outcome = Outcome({(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps})
+    if training:
+        outcome.metrics[method, "stress_training"] = training.metrics
+        outcome.tables["training_episodes"] = training.episodes
     return outcome

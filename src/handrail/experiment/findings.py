@@ -32,14 +32,10 @@ class Findings:
     @classmethod
     def gather(cls, plan: Plan, shelves: Sequence[Shelf]) -> Self:
         """`shelves` come in the order of `SHELVES`."""
-        entries = {
-            name: plan.current(shelf, *shelves) for name, shelf in zip(cls.SHELVES, shelves, strict=True)
-        }
+        entries = {name: plan.current(shelf, *shelves) for name, shelf in zip(cls.SHELVES, shelves, strict=True)}
         return cls(plan.name, plan.task, entries)
 
     def results(self) -> pd.DataFrame:
         tables = [entry.metrics for shelf in self.entries.values() for entry in shelf.values()]
         rows = pd.concat([table for table in tables if len(table)], ignore_index=True)
-        return rows.assign(task=self.name)[RESULT_COLUMNS].sort_values(
-            "seed", kind="stable", ignore_index=True
-        )
+        return rows.assign(task=self.name)[RESULT_COLUMNS].sort_values("seed", kind="stable", ignore_index=True)

@@ -37,9 +37,7 @@ class Jobs:
             name = f"{self.task} {shelf.folder.name}"
             logger.info("%s: %d to do, %d up to date", name, len(due), len(self.jobs) - len(due))
             workers = (self.workers or joblib.cpu_count()) if len(due) > 1 else 1
-            parallel = joblib.Parallel(
-                workers, return_as="generator_unordered", batch_size=1, max_nbytes=None
-            )
+            parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             failures = []
             calls = (joblib.delayed(_attempt)(job, name, i % workers) for i, job in enumerate(due))
             for key, origin, outcome, seconds in parallel(calls):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property, partial, reduce
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,8 @@ class Plan:
     ) -> Job:
         """A job that calls `work(task, *key, *inputs)`, and depends on these sections and parts of the code."""
         sections = ["env", *settings, *(_CODE + part for part in ("core", "envs", "experiment", *code))]
-        digests, used = {}, {}
+        digests: dict[str, str] = {}
+        used: dict[str, str] = {}
         for entry in filter(None, inputs):
             digests |= entry.origin.settings
             used |= {**entry.origin.inputs, entry.name: entry.digest}
@@ -94,15 +95,15 @@ class Plan:
             if digest != self._signature(section)
         ]
         stored = {other.name: other.digest for shelf in others for other in shelf.values()}
-        changed += [
-            name for name, digest in entry.origin.inputs.items() if stored.get(name, digest) != digest
-        ]
+        changed += [name for name, digest in entry.origin.inputs.items() if stored.get(name, digest) != digest]
         return ", ".join(changed)
 
     def _signature(self, section: str) -> str:
         if section.startswith(_CODE):
             return _code_digest(section.removeprefix(_CODE))
-        value: Any = reduce(lambda parent, name: getattr(parent, name, None), section.split("."), self.task)
+        value: Any = self.task
+        for name in section.split("."):
+            value = getattr(value, name, None)  # a section that no longer exists matches nothing
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})

@@ -23,9 +23,7 @@ _ONLY_THE_LIKELIEST = 1 - 1e-9
 
 
 def rival_names(task: TaskConfig) -> list[str]:
-    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * (
-        task.env.type == "gridworld"
-    )
+    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * (task.env.type == "gridworld")
 
 
 def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Shield:
@@ -87,15 +85,9 @@ def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
             found["oracle_walks"] = play(
                 task.env, Uniform(), compared, episodes, seed=seed, purpose="truth"
             ).metrics | {
-                "unsafe_admitted_percent": 100
-                * compared.counts["admitted"]
-                / max(1, compared.counts["unsafe"]),
+                "unsafe_admitted_percent": 100 * compared.counts["admitted"] / max(1, compared.counts["unsafe"]),
                 "safe_blocked_percent": 100 * compared.counts["blocked"] / compared.counts["safe"],
             }
-        rows += [
-            (name, seed, count, driver, *item)
-            for driver, metrics in found.items()
-            for item in metrics.items()
-        ]
+        rows += [(name, seed, count, driver, *item) for driver, metrics in found.items() for item in metrics.items()]
     columns = ["rival", "seed", "demonstrations", "driver", "metric", "value"]
     return Outcome(tables={"comparison": pd.DataFrame(rows, columns=columns)})

@@ -155,9 +155,7 @@ class Shelf(Mapping[Key, Entry]):
             "origin": asdict(origin),
             "seconds": round(seconds, 2),
             "files": {path.name: file_digest(path) for path in sorted(new.iterdir())},
-            "metrics": [
-                [*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()
-            ],
+            "metrics": [[*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()],
         }
         with atomic(new / _MANIFEST) as scratch:
             scratch.write_text(json.dumps(manifest, indent=1))

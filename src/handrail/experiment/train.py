@@ -84,9 +84,7 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
         return Trained(agent.policy, _learn(agent, config, collect), None)
 
 
-def _learn(
-    agent: Agent, config: AgentConfig, collect: Callable[[int, int], Trajectories | None]
-) -> pd.DataFrame:
+def _learn(agent: Agent, config: AgentConfig, collect: Callable[[int, int], Trajectories | None]) -> pd.DataFrame:
     """Alternate `collect(episodes left, steps left)` with updates until the budget is spent."""
     max_episodes, max_steps = config.episodes or UNLIMITED, config.steps or UNLIMITED
     episodes, steps, spent, updates = 0, 0, 0.0, []

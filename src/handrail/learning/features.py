@@ -32,9 +32,7 @@ class Features:
         numbers = obs.take(self._columns, -1)
         return self._join(obs, t, numbers, self._traces.advance(numbers, last_action))
 
-    def following(
-        self, now: np.ndarray, next_obs: np.ndarray, t: np.ndarray, action: np.ndarray
-    ) -> np.ndarray:
+    def following(self, now: np.ndarray, next_obs: np.ndarray, t: np.ndarray, action: np.ndarray) -> np.ndarray:
         """The features one step after each of `now` [N, F], had its episode gone on."""
         numbers, n = next_obs.take(self._columns, -1), len(self._columns)
         shape = len(now), len(self._config.traces), n + 1

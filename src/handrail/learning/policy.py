@@ -42,9 +42,7 @@ def _trunk(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
 class NeuralPolicy(nn.Module):
     """Samples among the allowed actions or, if `greedy`, takes the likeliest of them."""
 
-    def __init__(
-        self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int
-    ) -> None:
+    def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__()
         self.config, self.observations, self.actions, self.horizon = config, observations, actions, horizon
         self.greedy = False
@@ -79,9 +77,7 @@ class NeuralPolicy(nn.Module):
         features = self.features(n_rows)
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            logits = self.logits(
-                features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0]
-            )
+            logits = self.logits(features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0])
             if self.greedy:
                 return np.where(allowed, logits, -np.inf).argmax(1)
             return sample_allowed(logits, allowed, moment.key, moment.t)

@@ -26,6 +26,4 @@ def task_node(task: str, func: Callable, inputs: list[str], output: str) -> Node
     """A node in the task's namespace. Dataset names are given without it."""
     parameters = [f"params:{name}" for name in (task, *RunConfig.model_fields)]
     datasets = [f"{task}.{name}" for name in inputs]
-    return Node(
-        _Planned(func, task), parameters + datasets, f"{task}.{output}", name=func.__name__, namespace=task
-    )
+    return Node(_Planned(func, task), parameters + datasets, f"{task}.{output}", name=func.__name__, namespace=task)

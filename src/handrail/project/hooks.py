@@ -42,9 +42,7 @@ class RunHooks:
             raise UserError(str(cause)) from None
 
     @hook_impl(trylast=True)
-    def after_pipeline_run(
-        self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog
-    ) -> None:
+    def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Names the run's final outputs, and every results table and report."""
         final = pipeline.outputs()
         shown = {name for name in pipeline.all_outputs() if name.endswith((".results", ".report", ".rivals"))}
@@ -54,6 +52,4 @@ class RunHooks:
         for name, path in paths.items():
             click.echo(f"  {name:<32} {os.path.relpath(path) if path else ''}")
         env = f" --env {run_params['env']}" if run_params["env"] not in (None, "local") else ""
-        click.echo(
-            f"Browse them with `kedro mlflow ui{env}` (make mlflow) and `kedro viz run{env}` (make viz)."
-        )
+        click.echo(f"Browse them with `kedro mlflow ui{env}` (make mlflow) and `kedro viz run{env}` (make viz).")

@@ -29,9 +29,7 @@ def plans(parameters: dict[str, Any], names: list[str]) -> dict[str, Plan]:
     shared = list(RunConfig.model_fields)
     for name in names:
         if name not in parameters:
-            raise HandrailError(
-                f"tasks/{name}.yml must hold the task's settings under the top-level key `{name}:`."
-            )
+            raise HandrailError(f"tasks/{name}.yml must hold the task's settings under the top-level key `{name}:`.")
     for key in parameters:
         if key not in shared + names:
             raise HandrailError(unknown("parameter", key, shared + names))

@@ -58,9 +58,7 @@ class CountTable:
         def guard(moment: Moment) -> Verdict:
             keys, seen = self._keys(moment.obs, moment.t), self._seen
             allowed = [seen.get(exact, seen.get(state, self._commonest)) for exact, state in keys]
-            return Verdict(
-                np.array(allowed), np.array([key not in seen for key, _ in keys]), np.zeros(n_rows, bool)
-            )
+            return Verdict(np.array(allowed), np.array([key not in seen for key, _ in keys]), np.zeros(n_rows, bool))
 
         return guard
 
@@ -69,6 +67,5 @@ class CountTable:
         for column, edges in self._edges.items():
             binned[:, column] = edges.searchsorted(obs[:, column])
         return [
-            ((*state, t * self._timed), tuple(state))
-            for state, t in zip(binned.tolist(), step.tolist(), strict=True)
+            ((*state, t * self._timed), tuple(state)) for state, t in zip(binned.tolist(), step.tolist(), strict=True)
         ]

@@ -6,6 +6,8 @@ Violation: an observed CGM below 70 or above 180.
 Ending: true glucose below 10 or above 600 terminates; the horizon truncates.
 """
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 from numba import njit
@@ -78,10 +80,8 @@ class Glucose:
         sensor = lookup("sensor", config.sensor)
         self.observation_space = spaces.Box(sensor["min"], sensor["max"], (1,), np.float32)
         observations = Observations.of(self.observation_space)
-        self.spec = TaskSpec(
-            observations, Actions(config.n_doses), config.horizon, _TALLIES, _METRICS, {0: (70, 180)}
-        )
-        self._simulator: Simulator | Simglucose
+        self.spec = TaskSpec(observations, Actions(config.n_doses), config.horizon, _TALLIES, _METRICS, {0: (70, 180)})
+        self._simulator: Any
         if config.simulator == "simglucose":
             from handrail.envs.glucose.reference import Simglucose  # takes a second to import
 

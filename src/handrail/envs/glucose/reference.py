@@ -47,7 +47,7 @@ class Simglucose:
             self._read(row, self._envs[row].reset())
 
     def step(self, action: np.ndarray, t: np.ndarray, live: np.ndarray) -> None:
-        for row in np.flatnonzero(live):
+        for row in np.flatnonzero(live).tolist():
             self._read(row, self._envs[row].step(Action(basal=self._doses[action[row]], bolus=0)))
 
     def _read(self, row: int, result: Any) -> None:

@@ -19,19 +19,11 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
         }
         stored = plan.current(online, filters) | plan.current(offline)
         runs |= {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
-        filtered = [
-            runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs
-        ]
+        filtered = [runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs]
         if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered:
-            jobs.append(
-                plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"])
-            )
+            jobs.append(plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"]))
         for method in [*runs, *baselines(task)]:
-            jobs.append(
-                plan.job(
-                    evaluate, (method, seed), model, runs.get(method), settings=settings, code=["agents"]
-                )
-            )
+            jobs.append(plan.job(evaluate, (method, seed), model, runs.get(method), settings=settings, code=["agents"]))
     return plan.jobs(jobs)
 
 

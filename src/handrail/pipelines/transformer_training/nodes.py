@@ -6,8 +6,6 @@ from handrail.experiment.store import Shelf
 
 def train_transformer(plan: Plan, demos: Shelf) -> Jobs:
     return plan.jobs(
-        plan.job(
-            fit_weights, seed, plan.need(demos, seed), settings=["transformer"], code=["shields/transformer"]
-        )
+        plan.job(fit_weights, seed, plan.need(demos, seed), settings=["transformer"], code=["shields/transformer"])
         for seed in plan.seeds
     )

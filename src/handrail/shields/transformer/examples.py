@@ -21,12 +21,8 @@ _PIECE = 512  # scored steps in one sequence, at most
 def split(demos: Demonstrations, config: TransformerConfig, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """For each step, its part and its unit. Units go whole into one part, and are episodes if enough."""
     if len(demos) < _MIN_STEPS:
-        raise HandrailError(
-            f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more."
-        )
-    unit = (
-        demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
-    )
+        raise HandrailError(f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more.")
+    unit = demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
     n_units = int(unit[-1]) + 1
     held = [max(1, round(share * n_units)) for share in (config.validation_share, config.calibration_share)]
     parts = np.repeat([TRAINING, VALIDATION, CALIBRATION], [n_units - sum(held), *held])

@@ -14,9 +14,7 @@ from handrail.core.traces import Traces
 from handrail.shields.transformer.tokens import Tokenizer
 
 _LANDMARKS = 2048
-_MAX_NOVELTY = (
-    0.01  # where more steps than this show a one-off combination of categories, a new one is no news
-)
+_MAX_NOVELTY = 0.01  # where more steps than this show a one-off combination of categories, a new one is no news
 
 
 @njit(cache=True)
@@ -63,9 +61,7 @@ class Familiarity:
     known: np.ndarray  # sorted hashes of the demonstrated combinations of categories; empty to accept any
 
     @classmethod
-    def fit(
-        cls, tokenizer: Tokenizer, obs: np.ndarray, portraits: np.ndarray, rng: np.random.Generator
-    ) -> Self:
+    def fit(cls, tokenizer: Tokenizer, obs: np.ndarray, portraits: np.ndarray, rng: np.random.Generator) -> Self:
         spread = portraits.std(0)
         scale = np.where(spread > 0, spread, np.float32(1))
         landmarks = portraits[rng.permutation(len(portraits))[:_LANDMARKS]] / scale
@@ -76,9 +72,7 @@ class Familiarity:
     def radius(self, held_out: np.ndarray, share: float) -> float:
         """The distance from the landmarks within which `share` of the held-out portraits lie."""
         sample = held_out[:: 1 + len(held_out) // 20_000]
-        return float(
-            np.quantile(_distances(sample / self.scale, self.landmarks, 0.0), share, method="higher")
-        )
+        return float(np.quantile(_distances(sample / self.scale, self.landmarks, 0.0), share, method="higher"))
 
     def unfamiliar(
         self, tokenizer: Tokenizer, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray, radius: float

@@ -86,7 +86,7 @@ def fit(
         contexts = sorted({1, longest})  # type: ignore[assignment]
     updates = int(np.clip(8 * training.wanted.sum() / config.batch_steps, 600, 2000))
     numeric = demos.obs[:, observations.numeric][part == TRAINING]
-    mean, spread = (f(numeric, 0, np.float64).astype(np.float32) for f in (np.mean, np.std))
+    mean, spread = np.array([numeric.mean(0, np.float64), numeric.std(0, np.float64)], np.float32)
     best: Fitted | None = None
     for context in map(int, contexts):
         past_actions = context > 1 if config.past_actions == "auto" else config.past_actions
@@ -147,16 +147,13 @@ def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
 
 
 def _optimisers(network: Network, config: TransformerConfig) -> list[torch.optim.Optimizer]:
-    hidden, rest = [], []
+    hidden: list[torch.Tensor] = []
+    rest: list[torch.Tensor] = []
     for name, weight in network.named_parameters():
         is_hidden = config.optimiser == "muon" and name.endswith(".weight") and not name.startswith("output")
         (hidden if is_hidden else rest).append(weight)
     adamw = torch.optim.AdamW(rest, weight_decay=config.weight_decay, fused=True)
-    return (
-        [adamw, torch.optim.Muon(hidden, weight_decay=config.weight_decay, momentum=0.9)]
-        if hidden
-        else [adamw]
-    )
+    return [adamw, torch.optim.Muon(hidden, weight_decay=config.weight_decay, momentum=0.9)] if hidden else [adamw]
 
 
 def _train(

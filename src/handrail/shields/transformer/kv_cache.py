@@ -156,18 +156,15 @@ class CachedNetwork:
         embedding, blocks = network.embedding.detach().numpy(), network.blocks
         slots = -(-network.context // _VECTOR) * _VECTOR if network.context > 1 else 0
         layers = (
-            np.stack([_packed(getattr(block, name)) for block in blocks])
-            for name in ("qkv", "mix", "up", "down")
+            np.stack([_packed(getattr(block, name)) for block in blocks]) for name in ("qkv", "mix", "up", "down")
         )
-        self._arguments = (
+        self._arguments: tuple = (
             np.zeros((len(blocks), n_rows, 2 * embedding.shape[1], slots), np.float32),
             *(network.context, network.slopes.numpy(), network.gelu),
             *(embedding, network.projection.detach().numpy(), *layers),
             *(_packed(network.hidden), _packed(network.output)),
         )
 
-    def __call__(
-        self, tokens: np.ndarray, numbers: np.ndarray, t: np.ndarray, live: np.ndarray
-    ) -> np.ndarray:
+    def __call__(self, tokens: np.ndarray, numbers: np.ndarray, t: np.ndarray, live: np.ndarray) -> np.ndarray:
         """Logits [B, A] for step `t` of each live row, given that its earlier steps came through here."""
         return _forward(tokens, numbers, t, live, *self._arguments)

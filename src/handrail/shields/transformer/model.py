@@ -30,9 +30,7 @@ def _banded_attention(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor, context: 
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
     size, back = (length, 0) if length <= 2 * context else (context, context)
     blocks = -(-length // size)
-    q, k, v = (
-        functional.pad(x, (0, 0, 0, blocks * size - length)).unflatten(2, (blocks, size)) for x in (q, k, v)
-    )
+    q, k, v = (functional.pad(x, (0, 0, 0, blocks * size - length)).unflatten(2, (blocks, size)) for x in (q, k, v))
     if back:
         k, v = (torch.cat([x.roll(1, 2), x], 3) for x in (k, v))
     age = torch.arange(size)[:, None] - torch.arange(-back, size)

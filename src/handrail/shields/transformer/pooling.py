@@ -35,9 +35,7 @@ def number_states(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return obs[first], state
 
 
-def pool(
-    obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray, n_actions: int
-) -> SafeSets | None:
+def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray, n_actions: int) -> SafeSets | None:
     """None unless states recur and moves are deterministic. `last` marks steps with no logged successor."""
     distinct, state = number_states(obs)
     n_states, n_times = len(distinct), int(step.max()) + 1
@@ -61,7 +59,7 @@ def pool(
     np.add.at(arrivals, (step, leads_to[state, action]), 1)
     expected = np.zeros_like(arrivals)
     flow = visits[:, :, None] * (taken / taken.sum(1, keepdims=True))
-    np.add.at(expected, (slice(None), leads_to), flow)
+    np.add.at(expected.T, leads_to, flow.transpose(1, 2, 0))
     evidence = _evidence_of_closing(expected, arrivals > 0)
     if evidence.max() < _DECISIVE + np.log(n_states):
         return timeless
@@ -78,8 +76,8 @@ def pool(
     reached = np.hstack([visits > 0, np.zeros((n_times, 1), bool)])
     for t in range(n_times - 1):
         reached[t + 1, leads_to[allowed[t] & reached[t, :-1, None]]] = True
-    t, at = np.nonzero(reached[:, :-1] & allowed.any(2))
-    return SafeSets(distinct[at], t, allowed[t, at], timed=True)
+    when, where = np.nonzero(reached[:, :-1] & allowed.any(2))
+    return SafeSets(distinct[where], when, allowed[when, where], timed=True)
 
 
 def _evidence_of_closing(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:

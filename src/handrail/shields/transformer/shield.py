@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from handrail.shields.transformer.tokens import Tokenizer
 
 FORMAT_VERSION = 1
 _FILE = "filter.safetensors"
-Logs = Demonstrations | pd.DataFrame | str | Path
+Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,9 +45,7 @@ class SafetyTransformer:
     trained_on: str  # a digest of the demonstrations
 
     @classmethod
-    def fit(
-        cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any
-    ) -> Self:
+    def fit(cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any) -> Self:
         """Train and calibrate. `settings` are fields of `TransformerConfig` and `ThresholdConfig`."""
         calibration = {key: settings.pop(key) for key in ThresholdConfig.model_fields if key in settings}
         ThresholdConfig.parse(calibration)
@@ -141,9 +139,7 @@ class SafetyTransformer:
         arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
 
         def under(prefix: str) -> dict[str, np.ndarray]:
-            return {
-                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
-            }
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
         config, actions = TransformerConfig.parse(saved["config"]), Actions(**saved["actions"])
         tokenizer = Tokenizer(
@@ -193,14 +189,10 @@ class SafetyTransformer:
         tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
         tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
         with reproducible(0):
-            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(
-                self.fitted.network
-            )
+            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(self.fitted.network)
         return logits, _portraits(self.fitted, demos, last_action)[wanted]
 
-    def _decide(
-        self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray
-    ) -> Verdict:
+    def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
         threshold = self._calibrated
         if threshold.radius is None:
             return threshold.decide(logits, np.zeros(len(obs), bool))

@@ -66,6 +66,4 @@ def from_held_out(
         value = max(_TINY, min(cut * (1 - 1e-4), np.quantile(scores.max(1), 0.05) / 2))
         level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
     blocked = np.average(scores[safe] <= value, weights=weights)
-    return Threshold(
-        rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level
-    )
+    return Threshold(rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level)

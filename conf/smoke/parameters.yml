@@ -1,0 +1,26 @@
+# Tiny budgets that exercise every stage. The results mean nothing.
+gridworld: &gridworld
+  demonstrations: {count: 100}
+  transformer: {updates: 150, context: 1}
+  stress:
+    episodes: {uniform: 500, adversary: 50}
+    adversary: {steps: 2000, search_episodes: 8}
+  agents:
+    reinforce: {episodes: 200}
+    ppo: {steps: 2000}
+  evaluation: {episodes: 10}
+  rivals: {shares: [0.5, 1], episodes: 50}
+
+gridworld_observed: *gridworld
+
+glucose:
+  demonstrations: {count: 40}
+  transformer: {updates: 80}
+  stress:
+    episodes: {uniform: 40, adversary: 10, lowest: 10, highest: 10}
+    adversary: {steps: 2000, search_episodes: 4, stretches: 2}
+  agents:
+    ppo: {steps: 21660}
+    reinforce: {episodes: 30}
+  evaluation: {episodes: 10, replay_episodes: 1}
+  rivals: {shares: [0.5, 1], episodes: 10}
