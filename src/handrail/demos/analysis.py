@@ -17,7 +17,8 @@ def signatures(demos: Demonstrations) -> list[bytes]:
     """One for each episode; equal only for episodes with the same observations and actions."""
     steps = np.hstack([demos.obs, demos.action])
     return [
-        hashlib.sha256(steps[start : start + n].tobytes()).digest() for start, n in zip(demos.starts, demos.lengths, strict=True)
+        hashlib.sha256(steps[start : start + n].tobytes()).digest()
+        for start, n in zip(demos.starts, demos.lengths, strict=True)
     ]
 
 

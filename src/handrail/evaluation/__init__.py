@@ -1,1 +1,1 @@
-"""Tables in; bounds, figures and reports out. Nothing here steps an environment."""
+"""Statistics on tables of episodes. Nothing here steps an environment."""

@@ -1,10 +1,10 @@
 import pandas as pd
 
 from handrail.experiment.agents import REPLAY, baselines, evaluate, replay
-from handrail.experiment.findings import Findings
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
+from handrail.reporting.findings import Findings
 
 
 def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:

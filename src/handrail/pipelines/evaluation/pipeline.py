@@ -1,8 +1,8 @@
 from kedro.pipeline import Pipeline
 
-from handrail.experiment.findings import Findings
 from handrail.pipelines.evaluation import nodes
 from handrail.pipelines.wiring import task_node
+from handrail.reporting.findings import Findings
 
 
 def create_pipeline(task: str) -> Pipeline:
