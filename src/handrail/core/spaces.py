@@ -144,7 +144,7 @@ class Actions:
         shares = np.linspace(0, 1, cells + 1)[1:-1]
         inner = low + np.outer(shares, high - low) if logged is None else np.quantile(logged, shares, axis=0)
         edges = []
-        for lo, middle, hi in zip(low, inner.T, high, strict=True):
+        for lo, middle, hi in zip(low, inner.T.astype(np.float32).astype(float), high, strict=True):
             # Saturated actions put quantiles on the bounds, where they would make empty cells.
             edges.append((float(lo), *np.unique(middle[(middle > lo) & (middle < hi)]).tolist(), float(hi)))
         n = int(np.prod([len(e) - 1 for e in edges]))
@@ -175,13 +175,23 @@ class Actions:
         """The indices of an environment's actions: [N] if discrete, else [N, dims]."""
         if not self.edges:
             return np.asarray(action).reshape(-1).astype(np.int64) - self.start
-        values = np.asarray(action).reshape(-1, len(self.edges)).T
+        # In float32, like the edges: a logged 0.7 and an agent's float32(0.7) are then one action.
+        values = np.asarray(action, np.float32).reshape(-1, len(self.edges)).T
         cell = [np.searchsorted(e[1:-1], v, side="right") for e, v in zip(self.edges, values, strict=True)]
         return np.asarray(np.ravel_multi_index(cell, [len(e) - 1 for e in self.edges]))
 
     def value(self, index: np.ndarray) -> np.ndarray:
         """The environment's action for each index: for a Box, the centre of the cell."""
         return (self.bounds[0][index] + self.bounds[1][index]) / 2 if self.edges else index + self.start
+
+    def nearest(self, action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """The point of an `allowed` cell nearest to a Box action [dims], each dimension scaled by its range."""
+        low, high = self.bounds
+        top = high.max(0)
+        below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # an inner edge belongs to the next cell
+        points = np.clip(action, low[allowed], np.where(high < top, below, high)[allowed])
+        offsets = (points - action) / np.maximum(top - low.min(0), np.finfo(float).tiny)
+        return points[np.square(offsets).sum(1).argmin()]
 
     def outside(self, action: np.ndarray) -> np.ndarray:
         """Which of the actions [N, dims] are not in the space."""

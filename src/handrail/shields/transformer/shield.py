@@ -95,7 +95,7 @@ class SafetyTransformer:
         return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius))
 
     def with_threshold(self, value: float, rule: Rule | None = None) -> Self:
-        old = self._calibrated
+        old = self.require_threshold()
         return replace(
             self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius})
         )
@@ -174,8 +174,7 @@ class SafetyTransformer:
             f"{self.fitted.targets} targets, {cut})"
         )
 
-    @property
-    def _calibrated(self) -> Threshold:
+    def require_threshold(self) -> Threshold:
         if self.threshold is None:
             raise HandrailError(
                 "These are weights with no threshold. Call calibrate(demos), or load the finished filter "
@@ -193,7 +192,7 @@ class SafetyTransformer:
         return logits, _portraits(self.fitted, demos, last_action)[wanted]
 
     def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
-        threshold = self._calibrated
+        threshold = self.require_threshold()
         if threshold.radius is None:
             return threshold.decide(logits, np.zeros(len(obs), bool))
         strange = self.familiarity.unfamiliar(self.fitted.tokenizer, obs, step, portraits, threshold.radius)
