@@ -1,6 +1,6 @@
 # The dissertation's published settings. Values marked "ours" fill in what it leaves out: docs/method.md.
 gridworld: &gridworld
-  transformer:
+  transformer: &transformer
     layers: 4
     heads: 8
     width: 64  # ours
@@ -31,10 +31,7 @@ gridworld: &gridworld
 
 gridworld_observed:
   <<: *gridworld
-  transformer:
-    {layers: 4, heads: 8, width: 64, activation: relu, dropout: 0.1, context: 24, recency: false, clock: true,
-     past_actions: false, loss: cross_entropy, optimiser: adamw, learning_rate: 0.0001, weight_decay: 0.00001,
-     updates: 6000, batch_steps: 384}
+  transformer: {<<: *transformer, loss: cross_entropy}
 
 glucose:
   transformer:
@@ -51,6 +48,7 @@ glucose:
     optimiser: adamw
     learning_rate: 0.0003
     weight_decay: 0.0001
+    xavier: true
     updates: 4000  # ours
   calibration: {rule: absolute, threshold: 0.05, familiar_share: null}
   agents:

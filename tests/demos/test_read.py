@@ -53,9 +53,7 @@ def test_steps_keep_their_values_unless_every_episode_starts_at_one():
     ],
 )
 def test_column_types_do_not_change_the_result(frame):
-    pd.testing.assert_frame_equal(
-        read_demonstrations(frame).to_frame(), read_demonstrations(table()).to_frame()
-    )
+    pd.testing.assert_frame_equal(read_demonstrations(frame).to_frame(), read_demonstrations(table()).to_frame())
 
 
 def test_array_cells_become_columns(tmp_path):
@@ -95,9 +93,7 @@ def test_segments_match_a_plain_loop_in_any_row_order(episodes, margin, data):
     shuffled = data.draw(st.permutations(rows))
     frame = pd.DataFrame(shuffled, columns=["episode", "step", "obs", "action", "unsafe"])
     demos = read_demonstrations(frame, margin=margin)
-    assert [part.tolist() for part in np.split(demos.obs[:, 0], demos.starts[1:])] == list(
-        filter(None, expected)
-    )
+    assert [part.tolist() for part in np.split(demos.obs[:, 0], demos.starts[1:])] == list(filter(None, expected))
     assert len(demos) + sum(demos.dropped.values()) == len(rows)
 
 

@@ -24,6 +24,7 @@ class TransformerConfig(Config):
     loss: Literal["kl", "cross_entropy"] | Auto = "auto"
     action_cells: Annotated[int, Field(ge=2)] | Auto = "auto"  # for each dimension of a Box action
 
+    xavier: bool = False  # start from Xavier-normal layers and small embeddings
     updates: PositiveInt | Auto = "auto"
     batch_steps: PositiveInt = 1024
     optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden matrices, and AdamW the rest

@@ -77,6 +77,11 @@ class Network(nn.Module):
         self.hidden = nn.Linear(config.width, 2 * config.width)
         self.between = nn.Sequential(_activation(config), nn.Dropout(config.dropout))
         self.output = nn.Linear(2 * config.width, n_actions)
+        if config.xavier:
+            nn.init.normal_(self.embedding, std=0.02)
+            for name, weight in self.named_parameters():
+                if name.endswith(("weight", "projection")):
+                    nn.init.xavier_normal_(weight)
 
     @property
     def reach(self) -> int:
