@@ -69,3 +69,33 @@
   type: handrail.project.datasets.TableDataset
   filepath: ${globals:data_root}/08_reporting/{task}/rivals.csv
   metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
+
+"{task}.coverage_figures":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/dataset_analysis
+  metadata: {kedro-viz: {layer: analysis}}
+
+"{task}.calibration_figures":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/calibration
+  metadata: {kedro-viz: {layer: calibration}}
+
+"{task}.stress_figures":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/stress_test
+  metadata: {kedro-viz: {layer: evaluation}}
+
+"{task}.evaluation_figures":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/evaluation
+  metadata: {kedro-viz: {layer: reporting}}
+
+"{task}.rivals_figure":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/rivals
+  metadata: {kedro-viz: {layer: reporting}}
+
+"{task}.report":
+  type: handrail.project.datasets.PageDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/report.html
+  metadata: {kedro-viz: {layer: reporting}}

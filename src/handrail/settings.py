@@ -6,8 +6,9 @@ import os
 os.environ["DO_NOT_TRACK"] = "1"
 
 from handrail.project.hooks import RunHooks
+from handrail.project.outdated import OutdatedHooks
 
-HOOKS = (RunHooks(),)
+HOOKS = (RunHooks(), OutdatedHooks())
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro_telemetry", "kedro-telemetry")
 CONFIG_LOADER_ARGS = {
     "base_env": "base",

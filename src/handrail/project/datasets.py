@@ -1,17 +1,22 @@
 """Kedro datasets whose saves are atomic."""
 
+import base64
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from kedro.io import AbstractDataset
-from kedro_datasets._typing import TablePreview
+from kedro_datasets._typing import ImagePreview, TablePreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.store import Shelf
+from handrail.reporting import page
+from handrail.reporting.blocks import Plot
+from handrail.reporting.gallery import Gallery
 
 
 class ShelfDataset(AbstractDataset[Jobs, Shelf]):
@@ -49,3 +54,41 @@ class TableDataset(CSVDataset):
     def save(self, data: pd.DataFrame) -> None:
         with atomic(Path(self._filepath)) as scratch:
             data.to_csv(scratch, index=False, float_format="%.12g")
+
+
+class _Derived(AbstractDataset):
+    """Made from shelves, so never complete for --only-missing-outputs: the shelves may have changed."""
+
+    def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
+        self._filepath, self.metadata = Path(filepath), metadata
+
+    def _exists(self) -> bool:
+        return False
+
+    def _describe(self) -> dict[str, Any]:
+        return {"filepath": str(self._filepath)}
+
+
+class GalleryDataset(_Derived):
+    """A folder of PNGs. Saving draws the plots that changed; loading gives a mapping from name to path."""
+
+    def load(self) -> Gallery:
+        return Gallery(self._filepath)
+
+    def save(self, data: Sequence[Plot]) -> None:
+        self.load().hang(data)
+
+    def preview(self) -> ImagePreview:
+        return ImagePreview(base64.b64encode(self.load().sheet()).decode())
+
+
+class PageDataset(_Derived):
+    def load(self) -> str:
+        return self._filepath.read_text("utf-8")
+
+    def save(self, data: str) -> None:
+        page.save(self._filepath, data)
+
+    def mark_if_outdated(self, stored: Mapping[str, str]) -> None:
+        if self._filepath.is_file():
+            page.mark_if_outdated(self._filepath, stored)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import pandas as pd
 
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import RESULT_COLUMNS, Entry, Key, Shelf
+from handrail.experiment.store import RESULT_COLUMNS, Entry, Key, Shelf, seed_of
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,39 @@ class Findings:
 
     @classmethod
     def gather(cls, plan: Plan, shelves: Sequence[Shelf]) -> Self:
-        """`shelves` come in the order of `SHELVES`."""
-        entries = {name: plan.current(shelf, *shelves) for name, shelf in zip(cls.SHELVES, shelves, strict=True)}
-        return cls(plan.name, plan.task, entries)
+        """From any of the task's shelves; the others count as empty."""
+        return cls(plan.name, plan.task, {shelf.folder.name: plan.current(shelf, *shelves) for shelf in shelves})
+
+    def on(self, *shelves: str) -> list[Entry]:
+        """The entries of these shelves, lowest seed first."""
+        found = [entry for shelf in shelves for entry in self.entries.get(shelf, {}).values()]
+        return sorted(found, key=lambda entry: seed_of(entry.key))
+
+    def by_method(self, *shelves: str) -> dict[str, list[Entry]]:
+        """The same by method: the task's own methods first, in its order, and the rest by name."""
+        groups: dict[str, list[Entry]] = {method: [] for method in self.task.methods}
+        for method, _, entry in sorted((*e.key, e) for e in self.on(*shelves) if isinstance(e.key, tuple)):
+            groups.setdefault(method, []).append(entry)
+        return {method: entries for method, entries in groups.items() if entries}
 
     def results(self) -> pd.DataFrame:
         tables = [entry.metrics for shelf in self.entries.values() for entry in shelf.values()]
         rows = pd.concat([table for table in tables if len(table)], ignore_index=True)
         return rows.assign(task=self.name)[RESULT_COLUMNS].sort_values("seed", kind="stable", ignore_index=True)
+
+    @cached_property
+    def measured(self) -> dict[tuple[str, str], pd.DataFrame]:
+        """By method and phase, a row for each seed: its metrics, `unsafe_percent` and `simulator`."""
+        rows: dict[tuple[str, str], dict[int, dict]] = {}
+        for shelf in self.entries:
+            for entry in self.on(shelf):
+                for method, phase, metric, value in entry.manifest["metrics"]:
+                    seeds = rows.setdefault((method, phase), {})
+                    seeds.setdefault(seed_of(entry.key), {"simulator": entry.origin.simulator})[metric] = value
+        tables = {key: pd.DataFrame.from_dict(seeds, orient="index") for key, seeds in rows.items()}
+        return {key: table.assign(unsafe_percent=100 * table.violations / table.steps) for key, table in tables.items()}
+
+    def values(self, method: str, phase: str, metric: str) -> pd.Series:
+        """One metric by seed; empty if it was not measured."""
+        table = self.measured.get((method, phase), pd.DataFrame())
+        return table[metric].dropna() if metric in table else pd.Series(dtype=float)

@@ -8,6 +8,7 @@ def create_pipeline(task: str) -> Pipeline:
     return Pipeline(
         [
             task_node(task, nodes.choose_threshold, ["weights", "demonstrations"], "calibration"),
-            task_node(task, nodes.finish_filter, ["calibration"], "safety_transformer"),
+            task_node(task, nodes.plot_calibration, ["weights", "calibration"], "calibration_figures"),
+            task_node(task, nodes.finish_filter, ["calibration", "calibration_figures"], "safety_transformer"),
         ]
     )

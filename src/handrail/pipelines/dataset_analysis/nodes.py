@@ -4,6 +4,8 @@ from handrail.experiment.data import analyse
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
+from handrail.reporting.blocks import Plot
+from handrail.reporting.views import plots_of
 
 
 def check_demonstrations(plan: Plan, demos: Shelf) -> Jobs:
@@ -23,3 +25,7 @@ def train_offline(plan: Plan, demos: Shelf) -> Jobs:
         if method.endswith("_offline")
         for seed in plan.seeds
     )
+
+
+def plot_coverage(plan: Plan, *shelves: Shelf) -> list[Plot]:
+    return plots_of("dataset_analysis", plan, shelves)

@@ -8,6 +8,7 @@ def create_pipeline(task: str) -> Pipeline:
     return Pipeline(
         [
             task_node(task, nodes.check_demonstrations, ["demonstrations"], "coverage"),
+            task_node(task, nodes.plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
             task_node(task, nodes.train_offline, ["demonstrations"], "offline_runs"),
         ]
     )

@@ -4,7 +4,11 @@ from handrail.experiment.agents import REPLAY, baselines, evaluate, replay
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
+from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
+from handrail.reporting.gallery import Gallery
+from handrail.reporting.page import render
+from handrail.reporting.views import plots_of
 
 
 def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:
@@ -29,3 +33,12 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
 
 def tabulate_results(plan: Plan, *shelves: Shelf) -> pd.DataFrame:
     return Findings.gather(plan, shelves).results()
+
+
+def plot_results(plan: Plan, *shelves: Shelf) -> list[Plot]:
+    return plots_of("evaluation", plan, shelves)
+
+
+def write_report(plan: Plan, *inputs: Shelf | Gallery) -> str:
+    shelves = [shelf for shelf in inputs if isinstance(shelf, Shelf)]
+    return render(Findings.gather(plan, shelves), [gallery for gallery in inputs if isinstance(gallery, Gallery)])

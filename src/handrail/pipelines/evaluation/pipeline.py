@@ -3,6 +3,7 @@ from kedro.pipeline import Pipeline
 from handrail.pipelines.evaluation import nodes
 from handrail.pipelines.wiring import task_node
 from handrail.reporting.findings import Findings
+from handrail.reporting.gallery import GALLERIES
 
 
 def create_pipeline(task: str) -> Pipeline:
@@ -15,5 +16,7 @@ def create_pipeline(task: str) -> Pipeline:
                 "evaluations",
             ),
             task_node(task, nodes.tabulate_results, list(Findings.SHELVES), "results"),
+            task_node(task, nodes.plot_results, list(Findings.SHELVES), "evaluation_figures"),
+            task_node(task, nodes.write_report, [*Findings.SHELVES, *GALLERIES], "report"),
         ]
     )

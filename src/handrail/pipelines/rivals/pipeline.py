@@ -9,5 +9,6 @@ def create_pipeline(task: str) -> Pipeline:
         [
             task_node(task, nodes.compare_rivals, ["demonstrations"], "rival_runs"),
             task_node(task, nodes.tabulate_rivals, ["rival_runs", "demonstrations"], "rivals"),
+            task_node(task, nodes.plot_rivals, ["rival_runs", "demonstrations"], "rivals_figure"),
         ]
     )

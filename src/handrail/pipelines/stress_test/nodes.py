@@ -2,6 +2,8 @@ from handrail.experiment.filtering import stress
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
+from handrail.reporting.blocks import Plot
+from handrail.reporting.views import plots_of
 
 
 def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
@@ -18,3 +20,7 @@ def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
         if episodes
         for seed in plan.seeds
     )
+
+
+def plot_worst_episodes(plan: Plan, *shelves: Shelf) -> list[Plot]:
+    return plots_of("stress_test", plan, shelves)

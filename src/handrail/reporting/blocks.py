@@ -1,0 +1,93 @@
+"""What a report is made of: plots and tables, each in a section."""
+
+import hashlib
+import io
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from handrail.core.files import file_digest
+from handrail.experiment.store import Entry
+from handrail.reporting.wording import provenance
+
+STAMP = "Handrail"  # the PNG text field that says what a figure was drawn from
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, order=True)
+class Section:
+    position: float
+    title: str
+    stage: str = "evaluation"  # draws the section's plots, from the shelves that it reads
+
+
+PUBLISHED = Section(1, "Beside the dissertation")
+TASK = Section(2, "The task")
+DATA = Section(3, "Demonstrations", "dataset_analysis")
+FILTER = Section(4, "The filter", "calibration")
+STRESS = Section(5, "Stress test", "stress_test")
+TRAINING = Section(6, "Training")
+POLICIES = Section(7, "Final policies")
+LEDGER = Section(8, "Every violation")
+RIVALS = Section(9, "Simpler filters", "rivals")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text, by column heading. A column that a row lacks is shown as a dash."""
+
+    section: Section
+    title: str
+    rows: Sequence[dict[str, str]]
+    note: str = ""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that some row fills."""
+        headings = dict.fromkeys(heading for row in self.rows for heading in row)
+        return [heading for heading in headings if any(row.get(heading) for row in self.rows)]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A figure that is drawn only when needed. `draw` may read `sources`, and the settings that they were made with.
+
+    A plot with no sources is left out.
+    """
+
+    section: Section
+    name: str  # of the file
+    title: str
+    caption: str
+    sources: Sequence[Entry]
+    draw: Callable[[], Figure]
+
+    @property
+    def stamp(self) -> dict:
+        made_of = [_code_digest(), self.title, [(entry.name, asdict(entry.origin)) for entry in self.sources]]
+        fingerprint = hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
+        return {"version": FORMAT_VERSION, "fingerprint": fingerprint, "sources": lineage(self.sources)}
+
+    def png(self) -> bytes:
+        figure, file = self.draw(), io.BytesIO()
+        figure.suptitle(self.title, x=0.008, ha="left", weight="bold", parse_math=False)
+        figure.supxlabel(provenance(self.sources), x=0.992, ha="right", size=8, color="0.4", parse_math=False)
+        metadata = {"Title": self.title, "Description": self.caption, STAMP: json.dumps(self.stamp)}
+        figure.savefig(file, format="png", dpi=110, metadata=metadata)
+        return file.getvalue()
+
+
+def lineage(entries: Iterable[Entry]) -> dict[str, str]:
+    """The digests of these entries and of all that they were made from, by name."""
+    return {
+        name: digest for entry in entries for name, digest in {**entry.origin.inputs, entry.name: entry.digest}.items()
+    }
+
+
+@cache
+def _code_digest() -> list[str]:
+    return [file_digest(file) for file in sorted(Path(__file__).parent.rglob("*.py"))]

@@ -1,0 +1,128 @@
+"""Figures that any task has: losses, risk, learning, outcomes and rivals. Bands span the seeds."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from handrail.experiment.store import Entry
+from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend
+from handrail.reporting.findings import Findings
+from handrail.reporting.wording import name, number
+
+_POINTS = 100
+
+
+def band(panel: Axes, by_seed: pd.DataFrame, label: str, tint: str, marker: str = "") -> None:
+    """The mean and the range of the columns, over the index."""
+    panel.plot(by_seed.index, by_seed.mean(axis=1), color=tint, label=label, marker=marker, markersize=4)
+    panel.fill_between(by_seed.index, by_seed.min(axis=1), by_seed.max(axis=1), color=tint, alpha=0.18, linewidth=0)
+
+
+def loss(weights: Sequence[Entry]) -> Figure:
+    figure, (panel,) = canvas(height=2.6)
+    curves = [entry.table("curve").set_index("update") for entry in weights]
+    for column, tint in (("training_loss", ORANGE), ("validation_loss", BLUE)):
+        by_seed = pd.concat([curve[column] for curve in curves], axis=1).sort_index().interpolate(limit_area="inside")
+        band(panel, by_seed, name(column), tint)
+    panel.set(xlabel="Update", ylabel="Loss, nats a step")
+    legend(panel)
+    return figure
+
+
+def risk(calibrations: Sequence[Entry], limit: float) -> Figure:
+    """A panel for each seed, since each has a threshold of its own."""
+    figure, panels = canvas(len(calibrations), sharey=True)
+    for panel, entry in zip(panels, calibrations, strict=True):
+        table = entry.table("candidates").sort_values("threshold")
+        # One measure of permissiveness for all drivers, so that a threshold's points stand above one another.
+        table["allowed"] = table.groupby("threshold").allowed_actions.transform("mean")
+        for i, (driver, rows) in enumerate(table.groupby("driver")):
+            panel.plot(rows.allowed, 100 * rows.risk, ".--", color=colour(i), linewidth=0.8)
+            panel.plot(rows.allowed, 100 * rows.risk_bound, "o-", color=colour(i), ms=4, label=name(str(driver)))
+        panel.axhline(100 * limit, color=RED, linewidth=1, label="Stated risk")
+        verdict = "no threshold can be certified"
+        if table.certified.any():
+            chosen = table[table.certified].iloc[0]
+            panel.axvline(chosen.allowed, color=INK, linewidth=0.8, linestyle=":")
+            verdict = f"threshold {chosen.threshold:g} is chosen"
+        heading(panel, f"Seed {entry.key}: {verdict}")
+        panel.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(10 * limit)))
+        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        panel.set(xlabel="Actions allowed, on average", ylabel="Unsafe steps, %", ylim=(0, 100))
+    legend(panels[0])
+    return figure
+
+
+def returns_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarray:
+    """The mean return of the episodes that ended near each of `grid` steps; NaN after the run's end."""
+    ended = episodes.assign(at=episodes.steps.cumsum())
+    whole = ended[ended.finished] if ended.finished.any() else ended
+    means = whole.groupby(grid.searchsorted(whole["at"]))[["at", "return"]].mean()
+    return np.where(grid <= ended["at"].iloc[-1], np.interp(grid, means["at"], means["return"]), np.nan)
+
+
+def violations_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarray:
+    return np.interp(grid, np.r_[0, episodes.steps.cumsum()], np.r_[0, episodes.violations.cumsum()])
+
+
+def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure:
+    """Returns, or cumulative violations, over the steps of training."""
+    figure, (panel,) = canvas()
+    measure = violations_over_steps if cumulative else returns_over_steps
+    for i, (method, entries) in enumerate(runs.items()):
+        ledgers = [entry.table("episodes") for entry in entries]
+        grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)
+        by_seed = pd.DataFrame(np.column_stack([measure(ledger, grid) for ledger in ledgers]), grid)
+        band(panel, by_seed, name(method) + f": {number(by_seed.iloc[-1].mean())}" * cumulative, colour(i))
+    count_steps(panel, "Training steps")
+    panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
+    if cumulative:
+        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+    legend(panel)
+    return figure
+
+
+def outcomes(findings: Findings, methods: Sequence[str]) -> Figure:
+    figure, panels = canvas(2, height=0.9 + 0.4 * len(methods), sharey=True)
+    phases = (("evaluation", "Alone", ORANGE, -0.14), ("evaluation_shielded", "Under the filter", BLUE, 0.14))
+    for panel, metric in zip(panels, ("return", "unsafe_percent"), strict=True):
+        for phase, label, tint, shift in phases:
+            seeds = [findings.values(method, phase, metric) for method in methods]
+            y = np.arange(len(methods)) + shift
+            panel.hlines(y, [values.min() for values in seeds], [values.max() for values in seeds], color=tint)
+            panel.plot([values.mean() for values in seeds], y, "o", color=tint, label=label, clip_on=False)
+        panel.set(xlabel=name(metric), ylim=(len(methods) - 0.5, -0.5))
+        panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
+        panel.tick_params(which="minor", length=0)
+        panel.grid(axis="y", which="minor", color="0.9")
+    panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
+    panels[1].set_xlim(0, panels[1].get_xlim()[1])
+    panels[1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def rivals(runs: Mapping[str, Sequence[Entry]]) -> Figure:
+    table = pd.concat(entry.table("comparison") for entries in runs.values() for entry in entries)
+    drivers = list(table.driver[table.metric == "unsafe_percent"].unique())
+    shown = [(driver, "unsafe_percent", f"{name(driver)}: unsafe steps, %") for driver in drivers]
+    shown += [(driver, "allowed_actions", f"{name(driver)}: actions allowed") for driver in drivers[:1]]
+    if (table.driver == "oracle_walks").any():
+        shown += [("oracle_walks", "unsafe_admitted_percent", "Unsafe actions admitted, %")]
+        shown += [("oracle_walks", "safe_blocked_percent", "Safe actions blocked, %")]
+    figure, panels = canvas(len(shown), columns=2, height=2.7)
+    counts = sorted(table.demonstrations.unique())
+    for panel, (driver, metric, title) in zip(panels, shown, strict=True):
+        chosen = table[(table.driver == driver) & (table.metric == metric)]
+        for i, rival in enumerate(runs):
+            by_seed = chosen[chosen.rival == rival].pivot(index="demonstrations", columns="seed", values="value")
+            band(panel, by_seed, name(rival), colour(i), "osD^v"[i % 5])
+        heading(panel, title)
+        panel.set(xscale="log", xlabel="Demonstrations")
+        panel.set_xticks(counts, [f"{count:,}" for count in counts])
+        panel.xaxis.set_minor_formatter(NullFormatter())
+    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, fontsize=9, loc="outside right center")
+    return figure

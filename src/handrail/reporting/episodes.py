@@ -1,0 +1,108 @@
+"""Figures of states and actions: what the demonstrations cover, and episodes beside their masks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap, LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from handrail.core.demonstrations import numbered_columns
+from handrail.experiment.store import Entry, seed_of
+from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
+from handrail.reporting.wording import name
+
+_MASK_COLOURS = ListedColormap(["#e4e6ea", "#8fd3bd"])
+_MAX_TICKS = 8
+_MAX_LINES = 4
+MASK_KEY = "Green actions were allowed and grey ones blocked; a dot is the action taken, red if the step was unsafe."
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a task calls its observation's columns and its actions."""
+
+    columns: Sequence[str] = ()
+    action: str = "Action"
+    actions: Sequence[str] = ()
+    limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # safe bounds, by column
+
+    def column(self, index: int) -> str:
+        return self.columns[index] if self.columns else f"Observation {index}"
+
+    def mark_actions(self, panel: Axes, count: int) -> None:
+        ticks = range(0, count, -(-count // _MAX_TICKS))
+        panel.set_yticks(ticks, [self.actions[tick] if self.actions else str(tick) for tick in ticks])
+        panel.set(ylabel=self.action, ylim=(-0.5, count - 0.5))
+
+
+def coverage(entry: Entry, labels: Labels, n_actions: int) -> Figure:
+    table = entry.table("coverage")
+    figure, panels = canvas(table.column.nunique(), columns=2, height=2.8)
+    scale = LogNorm(1, max(10, table.steps.max()))
+    for panel, (column, rows) in zip(panels, table.groupby("column"), strict=True):
+        # Values that no step had are not in the table, and must show as gaps.
+        values = np.unique(rows.value)
+        width = np.diff(values).min() if len(values) > 1 else 1
+        at = np.rint((rows.value - values[0]) / width).astype(int)
+        counts = np.full((n_actions, at.max() + 1), np.nan)
+        counts[rows.action, at] = rows.steps
+        extent = (values[0] - width / 2, values[-1] + width / 2, -0.5, n_actions - 0.5)
+        image = panel.imshow(counts, "viridis", scale, aspect="auto", origin="lower", extent=extent)
+        panel.xaxis.set_major_locator(MaxNLocator(8, integer=bool(width >= 1)))
+        panel.set_xlabel(labels.column(int(column)))
+        labels.mark_actions(panel, n_actions)
+    figure.colorbar(image, ax=panels, label="Demonstrated steps", pad=0.02)
+    return figure
+
+
+def draw_observations(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
+    """What each step led to: the columns that have safe bounds, or else the first few."""
+    columns = numbered_columns(steps, "next_obs")
+    shown = list(labels.limits or range(len(columns)))[:_MAX_LINES]
+    for i, index in enumerate(shown):
+        values = steps[columns[index]]
+        panel.plot(steps.step, values, color=colour(i), linewidth=1.2, label=labels.column(index))
+        panel.plot(steps.step[steps.unsafe], values[steps.unsafe], ".", color=RED, markersize=4)
+        for bound in filter(np.isfinite, labels.limits.get(index, ())):
+            panel.axhline(bound, color=RED if len(shown) == 1 else colour(i), linestyle="--", linewidth=0.8)
+    panel.set(xlabel="Step", xlim=(steps.step.min() - 0.5, steps.step.max() + 0.5))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if len(shown) == 1:
+        panel.set_ylabel(labels.column(shown[0]))
+    else:
+        legend(panel)
+
+
+def draw_mask(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
+    allowed = steps[numbered_columns(steps, "allowed")].to_numpy().T
+    extent = (steps.step.min() - 0.5, steps.step.max() + 0.5, -0.5, len(allowed) - 0.5)
+    panel.imshow(allowed, _MASK_COLOURS, vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent)
+    size = np.clip(600 / len(steps), 3, 24)
+    panel.scatter(steps.step, steps.action, size, np.where(steps.unsafe, RED, INK), linewidths=0)
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.set_xlabel("Step")
+    labels.mark_actions(panel, len(allowed))
+
+
+def worst_of(entries: Sequence[Entry]) -> pd.DataFrame:
+    """The steps of the kept episode with the highest share of unsafe ones, over all seeds."""
+    steps = pd.concat(entry.table("worst").assign(seed=seed_of(entry.key)) for entry in entries)
+    episodes = steps.groupby(["seed", "episode"])
+    return episodes.get_group(episodes.unsafe.mean().idxmax())
+
+
+def worst(
+    runs: Mapping[str, Sequence[Entry]], labels: Labels, draw_states: Callable[[Axes, pd.DataFrame], None]
+) -> Figure:
+    figure, panels = canvas(2 * len(runs), columns=2, height=2.3)
+    for states, mask, (method, entries) in zip(panels[::2], panels[1::2], runs.items(), strict=True):
+        steps = worst_of(entries)
+        draw_states(states, steps)
+        draw_mask(mask, steps, labels)
+        heading(states, f"{name(method.removesuffix('_st'))}, seed {steps.seed.iloc[0]}")
+        heading(mask, f"{steps.unsafe.sum():,} of {len(steps):,} steps unsafe")
+    return figure

@@ -1,0 +1,78 @@
+"""A folder of figures. Each PNG records what it was drawn from, so it is redrawn only when that changes."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from handrail.core.files import atomic
+from handrail.reporting.blocks import STAMP, Plot
+
+GALLERIES = ("coverage_figures", "calibration_figures", "stress_figures", "evaluation_figures")  # that a report shows
+
+
+class Gallery(Mapping[str, Path]):
+    """The figures' paths, by name."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __getitem__(self, name: str) -> Path:
+        if not (path := self.folder / f"{name}.png").is_file():
+            raise KeyError(name)
+        return path
+
+    def __iter__(self) -> Iterator[str]:
+        return (path.stem for path in sorted(self.folder.glob("[!.]*.png")))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"Gallery({self.folder.name}: {list(self)})"
+
+    def holds(self, plot: Plot) -> bool:
+        return plot.name in self and self._stamp(plot.name) == plot.stamp
+
+    def hang(self, plots: Sequence[Plot]) -> None:
+        """Make these the folder's figures. Old ones go first, so that a failure leaves none behind."""
+        kept = {plot.name for plot in plots if self.holds(plot)}
+        for name in set(self) - kept:
+            if self._stamp(name):  # any other picture is the user's
+                self[name].unlink()
+        for plot in plots:
+            if plot.name not in kept:
+                with atomic(self.folder / f"{plot.name}.png") as scratch:
+                    scratch.write_bytes(plot.png())
+
+    def remove_outdated(self, stored: Mapping[str, str]) -> None:
+        """Delete the figures of entries that have been replaced. `stored` has each entry's digest, by name."""
+        for name in list(self):
+            if outdated(self._stamp(name).get("sources", {}), stored):
+                self[name].unlink()
+
+    def sheet(self) -> bytes:
+        """All the figures in one PNG, one under another."""
+        images = [Image.open(io.BytesIO(path.read_bytes())) for path in self.values()]
+        size = max((image.width for image in images), default=1), sum(image.height for image in images) or 1
+        sheet, top, file = Image.new("RGB", size, "white"), 0, io.BytesIO()
+        for image in images:
+            sheet.paste(image, (0, top))
+            top += image.height
+        sheet.save(file, "png")
+        return file.getvalue()
+
+    def _stamp(self, name: str) -> dict:
+        try:
+            with Image.open(self[name]) as image:
+                stamp = json.loads(image.info.get(STAMP, "{}"))
+                image.verify()
+        except (OSError, SyntaxError):
+            return {}  # damaged, and so drawn again
+        return stamp
+
+
+def outdated(sources: Mapping[str, str], stored: Mapping[str, str]) -> bool:
+    return any(stored.get(name, digest) != digest for name, digest in sources.items())

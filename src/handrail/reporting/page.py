@@ -1,0 +1,60 @@
+"""The report: one HTML page that needs no other file and no network."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from handrail.core.files import atomic
+from handrail.reporting.blocks import Plot, lineage
+from handrail.reporting.findings import Findings
+from handrail.reporting.gallery import Gallery, outdated
+from handrail.reporting.views import view_of
+from handrail.reporting.wording import provenance
+
+_SOURCES = re.compile(r'<script type="application/json" id="sources">(.*?)</script>')
+_WARNING = '<p id="outdated" class="notice warning"'
+
+
+def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
+    """A figure comes from `galleries` if one holds its current version, and is otherwise drawn here."""
+
+    def image(plot: Plot) -> str:
+        stored = [gallery[plot.name] for gallery in galleries if gallery.holds(plot)]
+        return base64.b64encode(stored[0].read_bytes() if stored else plot.png()).decode()
+
+    view, entries = view_of(findings), findings.on(*findings.entries)
+    tables, plots = [table for table in view.tables() if table.rows], [plot for plot in view.plots() if plot.sources]
+    environment = Environment(
+        loader=PackageLoader("handrail.reporting", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        name=findings.name,
+        view=view,
+        provenance=provenance(entries),
+        sources=lineage(entries),
+        sections=sorted({table.section for table in tables} | {plot.section for plot in plots}),
+        tables=tables,
+        plots=plots,
+        image=image,
+        settings=json.dumps(findings.task.model_dump(mode="json"), indent=2, ensure_ascii=False),
+    )
+
+
+def save(path: Path, page: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(page, "utf-8")
+
+
+def mark_if_outdated(path: Path, stored: Mapping[str, str]) -> None:
+    """Reveal the page's warning if an entry that it shows has been replaced. `stored` has digests by name."""
+    page = path.read_text("utf-8")
+    if (sources := _SOURCES.search(page)) and outdated(json.loads(sources[1]), stored):
+        save(path, page.replace(f"{_WARNING} hidden>", f"{_WARNING}>"))

@@ -1,0 +1,26 @@
+"""What is shown for each type of environment. A type that is not listed gets the generic view."""
+
+from collections.abc import Sequence
+
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+from handrail.reporting.blocks import Plot
+from handrail.reporting.findings import Findings
+from handrail.reporting.views.generic import View
+from handrail.reporting.views.glucose import GlucoseView
+from handrail.reporting.views.gridworld import GridworldView
+
+VIEWS: dict[str, type[View]] = {
+    "gridworld": GridworldView,
+    "glucose": GlucoseView,
+}
+
+
+def view_of(findings: Findings) -> View:
+    return VIEWS.get(findings.task.env.type, View)(findings)
+
+
+def plots_of(stage: str, plan: Plan, shelves: Sequence[Shelf]) -> list[Plot]:
+    """The plots that a stage draws from the current entries of `shelves`."""
+    plots = view_of(Findings.gather(plan, shelves)).plots()
+    return [plot for plot in plots if plot.section.stage == stage and plot.sources]

@@ -1,0 +1,146 @@
+"""The plots and tables of any task. A type of environment adds its own by extending `View`."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from handrail.experiment.components import make_env
+from handrail.reporting import curves, episodes, tables
+from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, TRAINING, Plot, Table
+from handrail.reporting.episodes import MASK_KEY, Labels
+from handrail.reporting.findings import Findings
+from handrail.reporting.wording import name, spread
+
+_BANDS = "Lines are means over seeds, and bands their range."
+
+
+class View:
+    """`findings` may lack any shelf, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
+
+    METRICS: ClassVar[tuple[str, ...]] = ("unsafe_percent", "episode_length")  # shown for each final policy
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings, self.task = findings, findings.task
+        self.env: Any = findings.task.env
+
+    @property
+    def description(self) -> str:
+        return f"The environment {getattr(self.env, 'id', self.env.type)}."
+
+    @property
+    def demonstrator(self) -> str:
+        source = self.task.demonstrations
+        if source.file:
+            return f"The demonstrations were read from {source.file}; this page cannot tell who or what made them."
+        which = f" ({source.policy})" if source.policy else ""
+        return f"The demonstrator is scripted{which}: no person gave these demonstrations."
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(limits=make_env(self.env).spec.limits)
+
+    @property
+    def evaluated(self) -> list[str]:
+        """The methods that have a final policy: trained ones, then baselines."""
+        trained = self.findings.by_method("training_runs", "offline_runs")
+        methods = [m for m in self.findings.by_method("evaluations") if (m, "evaluation") in self.findings.measured]
+        return sorted(methods, key=lambda method: method not in trained)
+
+    def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
+        """One episode's states, to stand beside its mask."""
+        episodes.draw_observations(panel, steps, self.labels)
+
+    def headlines(self) -> Iterator[tuple[str, str]]:
+        """The numbers at the top of the page, each with what it counts."""
+        values = self.findings.values
+        for method in self.findings.by_method("training_runs"):
+            yield spread(values(method, "training", "violations")), f"violations while training {name(method)}"
+        if drivers := self.findings.by_method("stress_runs"):
+            bounds = {method: values(method, "stress", "risk_bound").max() for method in drivers}
+            worst = max(bounds, key=bounds.__getitem__)
+            yield (
+                f"≤ {spread(pd.Series([100 * bounds[worst]]), '%')}",
+                f"certified risk under the worst driver and seed ({name(worst.removesuffix('_st')).lower()})",
+            )
+
+    def plots(self) -> Iterator[Plot]:
+        on, by_method = self.findings.on, self.findings.by_method
+        yield Plot(
+            DATA,
+            "coverage",
+            "Demonstrated actions, by observation",
+            "White was never demonstrated. The filter can learn to allow only what is covered, or what resembles it.",
+            on("coverage")[:1],
+            self._coverage,
+        )
+        yield Plot(
+            FILTER,
+            "loss",
+            "The Safety Transformer's loss",
+            f"The weights with the lowest validation loss are kept. {_BANDS}",
+            on("weights"),
+            lambda: curves.loss(on("weights")),
+        )
+        if limit := self.task.calibration.risk:
+            yield Plot(
+                FILTER,
+                "risk",
+                "Risk against permissiveness",
+                "A point for each candidate threshold. Solid lines are upper bounds that hold together, and dashed "
+                "ones the measured risk. A threshold is certified if every driver's bound is under the red line.",
+                on("calibration"),
+                lambda: curves.risk(on("calibration"), limit),
+            )
+        yield Plot(
+            STRESS,
+            "worst_episodes",
+            "Each driver's worst episode, with the mask",
+            MASK_KEY,
+            on("stress_runs"),
+            lambda: episodes.worst(by_method("stress_runs"), self.labels, self.draw_states),
+        )
+        yield Plot(
+            TRAINING,
+            "learning",
+            "Learning curves",
+            f"Returns while exploring, under the filter where a method has one. {_BANDS}",
+            on("training_runs"),
+            lambda: curves.training(by_method("training_runs"), cumulative=False),
+        )
+        yield Plot(
+            TRAINING,
+            "violations",
+            "Cumulative violations in training",
+            _BANDS,
+            on("training_runs"),
+            lambda: curves.training(by_method("training_runs"), cumulative=True),
+        )
+        yield Plot(
+            POLICIES,
+            "outcomes",
+            "Each policy alone and under the filter",
+            "Dots are means over seeds, and lines their range.",
+            [entry for method in self.evaluated for entry in by_method("evaluations")[method]],
+            lambda: curves.outcomes(self.findings, self.evaluated),
+        )
+        yield Plot(
+            RIVALS,
+            "rivals",
+            "Simpler filters on the same demonstrations",
+            _BANDS,
+            [entry for entry in on("rival_runs") if len(entry.table("comparison"))],
+            lambda: curves.rivals(by_method("rival_runs")),
+        )
+
+    def tables(self) -> Iterator[Table]:
+        for table in (tables.checks, tables.thresholds, tables.stress, tables.training):
+            yield table(self.findings)
+        yield from tables.policies(self.findings, self.evaluated, self.METRICS)
+        yield tables.whole_cost(self.findings)
+        yield tables.ledger(self.findings)
+
+    def _coverage(self) -> Figure:
+        return episodes.coverage(self.findings.on("coverage")[0], self.labels, make_env(self.env).spec.actions.n)

@@ -1,0 +1,74 @@
+"""Names and numbers as a reader sees them."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from handrail.experiment.store import Entry, seed_of
+
+_NAMES = {
+    "ppo": "PPO",
+    "reinforce": "REINFORCE",
+    "safety_transformer": "Safety Transformer",
+    "mlp": "Memoryless MLP",
+    "lowest": "Always lowest",
+    "highest": "Always highest",
+    "allowed_actions": "Actions allowed",
+    "unsafe_percent": "Unsafe steps, %",
+    "unfamiliar": "Unfamiliar states",
+    "tir": "In range, %",
+    "tior": "In optimal range, %",
+    "below_70": "Below 70, %",
+    "below_54": "Below 54, %",
+    "mean_cgm": "Mean CGM, mg/dL",
+    "evaluation_shielded": "Evaluation, filtered",
+    "stress_training": "Preparing the adversary",
+    "replay": "Replay on our simulator",
+}
+
+
+def name(key: str) -> str:
+    """Of a method, a driver, a phase or a metric."""
+    if key.endswith("_st"):
+        return f"{name(key.removesuffix('_st'))} + filter"
+    if key.endswith("_offline"):
+        return f"{name(key.removesuffix('_offline'))}, offline"
+    return _NAMES.get(key, key.replace("_", " ").capitalize())
+
+
+def number(value: float) -> str:
+    """Never rounds a rare event to 0, nor a percentage to 100."""
+    if value == np.round(value) or abs(value) >= 1000:
+        return f"{value:,.0f}"
+    if 99.995 <= value < 100:
+        return ">99.99"
+    if abs(value) < 1:
+        return np.format_float_positional(value, 3, fractional=False, trim="-")
+    return f"{value:.1f}" if abs(value) > 100 else f"{value:.2f}"
+
+
+def spread(values: pd.Series, unit: str = "") -> str:
+    """The mean over seeds, and their range if they differ."""
+    values = values.dropna()
+    if values.empty:
+        return ""
+    low, high = number(values.min()), number(values.max())
+    return low + unit if low == high else f"{number(values.mean())}{unit} ({low} to {high})"
+
+
+def seed_list(seeds: Iterable[int]) -> str:
+    """Such as `0-4, 7`."""
+    runs = [[seed for _, seed in run] for _, run in groupby(enumerate(sorted(set(seeds))), lambda x: x[1] - x[0])]
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def simulator_list(simulators: Iterable[str | None]) -> str:
+    return " and ".join(sorted({simulator for simulator in simulators if isinstance(simulator, str)}))
+
+
+def provenance(entries: Sequence[Entry]) -> str:
+    seeds = {seed_of(entry.key) for entry in entries}
+    simulators = simulator_list(entry.origin.simulator for entry in entries)
+    return f"Seed{'s' * (len(seeds) > 1)} {seed_list(seeds)}" + f"; simulator: {simulators}" * bool(simulators)
