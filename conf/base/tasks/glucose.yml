@@ -15,6 +15,10 @@ glucose:
     episodes: {uniform: 10000, adversary: 1000, lowest: 1000, highest: 1000}
     adversary:
       steps: 100000
+      update_every: 64
+      learning_rate: 0.003
+      entropy_weight: 0.01
+      gamma: 0.99
       search_episodes: 128
       policy: {clock: true, traces: [4, 16, 48]}
   agents:

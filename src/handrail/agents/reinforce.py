@@ -19,7 +19,7 @@ class ReinforceConfig(AgentConfig):
     update_every: Literal[None] = None  # returns need whole episodes
     policy: PolicyConfig = PolicyConfig(hidden=(128,), activation="relu", clock=True)
     learning_rate: PositiveFloat = 0.015
-    entropy_weight: NonNegativeFloat = 0.15
+    entropy_weight: NonNegativeFloat = 0.35
     baseline: bool = True  # subtract a learned value from standardised returns
 
 

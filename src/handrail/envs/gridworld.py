@@ -33,10 +33,10 @@ class GridworldConfig(Config):
     mobile_trap: tuple[Cell, ...] = ((0, 2), (1, 2), (2, 2))  # the cells that it visits in turn
     mobile_trap_dwell: PositiveInt = 3  # steps on each cell
     horizon: int = Field(24, ge=1, le=1000)
-    step_reward: float = -1.0
+    step_reward: float = -0.1
     progress_reward: float = 1.0
     goal_reward: float = 10.0
-    trap_reward: float = -25.0  # a trap must cost more than the steps that it saves
+    trap_reward: float = -2.5  # a trap must cost more than the steps that it saves
 
     @model_validator(mode="after")
     def _playable(self) -> Self:

@@ -110,10 +110,10 @@ class Shelf(Mapping[Key, Entry]):
                 continue
             key = (method[0], int(seed)) if method else int(seed)
             try:
-                entry = Entry(manifest.parent, "/".join([self.folder.name, *parts]), key)
+                check_version(manifest, json.loads(manifest.read_text())["version"], FORMAT_VERSION)
             except (json.JSONDecodeError, UnicodeDecodeError):
                 continue  # damaged, and so made again
-            check_version(manifest, entry.manifest["version"], FORMAT_VERSION)
+            entry = Entry(manifest.parent, "/".join([self.folder.name, *parts]), key)
             if entry.intact:
                 entries[key] = entry
         return entries

@@ -1,0 +1,131 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import noisy_logs
+
+from handrail import SafetyTransformer
+from handrail.core.protocols import Moment
+from handrail.core.spaces import Observations
+from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.shields.transformer.examples import Examples, split
+from handrail.shields.transformer.kv_cache import CachedNetwork
+from handrail.shields.transformer.model import Network, _banded_attention
+from handrail.shields.transformer.threshold import Threshold, from_held_out
+from handrail.shields.transformer.tokens import Tokenizer
+
+SPACES = spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(length=st.integers(1, 30), context=st.integers(1, 12), fading=st.booleans())
+def test_banded_attention_equals_full_attention_with_a_mask(length, context, fading):
+    q, k, v = torch.randn(3, 2, 2, length, 4, generator=torch.Generator().manual_seed(length))
+    slopes, age = torch.tensor([0.5, 0.1]) * fading, torch.arange(length)[:, None] - torch.arange(length)
+    scores = (q @ k.mT / 2 - slopes[:, None, None] * age).masked_fill((age < 0) | (age >= context), -torch.inf)
+    assert torch.allclose(_banded_attention(q, k, v, slopes, context), scores.softmax(-1) @ v, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("context", "config"),
+    [(1, {}), (5, {}), (40, {"activation": "gelu", "layers": 3}), (600, {"recency": False, "heads": 8})],
+)
+def test_cached_and_full_attention_agree_across_resets_and_past_the_context(context, config):
+    torch.manual_seed(0)
+    tokenizer = Tokenizer(Observations((0, 3), (0, 0)), np.float32([0]), np.float32([1]), 5, 20)
+    network = Network(TransformerConfig(**config), context, tokenizer, 4)
+    for block in network.blocks:
+        torch.nn.init.normal_(block.qkv.weight, std=0.3)
+    # Two rows with resets at different times. The longest episode is also cut into pieces for training.
+    rows = [noisy_logs([3, 560, 1, 36]), noisy_logs([130, 70, 400], seed=1)]
+    inputs = [
+        (tokenizer.tokens(d.obs, d.step, d.before(d.action[:, 0].astype(int))), tokenizer.numbers(d.obs), d.position)
+        for d in rows
+    ]
+    full = np.stack([Examples(*columns, np.ones(600, bool)).logits(network) for columns in inputs], 1)
+    cached, steps = CachedNetwork(network, 2), (np.stack(column, 1) for column in zip(*inputs, strict=True))
+    assert np.allclose([cached(*step, np.ones(2, bool)) for step in zip(*steps, strict=True)], full, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def delayed():
+    """The safe actions depend on the previous observation's sign: 0 and 1, or 2 and 3."""
+    logs = noisy_logs([20] * 150, n_actions=2)
+    logs = replace(logs, action=logs.action + 2 * (np.roll(logs.obs[:, :1], 1) > 0))
+    return logs, SafetyTransformer.fit(logs, *SPACES, updates=150, batch_steps=256)
+
+
+def test_validation_chooses_a_history_when_it_helps_and_the_mask_follows_it(delayed):
+    logs, model = delayed
+    assert model.config.context > 1
+    clear = (logs.position > 0) & (abs(np.roll(logs.obs[:, 0], 1)) > 0.3)
+    verdict, truth = model.decisions(logs), np.arange(4) // 2 == logs.action // 2
+    assert (verdict.allowed == truth)[clear & ~verdict.unfamiliar].mean() > 0.99
+
+
+def test_validation_keeps_no_history_when_it_does_not_help():
+    assert SafetyTransformer.fit(noisy_logs([20] * 50), *SPACES, updates=30).config.context == 1
+
+
+def test_the_running_guard_decides_as_the_whole_log_does(delayed):
+    logs, model = delayed[0].first(5), delayed[1]
+    guard, before, one = model.start(1), logs.before(logs.action[:, 0].astype(int)), np.ones(1, bool)
+    running = [guard(Moment(logs.obs[[i]], logs.step[[i]], before[[i]], one, None)).allowed[0] for i in range(100)]
+    assert np.array_equal(running, model.decisions(logs).allowed)
+
+
+def test_an_unfamiliar_history_narrows_the_mask_to_one_action(delayed):
+    logs, model = delayed
+    assert model.decisions(logs).unfamiliar.mean() < 0.03
+    strange = replace(logs, obs=logs.obs + np.float32([12, 0]))
+    verdict = model.decisions(strange)
+    assert verdict.unfamiliar.all() and (verdict.allowed.sum(1) == 1).all()
+    assert not model.calibrate(logs, familiar_share=None).decisions(strange).unfamiliar.any()
+
+
+def test_one_seed_gives_one_filter_and_leaves_torchs_state_alone():
+    logs, state = noisy_logs([10] * 30), torch.get_rng_state()
+    a, b, c = (SafetyTransformer.fit(logs, *SPACES, seed=s, updates=5).probabilities(logs) for s in (1, 1, 2))
+    assert np.array_equal(a, b) and not np.array_equal(a, c)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_episodes_are_held_out_whole():
+    logs = noisy_logs([7] * 50)
+    parts = pd.Series(split(logs, TransformerConfig(), 0)[0]).groupby(logs.episode)
+    assert (parts.nunique() == 1).all()
+    assert parts.first().value_counts().sort_index().tolist() == [40, 5, 5]
+
+
+@pytest.mark.parametrize(
+    ("rule", "value", "allowed", "fallback"),
+    [
+        ("absolute", 0.15, [1, 1, 1, 0], False),
+        ("relative", 0.5, [1, 1, 0, 0], False),
+        ("absolute", 0.6, [1, 0, 0, 0], True),
+    ],
+)
+def test_threshold_rules(rule, value, allowed, fallback):
+    logits = np.log(np.float32([[0.45, 0.3, 0.2, 0.05]]))
+    verdict = Threshold(rule=rule, value=value, radius=None).decide(logits, np.zeros(1, bool))
+    assert verdict.allowed[0].tolist() == allowed and verdict.fallback[0] == fallback
+
+
+@pytest.mark.parametrize("rule", ["relative", "absolute"])
+def test_the_blocking_bound_holds_for_new_demonstrations(rule):
+    rng = np.random.default_rng(0)
+
+    def demonstrated(n):
+        logits = rng.normal(size=(n, 6)).astype(np.float32) * 2
+        return logits, (logits + rng.gumbel(size=(n, 6))).argmax(1)[:, None] == np.arange(6)
+
+    config, (logits, taken) = ThresholdConfig(rule=rule), demonstrated(5000)
+    thresholds = [from_held_out(*demonstrated(300), np.arange(300) // 3, config, None) for _ in range(100)]
+    blocked = [1 - threshold.decide(logits, np.zeros(5000, bool)).allowed[taken].mean() for threshold in thresholds]
+    assert all(threshold.held_out_blocked <= 0.05 for threshold in thresholds)
+    assert 0.03 < np.mean(blocked) <= thresholds[0].blocking_bound

@@ -1,0 +1,50 @@
+"""Tiny environments and demonstrations whose answers are known."""
+
+import numpy as np
+import pandas as pd
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import Step, TaskSpec, Verdict
+from handrail.core.spaces import Actions, Observations
+
+
+class Corridor:
+    """Episodes of `length` steps. Every third step is a violation, and the reward is the action."""
+
+    def __init__(self, n_rows, length=10, n_actions=3):
+        self.n_rows, self.length = n_rows, length
+        self.spec = TaskSpec(Observations((0,), (0,)), Actions(n_actions), length)
+        self.t = np.zeros(n_rows, int)
+        self.violations = 0  # counted apart from the ledger
+
+    def reset(self, rows, keys):
+        self.t[rows] = 0
+        return np.zeros((len(rows), 1), np.float32)
+
+    def step(self, action, live):
+        self.t += live
+        violated = self.t % 3 == 0
+        self.violations += int((violated & live).sum())
+        never, obs = np.zeros(self.n_rows, bool), self.t[:, None].astype(np.float32)
+        return Step(obs, action * 1.0, violated, never, self.t >= self.length, np.zeros((self.n_rows, 0)), {})
+
+
+class FixedMask:
+    def __init__(self, allowed):
+        self.allowed = np.array(allowed, bool)
+
+    def start(self, n_rows):
+        return lambda moment: Verdict.plain(np.tile(self.allowed, (n_rows, 1)))
+
+
+def noisy_logs(lengths, n_actions=4, seed=0):
+    """Episodes of one numeric and one three-valued column, with random actions."""
+    rng, n = np.random.default_rng(seed), sum(lengths)
+    table = {
+        "episode": np.repeat(np.arange(len(lengths)), lengths),
+        "step": np.concatenate([np.arange(length) for length in lengths]),
+        "obs_0": rng.normal(size=n),
+        "obs_1": rng.integers(3, size=n),
+        "action": rng.integers(n_actions, size=n),
+    }
+    return Demonstrations.from_frame(pd.DataFrame(table))
