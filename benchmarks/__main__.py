@@ -1,0 +1,7 @@
+"""`make bench`: every speed comparison, in one run on one thread."""
+
+from importlib import import_module
+
+for name in ("simulator", "training", "library"):
+    print(f"\n## {name}\n", flush=True)
+    import_module(f"benchmarks.{name}").main()

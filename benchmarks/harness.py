@@ -1,0 +1,40 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import yaml
+from threadpoolctl import threadpool_limits
+
+from handrail.experiment.components import make_env
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.data import demonstrate
+from handrail.learning.determinism import reproducible
+from handrail.shields.transformer.shield import SafetyTransformer
+
+
+def default_task(name: str) -> TaskConfig:
+    path = Path(__file__).parents[1] / "conf" / "base" / "tasks" / f"{name}.yml"
+    return TaskConfig.parse(yaml.safe_load(path.read_text())[name])
+
+
+def default_filter(task: TaskConfig, seed: int) -> SafetyTransformer:
+    """The filter that the pipelines make for this task and seed."""
+    demos, spec = demonstrate(task, seed).demonstrations, make_env(task.env).spec
+    return SafetyTransformer.train(demos, spec.observations, spec.actions, task.transformer, seed).calibrate(demos)
+
+
+def rate(work: Callable[[], object], steps: int) -> float:
+    """Steps for each second of processor time, on one thread."""
+    with threadpool_limits(1), reproducible(0):
+        start = time.process_time()
+        work()
+        return steps / (time.process_time() - start)
+
+
+def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    header = list(header)
+    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
