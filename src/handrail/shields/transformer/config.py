@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from handrail.core.config import Config, OpenShare
+from handrail.core.config import Config, OpenShare, Share
 
 Auto = Literal["auto"]
 Rule = Literal["relative", "absolute"]
@@ -45,4 +45,7 @@ class ThresholdConfig(Config):
     rule: Rule = "relative"  # relative compares p / max p with the threshold; absolute compares p
     threshold: OpenShare | None = None  # fixed by hand; otherwise set from held-out demonstrations
     blocked_share: OpenShare = 0.05  # of held-out demonstrated actions, at most
+    # The threshold is never set below either of these, whatever it then blocks.
+    least: Share = 0.1  # of the likeliest action's score
+    noise_margin: NonNegativeFloat = 3.0  # times the score that every action gets anyway
     familiar_share: OpenShare | None = 0.99  # of held-out steps; null never narrows the mask

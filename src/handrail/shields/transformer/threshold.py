@@ -1,5 +1,7 @@
 """From the network's logits to a mask, and the threshold that held-out demonstrations suggest."""
 
+import logging
+
 import numpy as np
 from numba import njit
 from scipy.special import softmax
@@ -53,6 +55,10 @@ def from_held_out(
     Each unit (an episode) weighs the same, so that conformal risk control (Angelopoulos et al. 2022) bounds
     the share blocked in a new one. The threshold stays under half of the likeliest action's score: a higher
     one would choose among actions that the model holds about equally safe.
+
+    Keeping to `blocked_share` can mean allowing everything: where the model predicts badly, or where a demonstrator
+    that sometimes acts at random gives every action some score. So the threshold also has a floor, and where that
+    decides, no bound on blocking is claimed.
     """
     scores = softmax(logits.astype(float), 1)
     if config.rule == "relative":
@@ -63,7 +69,15 @@ def from_held_out(
     value, level = config.threshold, None
     if value is None:
         cut = np.quantile(scores[safe], config.blocked_share, weights=weights, method="inverted_cdf")
-        value = max(_TINY, min(cut * (1 - 1e-4), np.quantile(scores.max(1), 0.05) / 2))
-        level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
+        noise, top = np.quantile([scores.min(1), scores.max(1)], 0.05, axis=1)
+        floor = max(config.least * top, config.noise_margin * noise, _TINY)
+        value = min(max(cut * (1 - 1e-4), floor), top / 2)
+        if value < cut:
+            level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
     blocked = np.average(scores[safe] <= value, weights=weights)
+    if config.threshold is None and blocked > 2 * config.blocked_share:
+        logging.getLogger(__name__).warning(
+            f"The filter blocks {blocked:.0%} of held-out demonstrated actions: the demonstrations are few, or "
+            "partly random. More of them would help. Test the filter before relying on it."
+        )
     return Threshold(rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level)
