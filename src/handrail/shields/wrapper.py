@@ -52,7 +52,7 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         verdict, actions, space = self._current(), self._model.actions, self.action_space
         allowed, values = verdict.allowed[0], self._checked(action)
         index = actions.index(values)[0]
-        replaced = not allowed[index]
+        replaced = not allowed[index] or actions.beyond_span(values[0])
         if not actions.edges:
             index = self._rng.choice(np.flatnonzero(allowed)) if replaced else index
             action = int(actions.value(index))
