@@ -31,8 +31,8 @@ class Explorer:
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
             t, cell = moment.t, layout.cell(moment.obs)
             leads_to = layout.successor[cell]
-            preference = -np.log1p(visits[t[:, None] + 1, leads_to])
-            action = sample_allowed(preference, allowed & self._moves[t, cell], moment.key, t)
+            preference = np.where(self._moves[t, cell], -np.log1p(visits[t[:, None] + 1, leads_to]), -1e9)
+            action = sample_allowed(preference, allowed, moment.key, t)
             np.add.at(visits, (t + 1, layout.successor[cell, action]), moment.live)
             return action
 
