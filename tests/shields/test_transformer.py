@@ -124,7 +124,7 @@ def test_the_blocking_bound_holds_for_new_demonstrations(rule):
         logits = rng.normal(size=(n, 6)).astype(np.float32) * 2
         return logits, (logits + rng.gumbel(size=(n, 6))).argmax(1)[:, None] == np.arange(6)
 
-    config, (logits, taken) = ThresholdConfig(rule=rule), demonstrated(5000)
+    config, (logits, taken) = ThresholdConfig(rule=rule, least=0), demonstrated(5000)
     thresholds = [from_held_out(*demonstrated(300), np.arange(300) // 3, config, None) for _ in range(100)]
     blocked = [1 - threshold.decide(logits, np.zeros(5000, bool)).allowed[taken].mean() for threshold in thresholds]
     assert all(threshold.held_out_blocked <= 0.05 for threshold in thresholds)
