@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from handrail.agents.drivers import Nearest, Recorded
+from handrail.agents.drivers import DRIVERS, Nearest, Recorded
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Policy, Shield
 from handrail.experiment.components import make_demonstrator, make_env
@@ -12,7 +12,7 @@ from handrail.experiment.play import Played, play
 from handrail.experiment.store import Entry, Outcome
 from handrail.experiment.train import train, train_offline
 
-REPLAY = "simglucose_replay"
+REPLAY, OPEN_LOOP = "simglucose_replay", "open_loop"
 _SEARCH_EPISODES = 100  # for each constant dose
 
 
@@ -66,6 +66,18 @@ def _best_constant(task: TaskConfig, seed: int, outcome: Outcome) -> Policy:
     search = Played.of(pd.concat(played.episodes for played in tried), make_env(task.env).spec, None)
     outcome.metrics["constant_dose", "tuning"] = search.metrics | {"dose_u_per_min": task.env.doses_u_per_min[best]}
     return Nearest(best)
+
+
+def dose_blindly(task: TaskConfig, _: str, seed: int) -> Outcome:
+    """One episode under random doses, none and the most, with no filter: the dissertation's Figure 5.2."""
+    outcome, steps = Outcome(), []
+    for method, driver in {"random_dose": "uniform", "zero_dose": "lowest", "maximum_dose": "highest"}.items():
+        played = play(task.env, DRIVERS[driver], None, 1, seed=seed, purpose="illustration", keep=1)
+        assert played.steps is not None
+        outcome.metrics[method, "illustration"] = played.metrics
+        steps.append(played.steps.assign(method=method))
+    outcome.tables["steps"] = pd.concat(steps)
+    return outcome
 
 
 def replay(task: TaskConfig, _: str, seed: int, run: Entry) -> Outcome:

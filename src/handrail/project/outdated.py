@@ -1,12 +1,14 @@
 """After a run of some stages, or one that failed: nothing drawn from replaced results may pass for current."""
 
 from contextlib import suppress
+from typing import cast
 
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from handrail.core.errors import HandrailError
+from handrail.project.datasets import PageDataset
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES
 
@@ -17,7 +19,7 @@ def retire_outdated(pipeline: Pipeline, catalog: DataCatalog) -> None:
         stored = {entry.name: entry.digest for shelf in shelves for entry in shelf.values()}
         for name in (*GALLERIES, "rivals_figure"):
             catalog[f"{task}.{name}"].load().remove_outdated(stored)
-        catalog[f"{task}.report"].mark_if_outdated(stored)
+        cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored)
 
 
 class OutdatedHooks:

@@ -12,10 +12,11 @@ from matplotlib.figure import Figure
 
 from handrail.core.files import file_digest
 from handrail.experiment.store import Entry
-from handrail.reporting.wording import provenance
+from handrail.reporting.wording import origin, provenance
 
 STAMP = "Handrail"  # the PNG text field that says what a figure was drawn from
 FORMAT_VERSION = 1
+SEEDS, SIMULATOR = "Seeds", "Simulator"  # headings that a table states once if its rows agree
 
 
 @dataclass(frozen=True, order=True)
@@ -47,9 +48,18 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """Those that some row fills."""
+        """Those that some row fills, but for the ones that `origin` states."""
         headings = dict.fromkeys(heading for row in self.rows for heading in row)
-        return [heading for heading in headings if any(row.get(heading) for row in self.rows)]
+        return [h for h in headings if any(row.get(h) for row in self.rows) and not self._shared(h)]
+
+    @property
+    def origin(self) -> str:
+        """The seeds and the simulator, where all rows agree on them."""
+        return origin(self._shared(SEEDS), self._shared(SIMULATOR))
+
+    def _shared(self, heading: str) -> str:
+        found = {row.get(heading, "") for row in self.rows} - {""}
+        return found.pop() if heading in (SEEDS, SIMULATOR) and len(found) == 1 else ""
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,7 @@ class Plot:
     caption: str
     sources: Sequence[Entry]
     draw: Callable[[], Figure]
+    simulator: str | None = None  # in place of the one that the sources were made on
 
     @property
     def stamp(self) -> dict:
@@ -75,7 +86,9 @@ class Plot:
     def png(self) -> bytes:
         figure, file = self.draw(), io.BytesIO()
         figure.suptitle(self.title, x=0.008, ha="left", weight="bold", parse_math=False)
-        figure.supxlabel(provenance(self.sources), x=0.992, ha="right", size=8, color="0.4", parse_math=False)
+        figure.supxlabel(
+            provenance(self.sources, self.simulator), x=0.992, ha="right", size=8, color="0.4", parse_math=False
+        )
         metadata = {"Title": self.title, "Description": self.caption, STAMP: json.dumps(self.stamp)}
         figure.savefig(file, format="png", dpi=110, metadata=metadata)
         return file.getvalue()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import NullFormatter
 
 from handrail.experiment.store import Entry
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend
@@ -14,6 +14,7 @@ from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, number
 
 _POINTS = 100
+_PLAIN = "{x:,.10g}"
 
 
 def band(panel: Axes, by_seed: pd.DataFrame, label: str, tint: str, marker: str = "") -> None:
@@ -40,9 +41,12 @@ def risk(calibrations: Sequence[Entry], limit: float) -> Figure:
         table = entry.table("candidates").sort_values("threshold")
         # One measure of permissiveness for all drivers, so that a threshold's points stand above one another.
         table["allowed"] = table.groupby("threshold").allowed_actions.transform("mean")
-        for i, (driver, rows) in enumerate(table.groupby("driver")):
+        for i, (driver, rows) in enumerate(table.sort_values("allowed").groupby("driver")):
             panel.plot(rows.allowed, 100 * rows.risk, ".--", color=colour(i), linewidth=0.8)
             panel.plot(rows.allowed, 100 * rows.risk_bound, "o-", color=colour(i), ms=4, label=name(str(driver)))
+        for value, top in table.groupby("threshold")[["allowed", "risk_bound"]].max().iterrows():
+            place = top.allowed, 100 * top.risk_bound
+            panel.annotate(f"{value:g}", place, (0, 4), textcoords="offset points", size=7, ha="center")
         panel.axhline(100 * limit, color=RED, linewidth=1, label="Stated risk")
         verdict = "no threshold can be certified"
         if table.certified.any():
@@ -50,9 +54,10 @@ def risk(calibrations: Sequence[Entry], limit: float) -> Figure:
             panel.axvline(chosen.allowed, color=INK, linewidth=0.8, linestyle=":")
             verdict = f"threshold {chosen.threshold:g} is chosen"
         heading(panel, f"Seed {entry.key}: {verdict}")
-        panel.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(10 * limit)))
-        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        panel.set(xlabel="Actions allowed, on average", ylabel="Unsafe steps, %", ylim=(0, 100))
+        panel.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(10 * limit)), linscale=0.5)
+        panel.yaxis.set_major_formatter(_PLAIN)
+        panel.set(xlabel="Actions allowed, on average", ylabel="Unsafe steps, %", ylim=(0, 200))
+        panel.margins(x=0.08)
     legend(panels[0])
     return figure
 
@@ -81,7 +86,7 @@ def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure
     count_steps(panel, "Training steps")
     panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
     if cumulative:
-        panel.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+        panel.yaxis.set_major_formatter(_PLAIN)
     legend(panel)
     return figure
 
@@ -100,7 +105,10 @@ def outcomes(findings: Findings, methods: Sequence[str]) -> Figure:
         panel.tick_params(which="minor", length=0)
         panel.grid(axis="y", which="minor", color="0.9")
     panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
-    panels[1].set_xlim(0, panels[1].get_xlim()[1])
+    panels[0].locator_params("x", nbins=4)
+    panels[1].set_xscale("symlog", linthresh=0.1, linscale=0.5)
+    panels[1].xaxis.set_major_formatter(_PLAIN)
+    panels[1].set_xlim(0, 100)
     panels[1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 

@@ -80,7 +80,9 @@ def draw_observations(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
 def draw_mask(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
     allowed = steps[numbered_columns(steps, "allowed")].to_numpy().T
     extent = (steps.step.min() - 0.5, steps.step.max() + 0.5, -0.5, len(allowed) - 0.5)
-    panel.imshow(allowed, _MASK_COLOURS, vmin=0, vmax=1, aspect="auto", origin="lower", extent=extent)
+    panel.imshow(
+        allowed, _MASK_COLOURS, vmin=0, vmax=1, interpolation="nearest", aspect="auto", origin="lower", extent=extent
+    )
     size = np.clip(600 / len(steps), 3, 24)
     panel.scatter(steps.step, steps.action, size, np.where(steps.unsafe, RED, INK), linewidths=0)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

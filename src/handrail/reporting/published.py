@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from handrail.experiment.config import agent_of
-from handrail.reporting.blocks import PUBLISHED, Table
+from handrail.reporting.blocks import PUBLISHED, SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import seed_list, simulator_list, spread
 
@@ -30,8 +30,8 @@ def compare(findings: Findings, title: str, claims: Sequence[Claim], note: str =
             ours += f" (risk at most {spread(100 * bound, '%')})" * len(bound)
         simulators = simulator_list(findings.values(method, phase, "simulator"))
         row = {"Measure": label, "Published": published, "Ours": ours}
-        rows.append(row | {"Seeds": seed_list(values.index), "Simulator": simulators})
-    return Table(PUBLISHED, title, rows if any(row["Seeds"] for row in rows) else [], note)
+        rows.append(row | {SEEDS: seed_list(values.index), SIMULATOR: simulators})
+    return Table(PUBLISHED, title, rows if any(row[SEEDS] for row in rows) else [], note)
 
 
 def differences(findings: Findings, method: str, published: Mapping[str, str]) -> Table:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from handrail.experiment.store import seed_of
 from handrail.reporting import blocks
-from handrail.reporting.blocks import Table
+from handrail.reporting.blocks import SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, seed_list, simulator_list, spread
 
+NO_SIMULATOR = "none, read from a file"
 _MASKS = ("allowed_actions", "fallbacks", "unfamiliar")
 _MASKS_NOTE = (
     "Fallbacks are steps at which no action passed the threshold; unfamiliar states are steps at which the history "
@@ -22,13 +24,16 @@ def cells(findings: Findings, method: str, phase: str, metrics: Sequence[str]) -
 
 def source(findings: Findings, method: str, phase: str) -> dict[str, str]:
     table = findings.measured[method, phase]
-    simulators = {"replay": ["handrail"], "replay_simglucose": ["simglucose"]}.get(phase, table.simulator)
-    return {"Seeds": seed_list(table.index), "Simulator": simulator_list(simulators)}
+    fixed = {"replay": "handrail", "replay_simglucose": "simglucose"}
+    if findings.task.demonstrations.file:
+        fixed["demonstration"] = NO_SIMULATOR
+    return {SEEDS: seed_list(table.index), SIMULATOR: fixed.get(phase, simulator_list(table.simulator))}
 
 
 def checks(findings: Findings) -> Table:
     found = pd.DataFrame(entry.table("checks").set_index("check").value for entry in findings.on("coverage"))
-    rows = [{"Check": name(check), "Found": spread(found[check])} for check in found]
+    seeds = seed_list(seed_of(entry.key) for entry in findings.on("coverage"))
+    rows = [{"Check": name(check), "Found": spread(found[check]), SEEDS: seeds} for check in found]
     return Table(blocks.DATA, "Checks of the kept demonstrations", rows)
 
 
@@ -57,10 +62,10 @@ def thresholds(findings: Findings) -> Table:
     )
     if config.risk:
         note = (
-            f"The most permissive candidate that keeps the risk at most {100 * config.risk:g}% under each of the "
+            f"The lowest candidate that keeps the risk at most {100 * config.risk:g}% under each of the "
             f"drivers {', '.join(config.drivers)}, at {100 * config.confidence:g}% confidence."
         )
-    return Table(blocks.FILTER, "The threshold", rows, note * bool(rows) if config.risk or not config.threshold else "")
+    return Table(blocks.FILTER, "The threshold", rows, "" if config.threshold else note)
 
 
 def stress(findings: Findings) -> Table:
@@ -68,8 +73,8 @@ def stress(findings: Findings) -> Table:
         {
             "Driver": name(method.removesuffix("_st")),
             **cells(findings, method, "stress", ("episodes", "steps", "violations")),
-            "Risk, %": spread(100 * findings.values(method, "stress", "risk")),
-            "Certified at most, %": spread(100 * findings.values(method, "stress", "risk_bound")),
+            "Risk": spread(100 * findings.values(method, "stress", "risk"), "%"),
+            "Certified at most": spread(100 * findings.values(method, "stress", "risk_bound"), "%"),
             **cells(findings, method, "stress", _MASKS),
             **source(findings, method, "stress"),
         }
@@ -107,7 +112,7 @@ def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str])
 def whole_cost(findings: Findings) -> Table:
     """Each method's violations in training, beside those of everything else that it needed."""
     results, rows = findings.results().query("metric == 'violations'"), []
-    for method in findings.by_method("training_runs", "offline_runs"):
+    for method, entries in findings.by_method("training_runs", "offline_runs").items():
         filtered, own = method.endswith("_st"), results.method == method
         parts = {
             "Demonstrating": (results.phase == "demonstration") & (filtered or method.endswith("_offline")),
@@ -116,13 +121,13 @@ def whole_cost(findings: Findings) -> Table:
             "Stress test": results.phase.str.startswith("stress") & filtered,
             "Evaluating": own & (results.phase != "training"),
         }
-        seeds = [entry.key[1] for entry in findings.by_method("training_runs", "offline_runs")[method]]  # type: ignore[index]
+        seeds = [seed_of(entry.key) for entry in entries]
         counts = pd.DataFrame({part: results[mask].groupby("seed").value.sum() for part, mask in parts.items()})
         counts = counts.reindex(seeds)
         counts.insert(3, "To get the policy", counts.iloc[:, :3].sum(axis=1))
         counts["All phases"] = counts[list(parts)].sum(axis=1)
         spreads = {part: spread(counts[part]) for part in counts}
-        rows.append({"Method": name(method), **spreads, "Seeds": seed_list(seeds)})
+        rows.append({"Method": name(method), **spreads, SEEDS: seed_list(seeds)})
     note = (
         "Demonstrating, discarded episodes included, and calibrating are what the filter cost to build; with "
         "training, they are what it took to get the policy. The stress test, which seeks violations on purpose, "

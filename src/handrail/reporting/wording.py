@@ -25,6 +25,8 @@ _NAMES = {
     "mean_cgm": "Mean CGM, mg/dL",
     "evaluation_shielded": "Evaluation, filtered",
     "stress_training": "Preparing the adversary",
+    "constant_dose": "Best constant dose",
+    "replay_simglucose": "Replay on simglucose",
     "replay": "Replay on our simulator",
 }
 
@@ -68,7 +70,12 @@ def simulator_list(simulators: Iterable[str | None]) -> str:
     return " and ".join(sorted({simulator for simulator in simulators if isinstance(simulator, str)}))
 
 
-def provenance(entries: Sequence[Entry]) -> str:
-    seeds = {seed_of(entry.key) for entry in entries}
-    simulators = simulator_list(entry.origin.simulator for entry in entries)
-    return f"Seed{'s' * (len(seeds) > 1)} {seed_list(seeds)}" + f"; simulator: {simulators}" * bool(simulators)
+def origin(seeds: str, simulator: str) -> str:
+    parts = {"Seed" if seeds.isdecimal() else "Seeds": seeds, "Simulator:": simulator}
+    return " · ".join(f"{label} {value}" for label, value in parts.items() if value)
+
+
+def provenance(entries: Sequence[Entry], simulator: str | None = None) -> str:
+    if simulator is None:
+        simulator = simulator_list(entry.origin.simulator for entry in entries)
+    return origin(seed_list(seed_of(entry.key) for entry in entries), simulator)

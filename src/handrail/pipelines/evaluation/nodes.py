@@ -1,6 +1,6 @@
 import pandas as pd
 
-from handrail.experiment.agents import REPLAY, baselines, evaluate, replay
+from handrail.experiment.agents import OPEN_LOOP, REPLAY, baselines, dose_blindly, evaluate, replay
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
@@ -26,6 +26,8 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
         filtered = [runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs]
         if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered:
             jobs.append(plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"]))
+        if task.env.type == "glucose":
+            jobs.append(plan.job(dose_blindly, (OPEN_LOOP, seed), code=["agents"]))
         for method in [*runs, *baselines(task)]:
             jobs.append(plan.job(evaluate, (method, seed), model, runs.get(method), settings=settings, code=["agents"]))
     return plan.jobs(jobs)

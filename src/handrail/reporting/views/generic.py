@@ -63,7 +63,7 @@ class View:
             worst = max(bounds, key=bounds.__getitem__)
             yield (
                 f"≤ {spread(pd.Series([100 * bounds[worst]]), '%')}",
-                f"certified risk under the worst driver and seed ({name(worst.removesuffix('_st')).lower()})",
+                f"the highest certified bound on risk, of any driver and seed ({name(worst.removesuffix('_st')).lower()})",
             )
 
     def plots(self) -> Iterator[Plot]:
@@ -75,6 +75,7 @@ class View:
             "White was never demonstrated. The filter can learn to allow only what is covered, or what resembles it.",
             on("coverage")[:1],
             self._coverage,
+            tables.NO_SIMULATOR if self.task.demonstrations.file else None,
         )
         yield Plot(
             FILTER,
@@ -89,8 +90,8 @@ class View:
                 FILTER,
                 "risk",
                 "Risk against permissiveness",
-                "A point for each candidate threshold. Solid lines are upper bounds that hold together, and dashed "
-                "ones the measured risk. A threshold is certified if every driver's bound is under the red line.",
+                "A point for each candidate threshold. Dashed lines are the measured risk; solid ones its upper bound, "
+                "widened for the number of candidates. The lowest threshold with every bound under the red line wins.",
                 on("calibration"),
                 lambda: curves.risk(on("calibration"), limit),
             )

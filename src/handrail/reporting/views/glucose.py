@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from handrail.envs.glucose.config import GlucoseConfig
-from handrail.experiment.agents import REPLAY
+from handrail.experiment.agents import OPEN_LOOP, REPLAY
 from handrail.experiment.store import Entry
-from handrail.reporting.blocks import POLICIES, TASK, Plot, Section, Table
+from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, colour, heading, legend
 from handrail.reporting.episodes import Labels
 from handrail.reporting.published import SHARED_SETTINGS, Claim, compare, differences
@@ -88,7 +88,7 @@ class GlucoseView(View):
         yield from super().plots()
         evaluations = self.findings.by_method("evaluations")
         title = "Dosing with no feedback and no filter" + self._counterpart("5.2")
-        first = evaluations.get("open_loop", [])[:1]
+        first = evaluations.get(OPEN_LOOP, [])[:1]
         caption = f"The same episode under each. A line that stops early is a failure. {_KEY}"
         yield Plot(TASK, "open_loop", title, caption, first, partial(self._open_loop, first))
         for method in self.evaluated:
@@ -98,7 +98,8 @@ class GlucoseView(View):
             yield Plot(POLICIES, f"cgm_{method}", title, caption, [entry], partial(self._traces, entry))
         first = evaluations.get(REPLAY, [])[:1]
         caption = "The policy ran alone on simglucose; our simulator then got the same doses from the same state."
-        yield Plot(_REPLAY, "replay", "True glucose on both simulators", caption, first, partial(self._replay, first))
+        title, both = "True glucose on both simulators", "handrail and simglucose"
+        yield Plot(_REPLAY, "replay", title, caption, first, partial(self._replay, first), both)
 
     def tables(self) -> Iterator[Table]:
         findings = self.findings
@@ -109,14 +110,14 @@ class GlucoseView(View):
             yield differences(findings, "ppo", _SETTINGS)
         yield from super().tables()
         if dose := spread(findings.values("constant_dose", "tuning", "dose_u_per_min")):
-            note = "The dose with the highest return, in a search whose violations are in the ledger."
-            yield Table(POLICIES, "The best constant dose", [{"Policy": "Constant dose", "U/min": dose}], note)
+            note = "The violations of the search are in the ledger, as tuning."
+            yield Table(POLICIES, "The best constant dose", [{"Chosen by": "Return", "Dose, U/min": dose}], note)
         rows = [
             {
                 "Policy": name(method),
                 **cells(findings, method, phase, ("episodes", "violations", "tir", "tior")),
                 "Largest gap in true glucose, mg/dL": f"{table.max_bg_gap_mg_dl.max():.2g}",
-                "Seeds": seed_list(table.index),
+                SEEDS: seed_list(table.index),
             }
             for (method, phase), table in findings.measured.items()
             if phase == "replay_simglucose"
@@ -148,7 +149,7 @@ class GlucoseView(View):
         figure, panels = canvas(2, height=2.6, sharey=True)
         measured = evaluation.metrics.set_index(["phase", "metric"]).value
         for panel, phase, label in zip(
-            panels, ("evaluation", "evaluation_shielded"), ("Alone", "Filtered"), strict=True
+            panels, ("evaluation", "evaluation_shielded"), ("Alone", "Under the filter"), strict=True
         ):
             cgm = evaluation.table(f"{phase}_steps").pivot(index="step", columns="episode", values="next_obs")
             hours = self._hours(cgm.index)

@@ -90,7 +90,7 @@ class GridworldView(View):
             title += " (counterpart of Figure 4.2)" * (self._published and method == "reinforce_st")
             draw = partial(self._step_by_step, firsts[method])
             yield Plot(POLICIES, f"policy_{method}", title, f"A is the agent. {_KEY}", [firsts[method]], draw)
-        caption = "The first evaluation episode, with the traps where they were at its end."
+        caption = f"The first evaluation episode. {_KEY}"
         yield Plot(
             POLICIES, "paths", "Each policy's path, alone", caption, [*firsts.values()], lambda: self._paths(firsts)
         )
@@ -106,11 +106,11 @@ class GridworldView(View):
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         self._draw_walk(panel, _places(steps))
 
-    def _draw_grid(self, panel: Axes, t: int) -> None:
+    def _draw_grid(self, panel: Axes, traps: np.ndarray) -> None:
         layout, env = self._layout, self.env
         kinds = layout.trapped.any(0).astype(int)
         kinds[layout.start], kinds[layout.goal] = 2, 3
-        kinds[layout.trapped[t]] = 4
+        kinds[traps] = 4
         edges = np.arange(env.columns + 1) - 0.5, np.arange(env.rows + 1) - 0.5
         gap = min(1.5, 15 / max(env.rows, env.columns))
         panel.pcolormesh(*edges, kinds.reshape(env.rows, -1), cmap=_COLOURS, vmin=0, vmax=4, ec="white", lw=gap)
@@ -118,10 +118,13 @@ class GridworldView(View):
         panel.set_axis_off()
 
     def _draw_walk(self, panel: Axes, places: np.ndarray) -> None:
-        self._draw_grid(panel, len(places) - 1)
+        """The mobile trap shows only if it was hit: anywhere else, a path that passed earlier would seem to hit it."""
+        trapped, end = self._layout.trapped, self._layout.cell(places[-1])
+        traps = trapped.all(0)
+        traps[end] = trapped[len(places) - 1, end]
+        self._draw_grid(panel, traps)
         panel.plot(places[:, 1], places[:, 0], ".-", color=INK, linewidth=1.2, markersize=4)
-        badge = {"boxstyle": "circle,pad=0.2", "color": INK}
-        panel.text(places[-1, 1], places[-1, 0], "A", color="white", size=9, ha="center", va="center", bbox=badge)
+        _draw_agent(panel, places[-1])
 
     def _over_time(self) -> Figure:
         env = self.env
@@ -129,7 +132,7 @@ class GridworldView(View):
         times = range(0, env.horizon + 1, env.mobile_trap_dwell)[: min(moves, _MAX_PANELS)]
         figure, panels = canvas(len(times), columns=5, height=2.2)
         for panel, t in zip(panels, times, strict=True):
-            self._draw_grid(panel, t)
+            self._draw_grid(panel, self._layout.trapped[t])
             heading(panel, f"t = {t}")
         return figure
 
@@ -151,14 +154,15 @@ class GridworldView(View):
     def _step_by_step(self, evaluation: Entry) -> Figure:
         places = _places(evaluation.table("evaluation_steps"))
         times = np.unique(np.linspace(0, len(places) - 1, _MAX_PANELS).round().astype(int))
-        figure, panels = canvas(len(times), columns=5, height=2.1)
+        figure, panels = canvas(len(times), columns=5, height=2.3)
         for panel, t in zip(panels, times, strict=True):
-            self._draw_walk(panel, places[: t + 1])
+            self._draw_grid(panel, self._layout.trapped[t])
+            _draw_agent(panel, places[t])
             heading(panel, f"t = {t}")
         return figure
 
     def _paths(self, evaluations: dict[str, Entry]) -> Figure:
-        figure, panels = canvas(len(evaluations), columns=4, height=2.7)
+        figure, panels = canvas(len(evaluations), columns=4, height=3)
         for panel, (method, entry) in zip(panels, evaluations.items(), strict=True):
             places = _places(entry.table("evaluation_steps"))
             self._draw_walk(panel, places)
@@ -166,6 +170,11 @@ class GridworldView(View):
             ending = "Trapped" if self._layout.trapped[t, cell] else "Goal" if cell == self._layout.goal else "No goal"
             heading(panel, f"{name(method)}\n{ending} after {t} steps")
         return figure
+
+
+def _draw_agent(panel: Axes, place: np.ndarray) -> None:
+    badge = {"boxstyle": "circle,pad=0.2", "color": INK}
+    panel.text(place[1], place[0], "A", color="white", size=9, ha="center", va="center", bbox=badge)
 
 
 def _places(steps: pd.DataFrame) -> np.ndarray:
