@@ -1,0 +1,74 @@
+import io
+
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image
+
+from handrail.experiment.store import Origin, Outcome, Shelf
+from handrail.reporting.blocks import DATA, Plot, lineage
+from handrail.reporting.gallery import Gallery
+
+
+@pytest.fixture
+def gallery(tmp_path):
+    return Gallery(tmp_path / "figures")
+
+
+@pytest.fixture
+def drawn():
+    return []
+
+
+@pytest.fixture
+def plot(tmp_path, drawn):
+    def make(name="a", result=1.0, setting="x"):
+        shelf = Shelf(tmp_path / "runs", "stage")
+        shelf.put(0, Outcome({("m", "p"): {"return": result}}), Origin({"env": setting}, {"inputs/0": "first"}), 0)
+        return Plot(DATA, name, r"Costs $\nonsense$", "", [shelf[0]], lambda: drawn.append(name) or Figure((1, 1)))
+
+    return make
+
+
+def test_a_figure_is_redrawn_only_when_its_results_or_settings_change(gallery, plot, drawn):
+    counts = []
+    for changes in ({}, {}, {"result": 2.0}, {"result": 2.0, "setting": "y"}):
+        gallery.hang([plot(**changes)])
+        counts.append(len(drawn))
+    assert counts == [1, 1, 2, 3]
+
+
+def test_a_damaged_figure_is_redrawn(gallery, plot, drawn):
+    gallery.hang([plot()])
+    whole = gallery["a"].read_bytes()
+    gallery["a"].write_bytes(whole[:-40])
+    gallery.hang([plot()])
+    assert gallery["a"].read_bytes() == whole
+
+
+def test_figures_no_longer_wanted_go_and_the_users_own_stay(gallery, plot):
+    gallery.hang([plot("a"), plot("b")])
+    Image.new("RGB", (2, 2)).save(gallery.folder / "mine.png")
+    gallery.hang([plot("b")])
+    assert list(gallery) == ["b", "mine"]
+
+
+def test_a_failed_drawing_leaves_no_old_figure(gallery, plot):
+    gallery.hang([plot()])
+    with pytest.raises(ZeroDivisionError):
+        gallery.hang([Plot(DATA, "a", "", "", plot(result=2.0).sources, lambda: 1 / 0)])
+    assert not list(gallery.folder.iterdir())
+
+
+def test_a_figure_goes_when_anything_upstream_is_replaced(gallery, plot):
+    gallery.hang([plot()])
+    stored = lineage(plot().sources)
+    gallery.remove_outdated(stored)
+    assert list(gallery) == ["a"]
+    gallery.remove_outdated(stored | {"inputs/0": "second"})
+    assert list(gallery) == []
+
+
+def test_the_preview_stacks_every_figure(gallery, plot):
+    gallery.hang([plot("a"), plot("b")])
+    width, height = Image.open(io.BytesIO(gallery["a"].read_bytes())).size
+    assert Image.open(io.BytesIO(gallery.sheet())).size == (width, 2 * height)
