@@ -63,7 +63,7 @@ class View:
             worst = max(bounds, key=bounds.__getitem__)
             yield (
                 f"≤ {spread(pd.Series([100 * bounds[worst]]), '%')}",
-                f"the highest certified bound on risk, of any driver and seed ({name(worst.removesuffix('_st')).lower()})",
+                f"the highest bound on risk, of any driver and seed ({name(worst.removesuffix('_st')).lower()})",
             )
 
     def plots(self) -> Iterator[Plot]:
