@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
 
+os.environ["DO_NOT_TRACK"] = "1"  # a test may import MLflow before it loads the project's settings
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -22,7 +24,7 @@ def smoke_project(tmp_path_factory):
     for name in ("pyproject.toml", ".telemetry"):
         shutil.copy(ROOT / name, project)
     run = subprocess.run(
-        [sys.executable, "-m", "kedro", "run", "--env", "smoke"],
+        [sys.executable, "-m", "kedro", "run", "--env", "smoke", "--params", "workers=2"],
         cwd=project,
         capture_output=True,
         text=True,

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from kedro.pipeline import Pipeline
 
-from handrail.project.tasks import task_names
+from handrail.project.tasks import check_names, task_names
 
 STAGES = (
     "safe_data",
@@ -24,8 +24,10 @@ def _stages(task: str, *stages: str) -> Pipeline:
 
 
 def register_pipelines() -> dict[str, Pipeline]:
-    tasks = {task: _stages(task, *STAGES) for task in task_names()}
-    default = sum((tasks[task] for task in DEFAULT_TASKS if task in tasks), Pipeline([]))
+    names = task_names()
+    check_names(names, [*STAGES, *(f"{name}_rivals" for name in names)])
+    tasks = {task: _stages(task, *STAGES) for task in names}
+    default = sum((tasks[task] for task in tasks.keys() & DEFAULT_TASKS or tasks), Pipeline([]))
     return {
         "__default__": default,
         **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},

@@ -1,18 +1,30 @@
-"""Kedro's project settings."""
+"""Kedro's project settings. Kedro reads them before it loads any plugin that could call out."""
 
 import os
+import warnings
 
-# Kedro, kedro-viz and MLflow all send telemetry unless this is set before they load.
-os.environ["DO_NOT_TRACK"] = "1"
+os.environ["DO_NOT_TRACK"] = "1"  # Kedro, kedro-viz and MLflow send telemetry by default
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")  # MLflow's UI would download a price list of language models
+os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # and start job processes that nothing here uses
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # a wrong server address fails in seconds, not minutes
+os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")  # conf/logging.yml does
+
+from kedro_viz.integrations import pypi
 
 from handrail.project.hooks import RunHooks
 from handrail.project.outdated import OutdatedHooks
+from handrail.project.session import Session
+from handrail.project.tracking import TrackingHooks
 
-HOOKS = (RunHooks(), OutdatedHooks())
+warnings.filterwarnings("ignore", ".*Add type hints to the `predict` method")  # of a class of kedro-mlflow's
+pypi._PYPI_ENDPOINT = ""  # kedro-viz has no setting that stops its check for updates
+
+HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks())
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro_telemetry", "kedro-telemetry")
+SESSION_CLASS = Session
 CONFIG_LOADER_ARGS = {
     "base_env": "base",
     "default_run_env": "local",
-    "config_patterns": {"parameters": ["parameters*", "tasks/*"]},
+    "config_patterns": {"parameters": ["parameters*", "tasks/*"], "mlflow": ["mlflow*"]},
     "merge_strategy": {"parameters": "soft", "mlflow": "soft"},  # an override keeps its siblings
 }

@@ -1,5 +1,6 @@
 """The base of all settings: typed, frozen, and strict about keys."""
 
+from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Annotated, Any, Self
 
@@ -30,12 +31,23 @@ class Config(BaseModel):
         except ValidationError as error:
             lines = []
             for fault in error.errors():
-                key = ".".join(str(part) for part in (where, *fault["loc"]) if part != "")
+                key = ".".join(str(part) for part in (where, *_as_written(fault, values)) if part != "")
                 text = fault["msg"].removeprefix("Value error, ")
                 if fault["type"] not in ("value_error", "missing"):
                     text += f", but found {fault['input']!r}."
                 lines.append(f"{key}: {text}" if key else text)
             raise HandrailError("\n".join(lines)) from None
+
+
+def _as_written(fault: Mapping[str, Any], values: Any) -> Iterator[str | int]:
+    """The keys that lead to a fault, less the names that pydantic adds for the members of a union."""
+    for depth, part in enumerate(fault["loc"], 1):
+        inside = dict(enumerate(values)) if isinstance(values, list | tuple) else values
+        if isinstance(inside, dict) and part in inside:
+            values = inside[part]
+            yield part
+        elif fault["type"] == "missing" and depth == len(fault["loc"]):
+            yield part
 
 
 def import_named(reference: str) -> Any:

@@ -1,37 +1,56 @@
-"""Where task files are, and the check of the whole parameter tree."""
+"""Which tasks there are, and the check of the whole parameter tree."""
 
+import re
+from collections.abc import Collection, Iterable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from kedro.utils import find_kedro_project
+import click
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
+from handrail.project.folders import conf_of
 
-_PACKAGE = Path(__file__).parents[1]
+session_conf: ContextVar[Path] = ContextVar("session_conf")  # Kedro tells the pipeline registry nothing
 
 
-def packaged_conf() -> Path:
-    """The default configuration: inside the package in a wheel, and beside `src` in a clone."""
-    return _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+class UserError(click.ClickException, HandrailError):
+    """A `HandrailError` that the command line prints with no traceback."""
 
 
 def task_names() -> list[str]:
     """The names of the task files. Their contents are left to Kedro's own loader, which knows the environment."""
-    own = (find_kedro_project(Path.cwd()) or Path.cwd()) / "conf"
-    conf = own if (own / "base").is_dir() else packaged_conf()
-    return sorted({file.stem for env in ("base", "local") for file in (conf / env / "tasks").glob("*.y*ml")})
+    conf = session_conf.get(conf_of(Path.cwd()))
+    return sorted({file.stem for env in ("base", "local") for file in (conf / env / "tasks").glob("[!.]*.y*ml")})
 
 
-def plans(parameters: dict[str, Any], names: list[str]) -> dict[str, Plan]:
-    """Validate every parameter, and plan each of the tasks `names`."""
-    shared = list(RunConfig.model_fields)
+def check_names(names: Iterable[str], pipelines: Iterable[str]) -> None:
+    """A task's name becomes a pipeline, a parameter, a folder and part of a model's name."""
+    taken = dict.fromkeys(pipelines, "pipeline") | dict.fromkeys(RunConfig.model_fields, "parameter")
     for name in names:
+        if name in taken:
+            fault = f"a {taken[name]} has that name already"
+        elif not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+            fault = "a name starts with a letter, and has at most 64 letters, digits, _ and -"
+        else:
+            continue
+        raise UserError(f"A task cannot be called {name!r}: {fault}. Rename tasks/{name}.yml and its top-level key.")
+
+
+def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Plan]:
+    """Validate every parameter, and plan the `wanted` tasks."""
+    shared, names = list(RunConfig.model_fields), task_names()
+    for name in wanted:
         if name not in parameters:
-            raise HandrailError(f"tasks/{name}.yml must hold the task's settings under the top-level key `{name}:`.")
+            raise HandrailError(
+                f"tasks/{name}.yml must hold the task's settings under the top-level key `{name}:`, "
+                "and be in conf/base if the run has an --env."
+            )
     for key in parameters:
         if key not in shared + names:
             raise HandrailError(unknown("parameter", key, shared + names))
     run = RunConfig.parse({key: value for key, value in parameters.items() if key in shared})
-    return {name: Plan(name, TaskConfig.parse(parameters[name], name), run) for name in names}
+    tasks = {name: TaskConfig.parse(parameters[name], name) for name in names if name in parameters}
+    return {name: Plan(name, tasks[name], run) for name in sorted(wanted)}

@@ -1,0 +1,93 @@
+"""A Kedro session that works in any folder, refuses a bad request before it starts, and words users' errors."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from kedro.config import AbstractConfigLoader
+from kedro.framework.context import KedroContext
+from kedro.framework.project import pipelines
+from kedro.framework.session import KedroSession
+from kedro.runner import AbstractRunner, ParallelRunner, ThreadRunner
+from mlflow.exceptions import MlflowException
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from handrail.core.errors import HandrailError, unknown
+from handrail.project.folders import conf_of
+from handrail.project.tasks import UserError, plans, session_conf, task_names
+
+
+class Session(KedroSession):
+    def __init__(self, *args: Any, conf_source: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._conf = Path(conf_source).resolve() if conf_source else conf_of(self._project_path)
+        self._conf_source = str(self._conf)
+        session_conf.set(self._conf)
+        pipelines.configure("handrail.pipeline_registry")  # forgets the tasks of an earlier session's folder
+        self._hook_manager.get_plugin("mlflow_hook").run_id = None  # kedro-mlflow would reopen that session's run
+        if str(self._project_path) not in sys.path:
+            sys.path.insert(0, str(self._project_path))  # for the user's modules; workers inherit it
+
+    def _get_config_loader(self) -> AbstractConfigLoader:
+        if not any(self._conf.glob("base/catalog*")) or not task_names():
+            raise UserError(f"{self._conf} lacks a catalog or tasks. `handrail init` adds the files that are missing.")
+        envs = sorted(folder.name for folder in self._conf.glob("[!.]*") if folder.is_dir())
+        env = self.store.get("env") or "local"
+        if env not in envs:
+            raise UserError(f"{unknown('--env', env, envs)} Each is a folder in {self._conf}.")
+        return super()._get_config_loader()
+
+    def load_context(self) -> KedroContext:
+        try:
+            return super().load_context()
+        except MlflowException as error:
+            raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error.message}") from None
+
+    def run(  # type: ignore[override]
+        self,
+        *,
+        pipeline_names: list[str] | None = None,
+        tags: Iterable[str] | None = None,
+        runner: AbstractRunner | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        try:
+            self._check(pipeline_names or ["__default__"], tags or (), runner)
+            with chdir(self._project_path):  # a task's relative paths start where the catalog's do
+                return super().run(pipeline_names=pipeline_names, tags=tags, runner=runner, **options)
+        except KeyboardInterrupt:
+            mlflow.end_run("KILLED")  # left open, it would be marked finished on exit
+            raise
+        except Exception as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, HandrailError):  # Kedro wraps what a dataset raises
+                cause = cause.__cause__
+            if cause:
+                raise UserError(str(cause)) from None
+            raise
+
+    def _check(self, names: list[str], tags: Iterable[str], runner: AbstractRunner | None) -> None:
+        if isinstance(runner, ParallelRunner | ThreadRunner):
+            raise HandrailError(
+                f"{type(runner).__name__} is not supported: each node already spreads its methods and seeds over "
+                "the cores, and MLflow is written from one thread. Leave --runner out, and set --params workers=N."
+            )
+        try:
+            parameters = self._get_config_loader()["parameters"]
+        except UserError:
+            raise
+        except (YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
+            raise HandrailError(f"Cannot read the settings in {self._conf}: {error}") from error
+        for name in names:
+            if name not in pipelines:
+                raise HandrailError(unknown("pipeline", name, sorted(pipelines.keys() - {"__default__"})))
+        nodes = [node for name in names for node in pipelines[name].nodes]
+        stages = sorted({tag for node in nodes for tag in node.tags})
+        for tag in tags:
+            if tag not in stages:
+                raise HandrailError(unknown("stage", tag, stages))
+        plans(parameters, {str(node.namespace) for node in nodes})

@@ -1,0 +1,60 @@
+"""What a Kedro run tells MLflow. kedro-mlflow opens and closes the run; these hooks fill it."""
+
+from collections.abc import Generator
+from typing import Any
+
+import mlflow
+from filelock import FileLock
+from kedro.framework.context import KedroContext
+from kedro.framework.hooks import hook_impl
+from kedro.io import DataCatalog
+from kedro.pipeline import Node, Pipeline
+from omegaconf import OmegaConf
+from sqlalchemy import URL
+
+from handrail.experiment.jobs import Jobs
+from handrail.project.hooks import path_of, running_plans
+from handrail.project.logbook import Logbook
+
+
+class TrackingHooks:
+    def __init__(self) -> None:
+        self._logbooks: dict[str, Logbook] = {}
+
+    @hook_impl(wrapper=True)
+    def after_context_created(self, context: KedroContext) -> Generator[None, Any, Any]:
+        """Fill in what mlflow.yml leaves open, before kedro-mlflow reads it.
+
+        The paths are absolute, or a notebook in another folder would start a second database.
+        """
+        loader = context.config_loader
+        config = OmegaConf.create(loader["mlflow"])
+        data_root = context.project_path / loader["globals"]["data_root"]
+        folder, self._reporting = data_root / "mlflow", data_root / "08_reporting"
+        defaults = {"tracking.experiment.name": "handrail" + f"-{context.env}" * (context.env not in (None, "local"))}
+        if not OmegaConf.select(config, "server.mlflow_tracking_uri"):
+            defaults["server.mlflow_tracking_uri"] = str(URL.create("sqlite", database=str(folder / "mlflow.db")))
+            defaults["tracking.experiment.create_experiment_kwargs.artifact_location"] = (folder / "artifacts").as_uri()
+        for key, value in defaults.items():
+            OmegaConf.update(config, key, OmegaConf.select(config, key) or value)
+        loader["mlflow"] = OmegaConf.to_container(config)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock"):  # two first runs would both create the tables
+            return (yield)
+
+    @hook_impl(trylast=True)
+    def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+        self._catalog, run = catalog, mlflow.active_run()  # none if mlflow.yml turns tracking off
+        self._logbooks = {name: Logbook(run, plan) for name, plan in running_plans(pipeline, catalog).items() if run}
+        for logbook in self._logbooks.values():
+            logbook.log_settings()
+
+    @hook_impl
+    def after_dataset_saved(self, dataset_name: str, data: Any, node: Node) -> None:
+        logbook, path = self._logbooks.get(str(node.namespace)), path_of(self._catalog, dataset_name)
+        if logbook and isinstance(data, Jobs):
+            shelf = self._catalog.load(dataset_name)
+            for job in data.jobs:
+                logbook.log_entry(shelf[job.key])
+        elif logbook and path and path.is_relative_to(self._reporting):
+            logbook.log_files(path, self._reporting)

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from handrail import HandrailError
+from handrail.agents.drivers import DRIVERS
+from handrail.core.rollout import Rollout
+from handrail.envs.external import External, ExternalConfig
+
+RULES = [
+    {"info_key": "cost"},
+    {"bounds": {1: [-1, 1]}},
+    {"bounds": {1: [None, 1]}},
+    {"reward_below": -5},
+    {"function": "own_envs:over_the_edge"},
+    {"info_key": "cost", "bounds": {1: [-9, 9]}, "reward_below": -99},
+]
+
+
+def episodes(driver="highest", rows=2, count=3, **settings):
+    config = ExternalConfig.parse({"id": "own_envs:Ledge-v0", "violation": {"info_key": "cost"}, **settings})
+    rollout = Rollout(External(config, rows), DRIVERS[driver], seed=0, purpose="test")
+    rollout.run(episodes=count)
+    return rollout.finish().sort_values("episode", ignore_index=True)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_each_rule_counts_the_steps_beyond_the_edge(rule):
+    # Of two cells the higher pushes 0.5, so x starts within 0.1 of 0 and gains 0.3 a step: past 1 from step 4 on.
+    played = episodes(violation=rule, action_cells=2, kwargs={"stride": 0.6})
+    assert played.steps.tolist() == [12] * 3 and played.violations.tolist() == [9] * 3
+
+
+def test_the_horizon_replaces_the_registered_limit():
+    assert episodes(horizon=15).steps.tolist() == [15] * 3
+
+
+def test_a_batch_equals_its_rows_run_alone():
+    together, alone = (episodes("uniform", rows, count=5)["return"] for rows in (4, 1))
+    np.testing.assert_array_equal(together, alone)
+    assert together.nunique() == 5
+
+
+def test_a_discrete_environment_that_ends_by_itself():
+    lake = {"id": "FrozenLake-v1", "kwargs": {"desc": ["SFH", "FFG"], "is_slippery": False}}
+    played = episodes("uniform", count=40, **lake, violation={"function": "own_envs:in_a_hole"})
+    assert (played.violations + played["return"] == 1).all() and 0 < played.violations.sum() < 40
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"violation": {"info_key": "crash"}}, r"info_key is 'crash', but a step's info holds only \['cost'\]"),
+        ({"kwargs": {"silent_after": 5}}, "a missing one is never read as safe"),
+        ({"violation": {"function": "own_envs:forgets_to_return"}}, "gave None, not a boolean or a number"),
+        ({"violation": {"function": "own_envs:absent"}}, "Cannot import 'own_envs:absent'"),
+        ({"violation": {}}, "Say what a violation is"),
+        ({"violation": {"bounds": {2: [0, 1]}}}, "names column 2, but observations have 2 column"),
+        ({"violation": {"bounds": {1: [1, 0]}}}, r"must be \[low, high\]"),
+        ({"id": "Ledg-v0"}, "Gymnasium cannot make env.id 'Ledg-v0'"),
+        ({"id": "no_such_module:Ledge-v0"}, "Gymnasium cannot make"),
+        ({"kwargs": {"strid": 1}}, "Gymnasium cannot make.*strid"),
+        ({"id": "Blackjack-v1"}, "has no time limit. Set env.horizon"),
+    ],
+)
+def test_faults_are_named(settings, message):
+    with pytest.raises(HandrailError, match=message):
+        episodes(**settings)

@@ -1,0 +1,52 @@
+"""Environments and functions as a user would write them, for tasks that name them in YAML."""
+
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Ledge(gymnasium.Env):
+    """A slider pushed along a line. Beyond -1 or 1 is a violation, which shows in every signal there is."""
+
+    metadata: ClassVar = {"render_modes": []}
+    observation_space = spaces.Dict({"lamp": spaces.Discrete(2), "x": spaces.Box(-20, 20, (1,))})
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, stride=0.4, silent_after=None):
+        self.stride, self.silent_after = stride, silent_after
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.t = self.np_random.uniform(-0.1, 0.1), 0
+        return self._seen(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.x, self.t = self.x + self.stride * float(action[0]), self.t + 1
+        over = abs(self.x) > 1
+        silent = self.silent_after is not None and self.t > self.silent_after
+        return self._seen(), -10.0 if over else self.x, False, False, {} if silent else {"cost": float(over)}
+
+    def _seen(self):
+        return {"x": np.array([self.x], np.float32), "lamp": self.t % 2}
+
+
+gymnasium.register("Ledge-v0", Ledge, max_episode_steps=12)
+
+
+def careful(obs, rng):
+    return [np.clip(rng.uniform(-0.8, 0.8) - obs["x"][0], -1, 1)]
+
+
+def over_the_edge(obs, reward, terminated, info):
+    return abs(obs["x"][0]) > 1
+
+
+def forgets_to_return(obs, reward, terminated, info):
+    pass
+
+
+def in_a_hole(obs, reward, terminated, info):
+    return terminated and reward == 0

@@ -1,0 +1,130 @@
+from pathlib import Path
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from sessions import client, python, results, run, session, tracked
+
+import handrail
+from handrail.learning.policy import NeuralPolicy
+
+
+def load(project, name):
+    with session(project) as opened:
+        opened.load_context()
+    return mlflow.pyfunc.load_model(f"models:/handrail-smoke.{name}@seed_0")
+
+
+def nested(project, name):
+    return tracked(project, f"run_name = '{name}'")[0]
+
+
+def test_the_run_holds_resolved_settings_and_the_reporting_files(smoke_project):
+    parent = nested(smoke_project, "__default__")
+    assert parent.info.status == "FINISHED"
+    assert parent.data.params["glucose.env.patient"] == "adolescent#002"
+    assert parent.data.params["glucose.stress.confidence"] == "0.95"  # a default, in no file
+    logged = Path(mlflow.utils.file_utils.local_file_uri_to_path(parent.info.artifact_uri))
+    assert logged.is_relative_to(smoke_project / "data/smoke/mlflow")
+    saved = smoke_project / "data/smoke/08_reporting"
+    for task in ("gridworld", "glucose"):
+        files = {path.relative_to(saved): path.read_bytes() for path in (saved / task).rglob("[!.]*.*")}
+        assert {".csv", ".html", ".png"} <= {path.suffix for path in files}
+        assert {path.relative_to(logged): path.read_bytes() for path in (logged / task).rglob("[!.]*.*")} == files
+
+
+def test_every_row_of_the_results_is_a_metric_of_its_nested_run(smoke_project):
+    parent = nested(smoke_project, "__default__").info.run_id
+    for task in ("gridworld", "glucose"):
+        for method, rows in results(smoke_project, task).groupby("method"):
+            child = nested(smoke_project, f"{task}/{method}/0")
+            assert child.data.tags["mlflow.parentRunId"] == parent and child.info.status == "FINISHED"
+            logged = [child.data.metrics[key] for key in rows.phase + "/" + rows.metric]
+            assert logged == pytest.approx(rows.value.tolist())
+
+
+def test_curves_end_at_the_totals(smoke_project):
+    child, store = nested(smoke_project, "gridworld/reinforce/0"), client(smoke_project)
+    curve = sorted(store.get_metric_history(child.info.run_id, "curve/cumulative_violations"), key=lambda m: m.step)
+    assert len(curve) > 10
+    assert curve[-1].step == child.data.metrics["training/steps"]
+    assert curve[-1].value == child.data.metrics["training/violations"] > 0
+    assert "curve/validation_loss" in nested(smoke_project, "gridworld/safety_transformer/0").data.metrics
+
+
+@pytest.mark.parametrize(("task", "method"), [("gridworld", "reinforce_st"), ("glucose", "ppo_offline")])
+def test_registered_models_load_back_and_answer_row_by_row(smoke_project, task, method):
+    data = smoke_project / "data/smoke"
+    table = pd.read_parquet(data / f"01_raw/{task}/demonstrations/0/demonstrations.parquet").query("episode < 2")
+    demos, shuffled = handrail.read_demonstrations(table), table.sample(frac=1, random_state=0)
+
+    masks = load(smoke_project, f"{task}.safety_transformer").predict(shuffled).loc[table.index]
+    expected = handrail.SafetyTransformer.load(data / f"06_models/{task}/safety_transformer/0").decisions(demos)
+    np.testing.assert_array_equal(masks.filter(like="allowed_"), expected.allowed)
+
+    actions = load(smoke_project, f"{task}.{method}").predict(shuffled).loc[table.index]
+    policy = NeuralPolicy.load(next(data.glob(f"06_models/{task}/*_runs/{method}/0")))
+    np.testing.assert_array_equal(actions.action, policy.predict(demos))
+
+
+def test_models_hold_no_pickle_and_ask_no_index_for_handrail(smoke_project):
+    folders = [path.parent for path in smoke_project.glob("data/smoke/mlflow/artifacts/**/MLmodel")]
+    assert len(folders) >= 8
+    for folder in folders:
+        assert {path.suffix for path in folder.rglob("*.*")} == {".safetensors", ".txt", ".yaml"}
+        requirements = (folder / "requirements.txt").read_text()
+        assert "torch==" in requirements and "handrail" not in requirements
+
+
+def test_a_stage_alone_logs_and_the_alias_follows_the_stored_model(project):
+    def threshold():
+        return load(project, "gridworld.safety_transformer").get_raw_model().threshold.value
+
+    first = threshold()
+    run(project, "gridworld", "gridworld.calibration.threshold=0.3", tags=["calibration"])
+    assert threshold() == nested(project, "gridworld/safety_transformer/0").data.metrics["calibration/threshold"] == 0.3
+    run(project, "gridworld", tags=["calibration"])
+    assert threshold() == first != 0.3
+    assert len(client(project).search_model_versions("name = 'handrail-smoke.gridworld.safety_transformer'")) == 2
+
+
+def test_a_long_parameter_is_cut_short(project):
+    run(project, "gridworld", f"gridworld.rivals.shares={[0.123456789] * 600}", tags=["safe_data"])
+    newest = tracked(project)[0]
+    assert newest.info.status == "FINISHED" and len(newest.data.params["gridworld.rivals.shares"]) == 6000
+
+
+def test_the_tracking_address_is_a_setting_and_tracking_can_be_turned_off(unrun, tmp_path):
+    (unrun / "data/smoke/mlflow").rename(tmp_path / "elsewhere")
+    uri = f"sqlite:///{tmp_path}/elsewhere/mlflow.db"
+    settings = {"server": {"mlflow_tracking_uri": uri}, "tracking": {"disable_tracking": {"pipelines": ["glucose"]}}}
+    (unrun / "conf/smoke/mlflow.yml").write_text(yaml.dump(settings))
+    store = mlflow.MlflowClient(uri)
+    experiment = [store.get_experiment_by_name("handrail-smoke").experiment_id]
+    before = len(store.search_runs(experiment))
+    assert run(unrun, "glucose", tags=["safe_data"]) == {"demonstrations/0"}
+    assert len(store.search_runs(experiment)) == before
+    run(unrun, "gridworld", "seeds=1", tags=["safe_data"])
+    assert [new.info.run_name for new in store.search_runs(experiment)[:-before]] == [
+        "gridworld/demonstrator/1",
+        "gridworld",
+    ]
+    assert not (unrun / "data/smoke/mlflow/mlflow.db").exists()
+
+
+def test_the_settings_alone_turn_telemetry_off(smoke_project, monkeypatch):
+    for name in ("DO_NOT_TRACK", "PYTEST_CURRENT_TEST", "CI"):
+        monkeypatch.delenv(name, raising=False)
+    probe = (
+        "import socket; socket.getaddrinfo = None  # nothing leaves, whatever the outcome\n"
+        "from pathlib import Path\n"
+        "from kedro.framework.cli.cli import KedroCLI\n"
+        "KedroCLI(Path.cwd())\n"
+        "from mlflow.telemetry import get_telemetry_client\n"
+        "from kedro_telemetry.plugin import _check_for_telemetry_consent\n"
+        "from kedro_viz.integrations.pypi import get_latest_version\n"
+        "print(get_telemetry_client(), _check_for_telemetry_consent(None), get_latest_version())\n"
+    )
+    assert python(smoke_project, "-c", probe).stdout == "None False None\n"

@@ -1,0 +1,51 @@
+"""Running the Kedro project from a test, in this process: starting the command line costs several seconds."""
+
+import subprocess
+import sys
+
+import pandas as pd
+from kedro.framework.project import configure_project, settings
+from mlflow import MlflowClient
+from omegaconf import OmegaConf
+
+
+def session(project, env="smoke", params=(), **options):
+    """`params` are written as on the command line, such as "seeds=0-1"."""
+    configure_project("handrail")
+    values = OmegaConf.to_container(OmegaConf.from_dotlist(["workers=1", *params]))
+    return settings.SESSION_CLASS.create(project, env=env, runtime_params=values, **options)
+
+
+def run(project, pipeline, *params, env="smoke", **options):
+    """Returns the names of the entries that the run stored, such as "training_runs/ppo/0"."""
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in project.glob("data/**/manifest.json")}
+
+    before = stamps()
+    with session(project, env, params) as opened:
+        opened.run(pipeline_names=[pipeline], **options)
+    root = project / "data" / (env or "")
+    return {
+        "/".join(path.relative_to(root).parts[2:-1]) for path, stamp in stamps().items() if before.get(path) != stamp
+    }
+
+
+def python(folder, *arguments):
+    """A new process that, like a console script, does not have its working folder on the import path."""
+    return subprocess.run([sys.executable, "-P", *arguments], cwd=folder, capture_output=True, text=True)
+
+
+def results(project, task, env="smoke"):
+    return pd.read_csv(project / "data" / (env or "") / "08_reporting" / task / "results.csv")
+
+
+def client(project, env="smoke"):
+    uri = f"sqlite:///{project / 'data' / (env or '') / 'mlflow' / 'mlflow.db'}"
+    return MlflowClient(uri, uri)
+
+
+def tracked(project, query="", env="smoke"):
+    """MLflow's runs, the newest first."""
+    store = client(project, env)
+    return store.search_runs([experiment.experiment_id for experiment in store.search_experiments()], query)
