@@ -1,7 +1,6 @@
 """Kedro's project settings. Kedro reads them before it loads any plugin that could call out."""
 
 import os
-import warnings
 
 os.environ["DO_NOT_TRACK"] = "1"  # Kedro, kedro-viz and MLflow send telemetry by default
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")  # MLflow's UI would download a price list of language models
@@ -16,7 +15,6 @@ from handrail.project.outdated import OutdatedHooks
 from handrail.project.session import Session
 from handrail.project.tracking import TrackingHooks
 
-warnings.filterwarnings("ignore", ".*Add type hints to the `predict` method")  # of a class of kedro-mlflow's
 pypi._PYPI_ENDPOINT = ""  # kedro-viz has no setting that stops its check for updates
 
 HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks())

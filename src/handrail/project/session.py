@@ -1,6 +1,7 @@
 """A Kedro session that works in any folder, refuses a bad request before it starts, and words users' errors."""
 
 import sys
+import warnings
 from collections.abc import Iterable
 from contextlib import chdir
 from pathlib import Path
@@ -20,6 +21,9 @@ from handrail.core.errors import HandrailError, unknown
 from handrail.project.folders import conf_of
 from handrail.project.tasks import UserError, plans, session_conf, task_names
 
+with warnings.catch_warnings(record=True):  # MLflow warns of a class of the plugin's, past any filter
+    from kedro_mlflow.framework.hooks import mlflow_hook
+
 
 class Session(KedroSession):
     def __init__(self, *args: Any, conf_source: str | None = None, **kwargs: Any) -> None:
@@ -28,7 +32,7 @@ class Session(KedroSession):
         self._conf_source = str(self._conf)
         session_conf.set(self._conf)
         pipelines.configure("handrail.pipeline_registry")  # forgets the tasks of an earlier session's folder
-        self._hook_manager.get_plugin("mlflow_hook").run_id = None  # kedro-mlflow would reopen that session's run
+        mlflow_hook.run_id = None  # kedro-mlflow would reopen that session's run
         if str(self._project_path) not in sys.path:
             sys.path.insert(0, str(self._project_path))  # for the user's modules; workers inherit it
 
