@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Rectangle
 
 from handrail.core.demonstrations import numbered_columns
 from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, series_of
@@ -15,6 +15,7 @@ from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, series_of
 _INK, _BLUE, _MEAL = "#222222", "#1f5fa8", "#b36b00"
 _VERY_LOW, _LOW, _IN_RANGE, _HIGH, _VERY_HIGH = "#8b1a1a", "#e0483e", "#4daf6b", "#f7d154", "#f0962e"
 _ALLOWED, _BLOCKED = "#d3ecd9", "#b9b9b9"
+_WIDTH = 10
 _PROFILE_BIN_MINUTES = 15
 
 # Magni et al. 2008. Rows go up through the day's highest glucose, and columns down through its lowest.
@@ -30,14 +31,14 @@ def glucose_profile(readings: pd.DataFrame, glucose: str, unit: Unit = "mg/dL") 
     percentiles = percentiles.reindex(range(DAY_MINUTES // _PROFILE_BIN_MINUTES))
     hours = (percentiles.index + 0.5) * _PROFILE_BIN_MINUTES / 60
 
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 4), layout="constrained")
     axes = figure.subplots()
     axes.fill_between(hours, percentiles[0.05], percentiles[0.95], color=_BLUE, alpha=0.15, lw=0, label="5 to 95%")
     axes.fill_between(hours, percentiles[0.25], percentiles[0.75], color=_BLUE, alpha=0.35, lw=0, label="25 to 75%")
     axes.plot(hours, percentiles[0.5], color=_BLUE, lw=2, label="Median")
     _glucose_axis(axes, unit)
     _clock_axis(axes, 0, 24)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    _legend_above(axes)
     return figure
 
 
@@ -51,7 +52,7 @@ def time_in_ranges(metrics: pd.DataFrame, unit: Unit = "mg/dL") -> Figure:
         (f"{scale.high} to {scale.very_high}", metrics["above_180"] - metrics["above_250"], _HIGH),
         (f"Above {scale.very_high} {unit}", metrics["above_250"], _VERY_HIGH),
     )
-    figure = Figure(figsize=(8, 1.1 + 0.3 * len(metrics)), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 1.5 + 0.3 * len(metrics)), layout="constrained")
     axes = figure.subplots()
     rows, left = np.arange(len(metrics)), np.zeros(len(metrics))
     for label, shares, colour in bands:
@@ -62,7 +63,7 @@ def time_in_ranges(metrics: pd.DataFrame, unit: Unit = "mg/dL") -> Figure:
     axes.set_yticks(rows, [_name(key) for key in metrics.index], parse_math=False)
     axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="Share of time (%)")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=9)
+    _legend_above(axes)
     return figure
 
 
@@ -79,7 +80,7 @@ def variability_grid(readings: pd.DataFrame, glucose: str, by: str | None = None
     points["name"] = readings[by].groupby([series, day]).first() if by else "Days"
     points = points[2 * points["count"] >= points["count"].groupby(level=0).transform("max")]
 
-    figure = Figure(figsize=(6.4, 4.6), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, 5.2), layout="constrained")
     axes = figure.subplots()
     for row, zones in enumerate(_GRID_ZONES):
         for column, zone in enumerate(zones):
@@ -97,7 +98,7 @@ def variability_grid(readings: pd.DataFrame, glucose: str, by: str | None = None
         axis.set_ticks(range(4), [beyond[0] + ticks[0], *ticks[1:3], beyond[1] + ticks[3]])
     axes.set(xlim=(0, 3), ylim=(0, 3), xlabel=f"The day's low ({unit})", ylabel=f"The day's high ({unit})")
     if by:
-        legend = figure.legend(handles, names, loc="outside right upper", frameon=False, fontsize=9)
+        legend = axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize=9)
         for text in legend.get_texts():
             text.set_parse_math(False)
     return figure
@@ -113,7 +114,7 @@ def one_day(day: pd.DataFrame, glucose: Sequence[str], unit: Unit = "mg/dL", dos
     edges = np.append(hours, hours[-1] + (hours[-1] - hours[0]) / max(len(hours) - 1, 1))
     masks = numbered_columns(day, "allowed")
     heights = [2.6, 1.1, 2.4] if masks else [2.6, 1.1]
-    figure = Figure(figsize=(8, sum(heights) + 0.6), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, sum(heights) + 1.2), layout="constrained")
     top, middle, *rest = figure.subplots(len(heights), sharex=True, height_ratios=heights)
 
     for at, name in enumerate(glucose):
@@ -126,12 +127,12 @@ def one_day(day: pd.DataFrame, glucose: Sequence[str], unit: Unit = "mg/dL", dos
         top.axvline(hours[start], color=_MEAL, lw=0.8, ls=":", label=None if at else "Meal")
         height = 0.97 - 0.07 * (at % 3)
         top.text(hours[start], height, f" {grams:.0f} g", transform=top.get_xaxis_transform(), va="top", color=_MEAL)
-    top.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    _legend_above(top)
 
     middle.stairs(day["insulin_u"].fillna(0), edges, fill=True, color=_BLUE)
     middle.set_yscale("symlog", linthresh=0.1)  # a bolus is a hundred steps of basal
     middle.yaxis.set_major_formatter("{x:g}")
-    middle.set_ylabel("Insulin (U a step)")
+    middle.set_ylabel("Insulin (U)")
     middle.spines[["top", "right"]].set_visible(False)
     if masks:
         _mask(rest[0], edges, day[masks].to_numpy(float), day["action"].to_numpy(float), doses)
@@ -146,13 +147,19 @@ def _mask(axes: Axes, edges: np.ndarray, allowed: np.ndarray, action: np.ndarray
     axes.pcolormesh(edges, np.arange(len(levels) + 1) - 0.5, allowed.T, cmap=colours, vmin=0, vmax=1, rasterized=True)
     hours = (edges[:-1] + edges[1:]) / 2
     refused = ((allowed == 0) & (levels == action[:, None])).any(1)
-    handles: list = [Patch(color=_ALLOWED, label="Allowed"), Patch(color=_BLOCKED, label="Blocked")]
-    handles += axes.plot(hours[~refused], action[~refused], ".", color=_INK, ms=3, label="Given")
+    for colour, label in ((_ALLOWED, "Allowed"), (_BLOCKED, "Blocked")):
+        axes.fill([], [], color=colour, label=label)
+    axes.plot(hours[~refused], action[~refused], ".", color=_INK, ms=3, label="Given")
     if refused.any():
-        handles += axes.plot(hours[refused], action[refused], "x", color=_VERY_LOW, ms=5, label="Given, but blocked")
+        axes.plot(hours[refused], action[refused], "x", color=_VERY_LOW, ms=5, label="Given, but blocked")
     axes.set_yticks(levels, list(doses) or [str(level) for level in levels], fontsize=8)
     axes.set_ylabel("Dose")
-    axes.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    _legend_above(axes)
+
+
+def _legend_above(axes: Axes) -> None:
+    """On the axes, since a figure's legend would collide with its title."""
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, fontsize=9)
 
 
 def _glucose_axis(axes: Axes, unit: Unit) -> None:
