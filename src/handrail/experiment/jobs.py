@@ -1,6 +1,7 @@
 """The one fan-out: do the jobs whose outcome is missing or stale, and store each as it finishes."""
 
 import logging
+import multiprocessing
 import time
 import traceback
 from collections.abc import Callable
@@ -39,10 +40,11 @@ class Jobs:
             workers = (self.workers or joblib.cpu_count()) if len(due) > 1 else 1
             parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             failures = []
-            calls = (joblib.delayed(_attempt)(job, name, i % workers) for i, job in enumerate(due))
+            calls = (joblib.delayed(_attempt)(job, name, workers) for job in due)
             for key, origin, outcome, seconds in parallel(calls):
                 if isinstance(outcome, Outcome):
                     shelf.put(key, outcome, origin, seconds)
+                    progress.clear()
                     logger.info("%s: stored %s (%.1f s)", name, label(key), seconds)
                 else:
                     failures.append(f"{name} failed for {label(key)}: {outcome}")
@@ -50,10 +52,11 @@ class Jobs:
             raise HandrailError("\n".join(failures))
 
 
-def _attempt(job: Job, name: str, line: int) -> tuple[Key, Origin, Outcome | str, float]:
+def _attempt(job: Job, name: str, workers: int) -> tuple[Key, Origin, Outcome | str, float]:
     """A failure comes back as text, so that the other jobs go on."""
     progress.label.set(f"{name}, {label(job.key)}")
-    progress.line.set(line)
+    number = multiprocessing.current_process().name.rpartition("-")[2]  # workers are numbered in a row
+    progress.line.set(int(number) % workers if number.isdecimal() else 0)
     start = time.perf_counter()
     outcome: Outcome | str
     try:
