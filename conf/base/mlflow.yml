@@ -5,8 +5,6 @@ server:
 tracking:
   experiment:
     name: null  # handrail, or handrail-<env>
-    create_experiment_kwargs:
-      tags: {mlflow.experimentKind: custom_model_development}  # not language models, the UI's first guess
   run:
     nested: false  # if true, kedro-mlflow opens the run again for each node, and closes it only once
   params:
