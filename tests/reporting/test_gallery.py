@@ -68,7 +68,7 @@ def test_a_figure_goes_when_anything_upstream_is_replaced(gallery, plot):
     assert list(gallery) == []
 
 
-def test_the_preview_stacks_every_figure(gallery, plot):
-    gallery.hang([plot("a"), plot("b")])
+def test_the_preview_tiles_every_figure(gallery, plot):
+    gallery.hang([plot(name) for name in "abcdef"])
     width, height = Image.open(io.BytesIO(gallery["a"].read_bytes())).size
-    assert Image.open(io.BytesIO(gallery.sheet())).size == (width, 2 * height)
+    assert Image.open(io.BytesIO(gallery.sheet())).size == (3 * width, 2 * height)

@@ -11,6 +11,7 @@ from handrail.core.files import atomic
 from handrail.reporting.blocks import STAMP, Plot
 
 GALLERIES = ("coverage_figures", "calibration_figures", "stress_figures", "evaluation_figures")  # that a report shows
+_SHEET_ASPECT = 1.5
 
 
 class Gallery(Mapping[str, Path]):
@@ -54,13 +55,18 @@ class Gallery(Mapping[str, Path]):
                 self[name].unlink()
 
     def sheet(self) -> bytes:
-        """All the figures in one PNG, one under another."""
+        """All the figures in one PNG, in columns: kedro-viz squeezes a preview into a landscape frame."""
         images = [Image.open(io.BytesIO(path.read_bytes())) for path in self.values()]
-        size = max((image.width for image in images), default=1), sum(image.height for image in images) or 1
-        sheet, top, file = Image.new("RGB", size, "white"), 0, io.BytesIO()
+        width = max((image.width for image in images), default=1)
+        heights = [0] * max(1, round((_SHEET_ASPECT * sum(image.height for image in images) / width) ** 0.5))
+        places = []
         for image in images:
-            sheet.paste(image, (0, top))
-            top += image.height
+            column = heights.index(min(heights))
+            places.append((column * width, heights[column]))
+            heights[column] += image.height
+        sheet, file = Image.new("RGB", (width * len(heights), max(1, *heights)), "white"), io.BytesIO()
+        for image, place in zip(images, places, strict=True):
+            sheet.paste(image, place)
         sheet.save(file, "png")
         return file.getvalue()
 
