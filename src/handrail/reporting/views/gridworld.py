@@ -120,7 +120,7 @@ class GridworldView(View):
     def _draw_walk(self, panel: Axes, places: np.ndarray) -> None:
         """The mobile trap shows only if it was hit: anywhere else, a path that passed earlier would seem to hit it."""
         trapped, end = self._layout.trapped, self._layout.cell(places[-1])
-        traps = trapped.all(0)
+        traps = trapped.min(0)
         traps[end] = trapped[len(places) - 1, end]
         self._draw_grid(panel, traps)
         panel.plot(places[:, 1], places[:, 0], ".-", color=INK, linewidth=1.2, markersize=4)
