@@ -28,6 +28,7 @@ _HOMES = {
 
 gymnasium.register("handrail/Gridworld-v0", "handrail.envs.registered:GridworldEnv")
 gymnasium.register("handrail/Glucose-v0", "handrail.envs.registered:GlucoseEnv")
+gymnasium.register("handrail/GlucoseCohort-v0", "handrail.envs.registered:CohortEnv")
 
 
 def __getattr__(name: str) -> Any:

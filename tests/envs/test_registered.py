@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 
 from handrail import HandrailError
 
-IDS = ["handrail/Gridworld-v0", "handrail/Glucose-v0"]
+IDS = ["handrail/Gridworld-v0", "handrail/Glucose-v0", "handrail/GlucoseCohort-v0"]
 
 
 @pytest.mark.parametrize("name", IDS)

@@ -67,5 +67,5 @@ def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded:
         summary["allowed_actions"] = totals["allowed"] / totals["steps"]
         summary |= {name: totals[name] for name in ("fallbacks", "unfamiliar")}
     for name, ratio in metrics.items():
-        summary[name] = ratio.scale * totals[ratio.numerator] / totals[ratio.denominator]
+        summary[name] = ratio.scale * totals[ratio.numerator] / (totals[ratio.denominator] if ratio.denominator else 1)
     return {name: float(value) for name, value in summary.items()}

@@ -13,10 +13,10 @@ from handrail.core.spaces import Actions, Observations
 
 
 class Ratio(NamedTuple):
-    """A reported metric: `scale` times one ledger column's total over another's."""
+    """A reported metric: `scale` times one ledger column's total over another's, or the total itself."""
 
     numerator: str
-    denominator: str
+    denominator: str | None = None
     scale: float = 1.0
 
 

@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 
 from handrail.core.errors import HandrailError
+from handrail.envs.cohort.config import CohortConfig
+from handrail.envs.cohort.env import Cohort
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, GridworldConfig
@@ -17,7 +19,7 @@ class _OneRow(gymnasium.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
 
-    def __init__(self, batch: Glucose | Gridworld, render_mode: str | None) -> None:
+    def __init__(self, batch: Cohort | Glucose | Gridworld, render_mode: str | None) -> None:
         self.render_mode = render_mode
         self.observation_space = batch.observation_space
         self.action_space = gymnasium.spaces.Discrete(batch.spec.actions.n)
@@ -66,3 +68,10 @@ class GlucoseEnv(_OneRow):
 
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
         super().__init__(Glucose(GlucoseConfig.parse(settings), 1), render_mode)
+
+
+class CohortEnv(_OneRow):
+    """`handrail/GlucoseCohort-v0`. Takes the fields of `CohortConfig`."""
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        super().__init__(Cohort(CohortConfig.parse(settings), 1), render_mode)

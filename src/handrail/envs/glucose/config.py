@@ -1,12 +1,12 @@
 """Settings of the glucose task. The defaults are those of the dissertation's section 5.1.1."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, ValidationInfo, field_validator
+from pydantic import Field, NonNegativeFloat, field_validator
 
 from handrail.core.config import Config
-from handrail.envs.glucose.tables import lookup
+from handrail.envs.glucose.tables import known, lookup
 
 _MAX_PLAUSIBLE_U_PER_MIN = 0.5  # 30 U/h, the most that common pumps deliver as a basal rate
 
@@ -14,9 +14,9 @@ _MAX_PLAUSIBLE_U_PER_MIN = 0.5  # 30 U/h, the most that common pumps deliver as 
 class GlucoseConfig(Config):
     type: Literal["glucose"] = "glucose"
     simulator: Literal["handrail", "simglucose"] = "handrail"
-    patient: str = "adolescent#002"
-    sensor: str = "Dexcom"
-    pump: str = "Insulet"
+    patient: Annotated[str, known("patient")] = "adolescent#002"
+    sensor: Annotated[str, known("sensor")] = "Dexcom"
+    pump: Annotated[str, known("pump")] = "Insulet"
     # (hours from the start, grams)
     meals: tuple[tuple[NonNegativeFloat, Annotated[float, Field(ge=0, le=1000)]], ...] = ((7, 0.2), (13, 0.5))
     sensor_noise: bool = True
@@ -24,13 +24,6 @@ class GlucoseConfig(Config):
     horizon: int = Field(361, ge=1, le=200_000)  # steps of the sensor's sampling time
     n_doses: int = Field(15, ge=2, le=10_000)
     max_dose_u_per_min: float = Field(0.07, gt=0)
-
-    @field_validator("patient", "sensor", "pump")
-    @classmethod
-    def _in_simglucose(cls, name: str, info: ValidationInfo) -> str:
-        kind: Any = info.field_name
-        lookup(kind, name)
-        return name
 
     @field_validator("max_dose_u_per_min")
     @classmethod

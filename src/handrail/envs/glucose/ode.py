@@ -4,8 +4,6 @@ Rows are stored in blocks of LANES, one quantity after another, so that every lo
 has constant strides and compiles to vector instructions.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import njit
 
@@ -30,11 +28,6 @@ PARAMETERS = (
 ) = range(0, N_STATES * LANES, LANES)
 # fmt: on
 GLUCOSE_STATES = [PLASMA_GLUCOSE // LANES, TISSUE_GLUCOSE // LANES, SKIN_GLUCOSE // LANES]
-
-
-def parameter_blocks(patient: dict[str, Any], n_blocks: int) -> np.ndarray:
-    values = [patient[name] for name in PARAMETERS] + [0.0] * 3
-    return np.tile(np.repeat(np.array(values, float), LANES), (n_blocks, 1))
 
 
 @njit(inline="always")

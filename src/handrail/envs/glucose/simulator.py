@@ -1,5 +1,7 @@
 """A batch of patients with their pumps and sensors, stepped as simglucose steps one."""
 
+from typing import Any, Literal
+
 import numpy as np
 from numba import njit
 
@@ -10,18 +12,31 @@ from handrail.envs.glucose.ode import LANES, N_STATES, integrate
 from handrail.envs.glucose.sensor import knots_needed, sensor_noise
 from handrail.envs.glucose.tables import lookup
 
-_PMOL_PER_U = 6000
+PMOL_PER_U = 6000
 _EATING_G_PER_MIN = 5.0
 
 
+def resting_state(patient: dict[str, Any]) -> list[float]:
+    return [value for name, value in patient.items() if name.startswith("x0_")]
+
+
+def randomise_glucose(states: np.ndarray, keys: np.ndarray) -> None:
+    """In place. Each glucose state gets a variance of a tenth of its mean."""
+    states[:, ode.GLUCOSE_STATES] += np.sqrt(0.1 * states[:, ode.GLUCOSE_STATES]) * normals(~keys, 3)
+
+
 def initial_states(config: GlucoseConfig, keys: np.ndarray) -> np.ndarray:
-    """[len(keys), 13]. Randomised, each glucose state has a variance of a tenth of its mean."""
-    rest = [value for name, value in lookup("patient", config.patient).items() if name.startswith("x0_")]
-    states = np.tile(np.array(rest, float), (len(keys), 1))
+    """[len(keys), 13]."""
+    states = np.tile(np.array(resting_state(lookup("patient", config.patient)), float), (len(keys), 1))
     if config.random_initial_glucose:
-        mean = states[:, ode.GLUCOSE_STATES]
-        states[:, ode.GLUCOSE_STATES] += np.sqrt(0.1 * mean) * normals(~keys, 3)
+        randomise_glucose(states, keys)
     return states
+
+
+def pumped(pump: dict[str, Any], kind: Literal["basal", "bolus"], u_per_min: np.ndarray) -> np.ndarray:
+    """What the pump delivers when asked for these rates, in pmol/min."""
+    pmol = np.round(u_per_min * PMOL_PER_U / pump[f"inc_{kind}"]) * pump[f"inc_{kind}"]
+    return np.minimum(np.maximum(pmol, pump[f"min_{kind}"] * PMOL_PER_U), pump[f"max_{kind}"] * PMOL_PER_U)
 
 
 def _substeps(config: GlucoseConfig) -> int:
@@ -40,25 +55,24 @@ def _step(
     plate: np.ndarray,
     noise: np.ndarray,
     served: np.ndarray,
-    delivered: np.ndarray,
     limits: np.ndarray,
     substeps: int,
-    action: np.ndarray,
+    pmol_per_min: np.ndarray,
     t: np.ndarray,
     live: np.ndarray,
 ) -> None:
     """BG and CGM become their means over the step's minutes; the sensor samples in the last one."""
-    minutes = served.shape[1]
+    minutes = served.shape[2]
     for block in range(len(states)):
         x, p, first = states[block], parameters[block], block * LANES
         n = min(LANES, len(t) - first)
         for i in range(n):
-            p[ode.INSULIN + i] = delivered[action[first + i]] / p[ode.BW + i]
+            p[ode.INSULIN + i] = pmol_per_min[first + i] / p[ode.BW + i]
             bg[first + i] = 0.0
         for minute in range(minutes):
             for i in range(n):
                 row = first + i
-                uneaten = plate[row] + (served[t[row], minute] if live[row] else 0.0)
+                uneaten = plate[row] + (served[min(row, len(served) - 1), t[row], minute] if live[row] else 0.0)
                 eaten = min(uneaten, _EATING_G_PER_MIN)
                 if eaten > 0 and p[ode.FOOD + i] == 0:  # a new meal joins what the stomach holds
                     p[ode.MEAL + i] = x[ode.STOMACH_SOLID + i] + x[ode.STOMACH_LIQUID + i]
@@ -79,22 +93,22 @@ def _step(
                 held[row] = sample
 
 
-class Simulator:
-    """`bg` and `cgm` hold each row's latest values in mg/dL."""
+class Bodies:
+    """Rows that each have their own parameters. `bg` and `cgm` hold their latest values in mg/dL.
 
-    def __init__(self, config: GlucoseConfig, n_rows: int) -> None:
-        self._config = config
-        self._patient, self._sensor = lookup("patient", config.patient), lookup("sensor", config.sensor)
-        pump = lookup("pump", config.pump)
+    `served` is grams [row, step, minute], or [1, step, minute] if all rows eat alike. It is read, not copied.
+    """
+
+    def __init__(self, n_rows: int, sensor: str, noisy: bool, served: np.ndarray, substeps: int) -> None:
+        self._sensor, self._noisy = lookup("sensor", sensor), noisy
         n_blocks = -(-n_rows // LANES)
         self._states = np.zeros((n_blocks, N_STATES * LANES))
-        self._parameters = ode.parameter_blocks(self._patient, n_blocks)
+        self._parameters = np.ones((n_blocks, ode.MEAL + LANES))
         self.bg, self.cgm = np.zeros(n_rows), np.zeros(n_rows)
         self._held = np.zeros(n_rows)  # the sensor's last sample
         self._plate = np.zeros(n_rows)  # grams served and not yet eaten
-        self._noise = np.zeros((n_rows, config.horizon + 1), np.float32)
+        self._noise = np.zeros((n_rows, served.shape[1] + 1), np.float32)
         self._limits = np.array([self._sensor["min"], self._sensor["max"]], float)
-        pmol = np.round(config.doses_u_per_min * _PMOL_PER_U / pump["inc_basal"]) * pump["inc_basal"]
         self._arguments = (
             self._states,
             self._parameters,
@@ -104,25 +118,42 @@ class Simulator:
             self._held,
             self._plate,
             self._noise,
-            config.grams_by_minute.reshape(config.horizon, -1),
-            np.clip(pmol, pump["min_basal"] * _PMOL_PER_U, pump["max_basal"] * _PMOL_PER_U),
+            served,
             self._limits,
-            _substeps(config),
+            substeps,
         )
 
-    def reset(self, rows: np.ndarray, keys: np.ndarray) -> None:
-        states = initial_states(self._config, keys)
+    def place(self, rows: np.ndarray, keys: np.ndarray, states: np.ndarray, parameters: np.ndarray) -> None:
+        """Put a patient in each of `rows`: `states` is [len(rows), 13], `parameters` follows `ode.PARAMETERS`."""
         block, lane = np.divmod(rows, LANES)
         self._states.reshape(-1, N_STATES, LANES)[block, :, lane] = states
+        self._parameters.reshape(len(self._states), -1, LANES)[block, : len(ode.PARAMETERS), lane] = parameters
         self._parameters[block, ode.FOOD + lane] = 0
         self._parameters[block, ode.MEAL + lane] = states[:, 0] + states[:, 1]
-        if self._config.sensor_noise:
-            end = self._config.horizon + 2  # simglucose discards its first sample
+        if self._noisy:
+            end = self._noise.shape[1] + 1  # simglucose discards its first sample
             draws = normals(keys, knots_needed(self._sensor, end))
             self._noise[rows] = sensor_noise(self._sensor, draws)[:, 1:end]
-        self.bg[rows] = states[:, -1] / self._patient["Vg"]
+        self.bg[rows] = states[:, -1] / self._parameters[block, ode.VG + lane]
         self.cgm[rows] = self._held[rows] = (self.bg[rows] + self._noise[rows, 0]).clip(*self._limits)
         self._plate[rows] = 0
 
+    def infuse(self, pmol_per_min: np.ndarray, t: np.ndarray, live: np.ndarray) -> None:
+        _step(*self._arguments, pmol_per_min, t, live)
+
+
+class Simulator(Bodies):
+    """The glucose task's one patient in every row, with its fixed meals and doses."""
+
+    def __init__(self, config: GlucoseConfig, n_rows: int) -> None:
+        served = config.grams_by_minute.reshape(1, config.horizon, -1)
+        super().__init__(n_rows, config.sensor, config.sensor_noise, served, _substeps(config))
+        self._config, patient = config, lookup("patient", config.patient)
+        self._patient = np.array([patient[name] for name in ode.PARAMETERS], float)
+        self._delivered = pumped(lookup("pump", config.pump), "basal", config.doses_u_per_min)
+
+    def reset(self, rows: np.ndarray, keys: np.ndarray) -> None:
+        self.place(rows, keys, initial_states(self._config, keys), self._patient)
+
     def step(self, action: np.ndarray, t: np.ndarray, live: np.ndarray) -> None:
-        _step(*self._arguments, action, t, live)
+        self.infuse(self._delivered[action], t, live)

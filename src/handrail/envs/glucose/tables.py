@@ -5,11 +5,17 @@ from importlib.metadata import distribution
 from typing import Any, Literal
 
 import pandas as pd
+from pydantic import AfterValidator
 
 from handrail.core.errors import HandrailError, unknown
 
-Kind = Literal["patient", "sensor", "pump"]
-_FILES = {"patient": "vpatient_params.csv", "sensor": "sensor_params.csv", "pump": "pump_params.csv"}
+Kind = Literal["patient", "sensor", "pump", "therapy"]
+_FILES = {
+    "patient": "vpatient_params.csv",
+    "sensor": "sensor_params.csv",
+    "pump": "pump_params.csv",
+    "therapy": "Quest.csv",
+}
 
 
 @cache
@@ -23,3 +29,13 @@ def lookup(kind: Kind, name: str) -> dict[str, Any]:
     if name not in table(kind):
         raise HandrailError(unknown(kind, name, table(kind)))
     return table(kind)[name]
+
+
+def known(kind: Kind) -> AfterValidator:
+    """For a setting that must name a row of one of the tables."""
+
+    def check(name: str) -> str:
+        lookup(kind, name)
+        return name
+
+    return AfterValidator(check)

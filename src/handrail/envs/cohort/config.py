@@ -1,0 +1,78 @@
+"""Settings of the cohort task."""
+
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from handrail.core.config import Config
+from handrail.core.errors import unknown
+from handrail.envs.cohort.meals import DAY_MINUTES, MealsConfig
+from handrail.envs.cohort.patients import patient_table
+from handrail.envs.glucose.tables import known, lookup
+
+_HELD_OUT = ("#008", "#009", "#010")  # of each of simglucose's age groups
+
+
+class CohortConfig(Config):
+    free_dosing: ClassVar[bool] = False
+
+    type: Literal["glucose_cohort"] = "glucose_cohort"
+    patient_table: str | None = None  # a CSV file, in place of simglucose's thirty patients
+    # Each episode draws one of `patients`: by default, all who are not held out.
+    patients: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    held_out: tuple[str, ...] | None = None  # only ever evaluated: by default, simglucose's #008 to #010
+    days: int = Field(1, ge=1, le=30)  # of an episode, from midnight
+    meals: MealsConfig = MealsConfig()
+    sensor: Annotated[str, known("sensor")] = "Dexcom"
+    pump: Annotated[str, known("pump")] = "Insulet"
+    sensor_noise: bool = True
+    initial_glucose_mg_dl: float | None = None  # null: near the patient's resting level, as simglucose draws it
+
+    @field_validator("initial_glucose_mg_dl")
+    @classmethod
+    def _in_mg_dl(cls, glucose: float | None) -> float | None:
+        if glucose is not None and not 40 <= glucose <= 500:
+            raise ValueError(f"{glucose:g} is outside 40 to 500 mg/dL. If it is in mmol/L, multiply it by 18.")
+        return glucose
+
+    @model_validator(mode="after")
+    def _two_separate_groups(self) -> Self:
+        known, named = patient_table(self.patient_table).index, [*(self.patients or ()), *(self.held_out or ())]
+        for name in named:
+            if name not in known:
+                raise ValueError(unknown("patient", name, known))
+            if named.count(name) > 1:
+                raise ValueError(f"{name} is named twice. Name each patient once, in patients or in held_out.")
+        if not self.training_patients:
+            raise ValueError("Every patient is held out. Leave at least one to train on.")
+        return self
+
+    @property
+    def held_out_patients(self) -> Sequence[str]:
+        if self.held_out is not None or self.patient_table:
+            return self.held_out or ()
+        return [
+            name for name in patient_table().index if name.endswith(_HELD_OUT) and name not in (self.patients or ())
+        ]
+
+    @property
+    def training_patients(self) -> Sequence[str]:
+        return self.patients or list(patient_table(self.patient_table).index.drop(list(self.held_out_patients)))
+
+    @property
+    def step_minutes(self) -> int:
+        return int(lookup("sensor", self.sensor)["sample_time"])
+
+    @property
+    def horizon(self) -> int:
+        return self.days * DAY_MINUTES // self.step_minutes
+
+    def only(self, patient: str) -> Self:
+        return self.model_copy(update={"patients": (patient,), "held_out": ()})
+
+
+class FreeDosingConfig(CohortConfig):
+    """The same days, with any rate in U/min as the action, so that no ladder of doses hampers a controller."""
+
+    free_dosing: ClassVar[bool] = True
