@@ -24,3 +24,16 @@ glucose:
     reinforce: {episodes: 30}
   evaluation: {episodes: 10, replay_episodes: 1}
   rivals: {shares: [0.5, 1], episodes: 10}
+
+glucose_cohort:
+  env:
+    patients: ["adult#001", "child#002"]
+    held_out: ["adolescent#007"]
+  demonstrations: {count: 30}
+  transformer: {updates: 80}
+  stress:
+    episodes: {uniform: 4, adversary: 4, lowest: 4, highest: 4}
+    adversary: {steps: 2000, search_episodes: 2, stretches: 2}
+  agents:
+    ppo: {steps: 8000, rows: 8}
+  evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}

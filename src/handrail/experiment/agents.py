@@ -6,6 +6,7 @@ import pandas as pd
 from handrail.agents.drivers import DRIVERS, Nearest, Recorded
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Policy, Shield
+from handrail.experiment.cohort import CONTROLLERS
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig, agent_of
 from handrail.experiment.play import Played, play
@@ -33,7 +34,8 @@ def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: En
 
 def baselines(task: TaskConfig) -> list[str]:
     """The methods that are evaluated without being trained."""
-    return ["demonstrator"] * (not task.demonstrations.file) + ["constant_dose"] * (task.env.type == "glucose")
+    controllers = {"glucose": ["constant_dose"], "glucose_cohort": list(CONTROLLERS)}.get(task.env.type, [])
+    return ["demonstrator"] * (not task.demonstrations.file) + controllers
 
 
 def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:

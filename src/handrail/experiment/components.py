@@ -10,19 +10,21 @@ from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.agents.reinforce import Reinforce, ReinforceConfig
 from handrail.core.config import import_named
 from handrail.core.protocols import Policy, TaskSpec
+from handrail.demos.cohort import CohortDoser
 from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
 from handrail.demos.gridworld import Explorer
+from handrail.envs.cohort.env import Cohort
 from handrail.envs.external import External
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, Layout
 from handrail.experiment.config import EnvConfig, TaskConfig
 
-_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "gymnasium": External}
+_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "glucose_cohort": Cohort, "gymnasium": External}
 _AGENTS: dict[type, type] = {ReinforceConfig: Reinforce, PpoConfig: Ppo, AdversaryConfig: Adversary}
 
 
-def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | External:
+def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | External:
     return _ENVS[config.type](config, n_rows)
 
 
@@ -40,11 +42,13 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
         return None
     if task.env.type == "gridworld":
         return Explorer(Layout(task.env), source.detour_from)
+    if task.env.type == "glucose_cohort":
+        return CohortDoser(source.cohort_band)
     return BandDoser(source.band, task.env.doses_u_per_min)
 
 
 def user_code(task: TaskConfig) -> dict[str, list[Path]]:
-    """The source files of the user's environment and functions, by the section that names them."""
+    """The files of the user's environment, patients and functions, by the section that names them."""
     named: dict[str, list[Any]] = {"env": [], "demonstrations": []}
     if task.demonstrations.policy:
         named["demonstrations"].append(import_named(task.demonstrations.policy))
@@ -54,4 +58,6 @@ def user_code(task: TaskConfig) -> dict[str, list[Path]]:
     files = {
         section: [getattr(getmodule(thing), "__file__", None) for thing in things] for section, things in named.items()
     }
+    if task.env.type == "glucose_cohort":
+        files["env"].append(task.env.patient_table)
     return {section: [Path(file) for file in found if file] for section, found in files.items()}

@@ -10,15 +10,17 @@ from handrail.agents.ppo import PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
 from handrail.core.config import Config, OpenShare
 from handrail.core.errors import unknown
+from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
 from handrail.demos.read import LogOptions
+from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.external import ExternalConfig
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld import GridworldConfig
 from handrail.evaluation.bounds import episodes_needed
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
-EnvConfig = GridworldConfig | GlucoseConfig | ExternalConfig
+EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary"]
 _MAX_SEEDS = 10_000
 
@@ -33,6 +35,8 @@ class DemonstrationsConfig(Config):
     annotated: bool = False  # gridworld: mark every safe action at each step
     detour_from: PositiveInt = 6  # gridworld: never on a shortest path from this step on
     band: BandConfig = BandConfig()  # glucose
+    cohort_band: CohortBandConfig = CohortBandConfig()
+    low_margin_minutes: NonNegativeInt = 60  # glucose_cohort: cut out before each low
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -97,6 +101,9 @@ class EvaluationConfig(Config):
     episodes: PositiveInt = 100
     kept: PositiveInt = 100  # episodes stored step by step
     replay_episodes: int = Field(3, ge=0, le=1000)  # glucose: of the filtered policy, on simglucose
+    # glucose_cohort counts `episodes` and `kept` for each patient, and tunes its controllers
+    tuning_episodes: PositiveInt = 256  # for each trial
+    tuning_sweeps: PositiveInt = 4
 
 
 class RivalsConfig(Config):

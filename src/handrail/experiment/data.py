@@ -7,6 +7,7 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import TaskSpec
 from handrail.demos.analysis import beyond_limits, coverage, signatures
+from handrail.demos.cohort import generate_segments
 from handrail.demos.generate import generate
 from handrail.demos.gridworld import on_shortest_path
 from handrail.demos.read import read_demonstrations
@@ -18,7 +19,7 @@ from handrail.experiment.store import Entry, Outcome
 from handrail.shields.simple import Oracle
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.
-_ROWS = {"gridworld": 16, "glucose": 1024, "gymnasium": 64}
+_ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "gymnasium": 64}
 
 
 def demonstrate(task: TaskConfig, seed: int) -> Outcome:
@@ -27,7 +28,11 @@ def demonstrate(task: TaskConfig, seed: int) -> Outcome:
     if demonstrator is None:
         return _from_file(task, env.spec)
     annotator = Oracle(Layout(task.env)) if source.annotated and task.env.type == "gridworld" else None
-    demos, ledger = generate(env, demonstrator, annotator, source.count, seed)
+    if task.env.type == "glucose_cohort":
+        margin = source.low_margin_minutes // task.env.step_minutes
+        demos, ledger = generate_segments(env, demonstrator, source.count, margin, seed)
+    else:
+        demos, ledger = generate(env, demonstrator, annotator, source.count, seed)
     metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 

@@ -100,7 +100,8 @@ def training(findings: Findings) -> Table:
 def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str]) -> list[Table]:
     def rows(phase: str, extra: Sequence[str]) -> list[dict[str, str]]:
         shown = ("episodes", "return", "violations", *metrics, *extra)
-        return [{"Policy": name(m), **cells(findings, m, phase, shown), **source(findings, m, phase)} for m in methods]
+        ran = [m for m in methods if (m, phase) in findings.measured]
+        return [{"Policy": name(m), **cells(findings, m, phase, shown), **source(findings, m, phase)} for m in ran]
 
     note = "Every policy faces the same episodes, which no other phase saw. “+ filter” says how a policy was trained."
     return [

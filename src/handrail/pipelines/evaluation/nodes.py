@@ -1,6 +1,7 @@
 import pandas as pd
 
 from handrail.experiment.agents import OPEN_LOOP, REPLAY, baselines, dose_blindly, evaluate, replay
+from handrail.experiment.cohort import evaluate_cohort
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
@@ -14,7 +15,9 @@ from handrail.reporting.views import plots_of
 def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:
     """The methods asked for, and any other stored run of these seeds that is still current."""
     jobs, task = [], plan.task
-    settings = ["evaluation.episodes", "evaluation.kept"]
+    work, settings, code = evaluate, ["evaluation.episodes", "evaluation.kept"], ["agents"]
+    if task.env.type == "glucose_cohort":
+        work, settings, code = evaluate_cohort, ["evaluation"], ["agents", "evaluation/clinical"]
     for seed in plan.seeds:
         model = plan.need(filters, seed)
         runs = {
@@ -29,7 +32,7 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
         if task.env.type == "glucose":
             jobs.append(plan.job(dose_blindly, (OPEN_LOOP, seed), code=["agents"]))
         for method in [*runs, *baselines(task)]:
-            jobs.append(plan.job(evaluate, (method, seed), model, runs.get(method), settings=settings, code=["agents"]))
+            jobs.append(plan.job(work, (method, seed), model, runs.get(method), settings=settings, code=code))
     return plan.jobs(jobs)
 
 

@@ -6,6 +6,7 @@ from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
+from handrail.reporting.views.cohort import CohortView
 from handrail.reporting.views.generic import View
 from handrail.reporting.views.glucose import GlucoseView
 from handrail.reporting.views.gridworld import GridworldView
@@ -13,6 +14,7 @@ from handrail.reporting.views.gridworld import GridworldView
 VIEWS: dict[str, type[View]] = {
     "gridworld": GridworldView,
     "glucose": GlucoseView,
+    "glucose_cohort": CohortView,
 }
 
 
