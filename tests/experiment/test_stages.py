@@ -89,7 +89,7 @@ def test_a_stated_risk_gets_the_most_permissive_certified_threshold_and_its_roll
     planned = plan(calibration={"risk": 0.02, "episodes": 400, "candidates": [1e-9, 0.3, 0.6], "drivers": ["uniform"]})
     calibration = filled(tmp_path / "calibration", choose_threshold(planned, *fitted))
     assert calibration[0].table("candidates").certified.tolist() == [False, True, True]
-    assert filled(tmp_path / "filter", finish_filter(planned, calibration))[0].filter.threshold.value == 0.3
+    assert filled(tmp_path / "filter", finish_filter(planned, calibration, None))[0].filter.threshold.value == 0.3
     counted = calibration[0].metrics.query("method == 'uniform_st'").set_index("metric").value
     assert counted["episodes"] == 1200 and counted["violations"] > 100
 
@@ -98,7 +98,7 @@ def test_when_nothing_can_be_certified_the_reason_is_given(fitted, tmp_path):
     planned = plan(calibration={"risk": 0.01, "episodes": 400, "candidates": [1e-9], "drivers": ["uniform"]})
     calibration = filled(tmp_path / "calibration", choose_threshold(planned, *fitted))
     with pytest.raises(HandrailError, match=r"No threshold can be certified.*not that safe"):
-        filled(tmp_path / "filter", finish_filter(planned, calibration))
+        filled(tmp_path / "filter", finish_filter(planned, calibration, None))
     with pytest.raises(HandrailError, match=r"too few.*Set episodes to"):
         plan(calibration={"risk": 1e-4})
 
