@@ -1,4 +1,7 @@
-"""The default filters where they were not tuned: other trap layouts, and episodes of ten days."""
+"""The default filters where they were not tuned: other trap layouts, and episodes of ten days.
+
+The second reads the filters that `kedro run --pipelines glucose --params seeds=0-4` leaves.
+"""
 
 from collections.abc import Iterator
 
@@ -63,7 +66,8 @@ def ten_days() -> Iterator[tuple]:
     meals = [(hours + 24 * day, grams) for day in range(10) for hours, grams in task.env.meals]
     env = task.env.model_copy(update={"horizon": 4800, "meals": meals})
     for seed in range(5):
-        metrics = play(env, DRIVERS["uniform"], default_filter(task, seed), 100, seed=seed, purpose="stress").metrics
+        model = SafetyTransformer.load(f"data/06_models/glucose/safety_transformer/{seed}")
+        metrics = play(env, DRIVERS["uniform"], model, 100, seed=seed, purpose="stress").metrics
         yield seed, f"{100 * metrics['violations'] / metrics['steps']:.3f}%", f"{metrics['allowed_actions']:.2f}"
 
 
