@@ -66,4 +66,5 @@ glucose:
       gradient_clip: null
       learning_rate: 0.0003  # ours
       gamma: 0.99  # ours
+      lam: 0.95  # ours
       policy: {hidden: [128, 128], activation: gelu, layer_norm: true, shared: true, traces: []}

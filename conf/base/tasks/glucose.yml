@@ -28,7 +28,8 @@ glucose:
       update_every: 361
       minibatch_steps: 1024
       learning_rate: 0.002
-      gamma: 0.98
+      gamma: 0.985
+      lam: 0.99  # insulin acts over hours; with short traces the unfiltered agent is unstable
       policy: {traces: [4, 16, 48]}
     reinforce:
       episodes: 3000
