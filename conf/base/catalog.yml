@@ -1,5 +1,11 @@
 # One factory for each kind of artefact. A shelf holds a folder for each seed, or each method and seed.
 
+"{task}.simulated_logs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/01_raw/{task}/simulated_logs
+  stage: safe_data
+  metadata: {kedro-viz: {layer: demonstrations}}
+
 "{task}.demonstrations":
   type: handrail.project.datasets.ShelfDataset
   filepath: ${globals:data_root}/01_raw/{task}/demonstrations

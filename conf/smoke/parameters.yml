@@ -13,6 +13,10 @@ gridworld: &gridworld
 
 gridworld_observed: *gridworld
 
+glucose_logs:
+  simulated: {patients: ["adult#001", "child#002"], days: 4}
+  transformer: {updates: 40}
+
 glucose:
   demonstrations: {count: 40}
   transformer: {updates: 80}

@@ -4,6 +4,8 @@ from importlib import import_module
 
 from kedro.pipeline import Pipeline
 
+from handrail.glucose_logs.config import studies_logs
+from handrail.pipelines import glucose_logs
 from handrail.project.tasks import check_names, task_names
 
 STAGES = (
@@ -26,11 +28,13 @@ def _stages(task: str, *stages: str) -> Pipeline:
 def register_pipelines() -> dict[str, Pipeline]:
     names = task_names()
     check_names(names, [*STAGES, *(f"{name}_rivals" for name in names)])
-    tasks = {task: _stages(task, *STAGES) for task in names}
+    tasks = {
+        task: glucose_logs.create_pipeline(task) if studies_logs(task) else _stages(task, *STAGES) for task in names
+    }
     default = sum((tasks[task] for task in tasks.keys() & DEFAULT_TASKS or tasks), Pipeline([]))
     return {
         "__default__": default,
         **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},
-        **{f"{task}_rivals": _stages(task, "safe_data", "rivals") for task in tasks},
+        **{f"{task}_rivals": _stages(task, "safe_data", "rivals") for task in tasks if not studies_logs(task)},
         **tasks,
     }

@@ -51,7 +51,7 @@ class Cells:
         if _is_text(cells):
             cells = pc.utf8_trim_whitespace(cells)
             empty = empty | _mask(pc.is_in(cells, pa.array(["", "nan", "NaN"])))
-        self._refuse(empty, name, "the id is missing. Give one, or remove the row if it is not a step.")
+        self._refuse(empty, name, "the id is missing. Give one, or remove the row if it is not data.")
         ids = pc.unique(cells)
         keys = {"length": pc.utf8_length(ids), "id": ids} if _is_text(ids) else {"id": ids}
         order = pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys])
@@ -100,7 +100,7 @@ class Cells:
             needed = "1 or 0, true or false, yes or no" if dtype is bool else "a finite number"
             if str(cell).startswith(("[", "{")) and role in WIDE:
                 needed = f"one number a column, as {role}_0, {role}_1, ..."
-            self._refuse(bad, name, f"{shown}. Give {needed}, or remove the row if it is not a step.")
+            self._refuse(bad, name, f"{shown}. Give {needed}, or remove the row if it is not data.")
         return values.astype(dtype).reshape(len(self.log.rows), -1)
 
     def _parse(self, text: Any, flags: bool) -> np.ndarray:

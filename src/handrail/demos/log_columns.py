@@ -5,14 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from typing import Literal, get_args
 
 from handrail.core.errors import HandrailError
 
-Role = Literal["episode", "step", "obs", "action", "allowed", "unsafe", "reward"]
+Role = str  # our name for what a column holds
 Columns = Mapping[Role, str | Sequence[str] | None]
 
-ROLES: tuple[Role, ...] = get_args(Role)
+ROLES: tuple[Role, ...] = ("episode", "step", "obs", "action", "allowed", "unsafe", "reward")  # in demonstrations
 REQUIRED: tuple[Role, ...] = ("episode", "step", "obs", "action")
 WIDE: tuple[Role, ...] = ("obs", "action", "allowed")  # these may span several columns
 _MAY_MEAN_UNSAFE = re.compile(r"violat|crash|collision|collided|^costs?$")

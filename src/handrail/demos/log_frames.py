@@ -1,6 +1,7 @@
 """Logs whose columns already have types: DataFrames and Parquet files."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 from handrail.core.demonstrations import FORMAT_VERSION
 from handrail.core.errors import HandrailError
 from handrail.core.files import check_version
-from handrail.demos.log_columns import Columns, match
+from handrail.demos.log_columns import ROLES, Columns, Role, match
 from handrail.demos.log_table import LogTable, check_size
 
 
@@ -43,13 +44,13 @@ def _cells(column: pd.Series) -> pa.Array:
         return pa.array(column.astype(str), from_pandas=True)  # mixed types: as text, faults get their row
 
 
-def read_parquet(path: Path, columns: Columns) -> LogTable:
+def read_parquet(path: Path, columns: Columns, roles: Sequence[Role] = ROLES) -> LogTable:
     try:
         with pq.ParquetFile(path) as file:
             schema, metadata = file.schema_arrow, file.metadata
             attrs = json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
             check_version(path, attrs.get("handrail_format", FORMAT_VERSION), FORMAT_VERSION)
-            found = match(schema.names, columns)
+            found = match(schema.names, columns, roles)
             used = {schema.names[at] for ats in found.values() for at in ats}
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             chunks = (group.column(at) for group in groups for at in range(group.num_columns))

@@ -7,7 +7,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,19 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from handrail.core.errors import HandrailError
-from handrail.demos.log_columns import REQUIRED, Columns, match, plain, stem, wanted
+from handrail.demos.log_columns import REQUIRED, ROLES, Columns, Role, match, plain, stem, wanted
 from handrail.demos.log_table import MAX_TEXT_BYTES, LogTable, check_size
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 100
 
 
-def read_text(path: Path, columns: Columns, encoding: str) -> LogTable:
+def read_text(path: Path, columns: Columns, encoding: str, roles: Sequence[Role] = ROLES) -> LogTable:
     data = _utf8(path, encoding)
     n_lines = data.count(b"\n") + 1
-    header, separator, header_line, offset = _find_header(data, columns)
+    header, separator, header_line, offset = _find_header(data, columns, roles)
     try:
-        found = match(header, columns)
+        found = match(header, columns, roles)
     except HandrailError as error:
         raise HandrailError(f"line {header_line} (the header): {error}") from None
     used = sorted({at for positions in found.values() for at in positions})
@@ -85,9 +85,9 @@ def _utf8(path: Path, encoding: str) -> bytes:
     return bytes(data)
 
 
-def _find_header(data: bytes, columns: Columns) -> tuple[list[str], str, int, int]:
+def _find_header(data: bytes, columns: Columns, roles: Sequence[Role]) -> tuple[list[str], str, int, int]:
     """The first line with the most required names: its cells, separator, number, and the offset after it."""
-    targets = [plain(name) for role in REQUIRED for name in wanted(role, columns)[:1]]
+    targets = [plain(name) for role in roles if role in (*REQUIRED, *columns) for name in wanted(role, columns)[:1]]
     best, best_score, offset = None, (0, 0), 0
     for number, line in enumerate(islice(io.BytesIO(data), HEADER_WITHIN_LINES), 1):
         offset += len(line)
@@ -145,7 +145,7 @@ def _parse(
             raise HandrailError(f"it cannot be read as a table ({error}).") from error
         raise HandrailError(
             f"line {lines[ragged[0].number - 1]}: it has {ragged[0].actual_columns} cell(s), and the header "
-            f"has {width}. Remove the line if it is not a step, or quote the cells that hold {separator!r}."
+            f"has {width}. Remove the line if it is not data, or quote the cells that hold {separator!r}."
         ) from None
 
     one_line_each = len(table) + len(blank) == len(line_range)

@@ -15,7 +15,7 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError, unknown
 from handrail.demos import minari_logs
 from handrail.demos.log_cells import Cells
-from handrail.demos.log_columns import REQUIRED, ROLES, WIDE, Role, wanted
+from handrail.demos.log_columns import REQUIRED, ROLES, WIDE, Columns, Role, wanted
 from handrail.demos.log_frames import read_frame, read_parquet
 from handrail.demos.log_table import LogTable
 from handrail.demos.log_text import read_text
@@ -117,16 +117,21 @@ def _open(source: Any, options: LogOptions) -> LogTable:
         return read_frame(source, columns)
     if not isinstance(source, Path) or source.is_dir():
         return minari_logs.read_minari(source, columns)
+    return read_file(source, columns, options.encoding)
+
+
+def read_file(source: Path, columns: Columns, encoding: str, roles: Sequence[Role] = ROLES) -> LogTable:
+    """The cells of a text or Parquet file, for those of `roles` that it has."""
     try:
         with source.open("rb") as file:
             is_parquet = file.read(4) == b"PAR1"  # `Demonstrations.save` takes any name
     except OSError as error:
         raise HandrailError(f"the file cannot be opened ({error}).") from error
     if is_parquet or source.suffix.lower() in (".parquet", ".pq"):
-        return read_parquet(source, columns)
+        return read_parquet(source, columns, roles)
     if source.suffix.lower() in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".npz", ".pkl", ".hdf5"):
         raise HandrailError("this format is not read. Save it as CSV or Parquet, or pass a DataFrame.")
-    return read_text(source, columns, options.encoding)
+    return read_text(source, columns, encoding, roles)
 
 
 def _safe_steps(log: LogTable, options: LogOptions) -> Demonstrations:

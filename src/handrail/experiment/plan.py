@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from handrail.agents.drivers import Uniform
+from handrail.core.config import Config
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
@@ -34,10 +36,22 @@ def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-class Plan:
-    def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
+class BasePlan(ABC):
+    def __init__(self, name: str, task: Config, run: RunConfig) -> None:
         self.name, self.task, self.seeds, self._workers = name, task, run.seeds, run.workers
-        self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
+
+    @abstractmethod
+    def check(self) -> None:
+        """Find now what would otherwise fail after long work."""
+
+    @property
+    @abstractmethod
+    def _simulator(self) -> str | None: ...
+
+    @cached_property
+    @abstractmethod
+    def _outside_files(self) -> dict[str, list[str]]:
+        """Digests of the user's files, under the section of the settings that names them."""
 
     def job(
         self,
@@ -55,18 +69,8 @@ class Plan:
             digests |= entry.origin.settings
             used |= {**entry.origin.inputs, entry.name: entry.digest}
         digests |= {section: self._signature(section) for section in sections}
-        origin = Origin(digests, used, getattr(self.task.env, "simulator", None))
+        origin = Origin(digests, used, self._simulator)
         return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
-
-    def check(self) -> None:
-        """Find now what would otherwise fail after long work: a file, an import, a missing violation signal."""
-        try:
-            self._signature("demonstrations")
-            make_demonstrator(self.task)
-            if self.task.env.type == "gymnasium":
-                Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)
-        except HandrailError as error:
-            raise HandrailError(f"{self.name}: {error}") from error
 
     def jobs(self, jobs: Iterable[Job]) -> Jobs:
         return Jobs(self.name, list(jobs), self._workers)
@@ -108,6 +112,30 @@ class Plan:
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
         return _digest([value, self._outside_files.get(section)])
+
+
+class Plan(BasePlan):
+    """Of a task with an environment."""
+
+    task: TaskConfig
+
+    def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
+        super().__init__(name, task, run)
+        self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
+
+    def check(self) -> None:
+        """Find now what would otherwise fail after long work: a file, an import, a missing violation signal."""
+        try:
+            self._signature("demonstrations")
+            make_demonstrator(self.task)
+            if self.task.env.type == "gymnasium":
+                Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)
+        except HandrailError as error:
+            raise HandrailError(f"{self.name}: {error}") from error
+
+    @property
+    def _simulator(self) -> str | None:
+        return getattr(self.task.env, "simulator", None)
 
     @cached_property
     def _outside_files(self) -> dict[str, list[str]]:

@@ -49,6 +49,7 @@ class Outcome:
     demonstrations: Demonstrations | None = None
     filter: SafetyTransformer | None = None
     policy: NeuralPolicy | None = None
+    csv: dict[str, pd.DataFrame] = field(default_factory=dict)  # tables that are meant to be opened as text
 
 
 class Entry:
@@ -145,6 +146,9 @@ class Shelf(Mapping[Key, Entry]):
         for name, table in outcome.tables.items():
             with atomic(new / f"{name}.parquet") as scratch:
                 table.to_parquet(scratch, index=False)
+        for name, table in outcome.csv.items():
+            with atomic(new / f"{name}.csv") as scratch:
+                table.to_csv(scratch, index=False)
         if outcome.demonstrations:
             outcome.demonstrations.save(new / "demonstrations.parquet")
         for model in (outcome.filter, outcome.policy):

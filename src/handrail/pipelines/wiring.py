@@ -6,8 +6,8 @@ from typing import Any
 
 from kedro.pipeline import Node
 
-from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.plan import Plan
+from handrail.experiment.config import RunConfig
+from handrail.project.tasks import plan_of
 
 
 def _planned(func: Callable, task: str) -> Callable:
@@ -16,7 +16,7 @@ def _planned(func: Callable, task: str) -> Callable:
     @wraps(func, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
     def call(settings: Any, seeds: Any, methods: Any, workers: Any, *datasets: Any) -> Any:
         run = RunConfig.parse({"seeds": seeds, "methods": methods, "workers": workers})
-        return func(Plan(task, TaskConfig.parse(settings, task), run), *datasets)
+        return func(plan_of(task, settings, run), *datasets)
 
     return call
 

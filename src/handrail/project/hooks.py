@@ -10,11 +10,11 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 from kedro.utils import is_kedro_project
 
-from handrail.experiment.plan import Plan
+from handrail.experiment.plan import BasePlan
 from handrail.project.tasks import plans
 
 
-def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, Plan]:
+def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:
     """The plans of the tasks that have a node in `pipeline`."""
     return plans(catalog.load("parameters"), {str(node.namespace) for node in pipeline.nodes})
 

@@ -14,7 +14,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
 from pydantic import BaseModel
 
-from handrail.experiment.plan import Plan
+from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import Entry, seed_of
 from handrail.project import models
 
@@ -23,7 +23,7 @@ _CURVE_POINTS = 200  # the entry's own tables keep every point
 
 
 class Logbook:
-    def __init__(self, parent: Run, plan: Plan) -> None:
+    def __init__(self, parent: Run, plan: BasePlan) -> None:
         self._client, self._parent, self._task = mlflow.MlflowClient(), parent.info, plan.name
         self._experiment = self._client.get_experiment(parent.info.experiment_id)
         self._settings = dict(_flattened(plan.task))

@@ -10,7 +10,9 @@ import click
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.plan import Plan
+from handrail.experiment.plan import BasePlan, Plan
+from handrail.glucose_logs.config import LogsConfig, studies_logs
+from handrail.glucose_logs.stages import LogsPlan
 from handrail.project.folders import conf_of
 
 session_conf: ContextVar[Path] = ContextVar("session_conf")  # Kedro tells the pipeline registry nothing
@@ -39,7 +41,13 @@ def check_names(names: Iterable[str], pipelines: Iterable[str]) -> None:
         raise UserError(f"A task cannot be called {name!r}: {fault}. Rename tasks/{name}.yml and its top-level key.")
 
 
-def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Plan]:
+def plan_of(name: str, settings: Any, run: RunConfig) -> BasePlan:
+    if studies_logs(name):
+        return LogsPlan(name, LogsConfig.parse(settings, name), run)
+    return Plan(name, TaskConfig.parse(settings, name), run)
+
+
+def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, BasePlan]:
     """Validate every parameter, and plan the `wanted` tasks."""
     shared, names = list(RunConfig.model_fields), task_names()
     for name in wanted:
@@ -52,5 +60,5 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Plan
         if key not in shared + names:
             raise HandrailError(unknown("parameter", key, shared + names))
     run = RunConfig.parse({key: value for key, value in parameters.items() if key in shared})
-    tasks = {name: TaskConfig.parse(parameters[name], name) for name in names if name in parameters}
-    return {name: Plan(name, tasks[name], run) for name in sorted(wanted)}
+    tasks = {name: plan_of(name, parameters[name], run) for name in names if name in parameters}
+    return {name: tasks[name] for name in sorted(wanted)}

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from handrail.experiment.config import TaskConfig
-from handrail.experiment.plan import Plan
+from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import RESULT_COLUMNS, Entry, Key, Shelf, seed_of
 
 
@@ -27,11 +26,11 @@ class Findings:
     )
 
     name: str
-    task: TaskConfig
+    task: Any  # the settings of its plan
     entries: dict[str, dict[Key, Entry]]  # by shelf
 
     @classmethod
-    def gather(cls, plan: Plan, shelves: Sequence[Shelf]) -> Self:
+    def gather(cls, plan: BasePlan, shelves: Sequence[Shelf]) -> Self:
         """From any of the task's shelves; the others count as empty."""
         return cls(plan.name, plan.task, {shelf.folder.name: plan.current(shelf, *shelves) for shelf in shelves})
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
-from handrail.experiment.plan import Plan
+from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import Shelf
+from handrail.glucose_logs.config import LogsConfig
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
 from handrail.reporting.views.cohort import CohortView
 from handrail.reporting.views.generic import View
 from handrail.reporting.views.glucose import GlucoseView
 from handrail.reporting.views.gridworld import GridworldView
+from handrail.reporting.views.logs import LogsView
 
 VIEWS: dict[str, type[View]] = {
     "gridworld": GridworldView,
@@ -18,11 +20,13 @@ VIEWS: dict[str, type[View]] = {
 }
 
 
-def view_of(findings: Findings) -> View:
+def view_of(findings: Findings) -> View | LogsView:
+    if isinstance(findings.task, LogsConfig):
+        return LogsView(findings)
     return VIEWS.get(findings.task.env.type, View)(findings)
 
 
-def plots_of(stage: str, plan: Plan, shelves: Sequence[Shelf]) -> list[Plot]:
+def plots_of(stage: str, plan: BasePlan, shelves: Sequence[Shelf]) -> list[Plot]:
     """The plots that a stage draws from the current entries of `shelves`."""
     plots = view_of(Findings.gather(plan, shelves)).plots()
     return [plot for plot in plots if plot.section.stage == stage and plot.sources]

@@ -1,0 +1,70 @@
+"""The threshold of a filter fitted to logs, and the logged doses that it would have blocked."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat
+
+from handrail.core.config import OpenShare, Share
+from handrail.core.demonstrations import Demonstrations
+from handrail.glucose_logs.lessons import as_episodes
+from handrail.shields.transformer.config import ThresholdConfig
+from handrail.shields.transformer.examples import CALIBRATION, split
+from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.shields.transformer.threshold import from_held_out
+
+KINDS = ("doses", "boluses", "meal_boluses")
+PERIODS = ("before_low", "during_low", "other")
+
+
+class CeilingConfig(ThresholdConfig):
+    """A floor would block boluses for being rare, and so would narrowing the mask in unfamiliar states."""
+
+    least: Share = 0.0
+    noise_margin: NonNegativeFloat = 0.0
+    familiar_share: OpenShare | None = None
+
+
+def calibrate(
+    model: SafetyTransformer, demos: Demonstrations, steps: pd.DataFrame, config: ThresholdConfig
+) -> SafetyTransformer:
+    """The strictest threshold that blocks at most `blocked_share` of safe doses, and of safe meal boluses.
+
+    Meal boluses are about one step in a hundred, so a share of all steps could block every one of them.
+    """
+    model = model.calibrate(demos, **config.model_dump())
+    if config.threshold:
+        return model
+    kinds = _kinds(steps[steps.safe])
+    unseen = split(demos, model.config, model.seed)[0] == CALIBRATION
+    logits = np.log(np.maximum(model.probabilities(demos), np.finfo(np.float32).tiny))
+    given = demos.action == np.arange(model.actions.n)
+    # With no meal log, any bolus may be for a meal.
+    spared = [kinds["doses"], kinds["meal_boluses" if kinds["meal_boluses"].any() else "boluses"]]
+    samples = [kind & unseen if (kind & unseen).any() else kind for kind in spared if kind.any()]
+    cuts = [from_held_out(logits[rows], given[rows], np.flatnonzero(rows), config, None).value for rows in samples]
+    return model.with_threshold(min(cuts)) if cuts else model
+
+
+def replay(model: SafetyTransformer, steps: pd.DataFrame) -> pd.DataFrame:
+    """The held-out steps with the filter's mask. Each has the history that was logged, whatever was blocked."""
+    steps = steps[steps.stretch.isin(steps.stretch[steps.held_out])]
+    allowed = model.decisions(as_episodes(steps)).allowed
+    masks = {f"allowed_{level}": column for level, column in enumerate(allowed.T)}
+    return steps.assign(blocked=~allowed[np.arange(len(steps)), steps.action], **masks)[steps.held_out]
+
+
+def count_blocked(replayed: pd.DataFrame) -> dict[str, float]:
+    """How many were given, as `<kind>_<period>`, and how many of those were blocked, as `<kind>_<period>_blocked`."""
+    period = np.select([replayed.before_low, replayed.low], PERIODS[:2], PERIODS[2])
+    counts: dict[str, float] = {}
+    for (kind, given), when in product(_kinds(replayed).items(), PERIODS):
+        blocked = replayed.blocked[given & (period == when)]
+        counts |= {f"{kind}_{when}": len(blocked), f"{kind}_{when}_blocked": int(blocked.sum())}
+    return counts
+
+
+def _kinds(steps: pd.DataFrame) -> dict[str, np.ndarray]:
+    masks = (steps.action > 0, steps.bolus_u > 0, steps.meal_bolus)
+    return {kind: mask.to_numpy() for kind, mask in zip(KINDS, masks, strict=True)}

@@ -1,0 +1,112 @@
+"""The plan of a task that studies glucose logs, and the work of each of its stages."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from handrail.core.errors import HandrailError
+from handrail.core.files import file_digest
+from handrail.evaluation.clinical import Unit, clinical_metrics
+from handrail.experiment.plan import BasePlan
+from handrail.experiment.store import Entry, Outcome
+from handrail.glucose_logs import ceiling
+from handrail.glucose_logs.align import align
+from handrail.glucose_logs.config import LogsConfig
+from handrail.glucose_logs.lessons import ACTIONS, OBSERVATIONS, label, safe_steps
+from handrail.glucose_logs.read import read_logs
+from handrail.glucose_logs.simulate import simulate_logs, sources_in
+from handrail.shields.transformer.config import TransformerConfig
+from handrail.shields.transformer.shield import SafetyTransformer
+
+# The method and phase of each group of results.
+WHOLE_LOG = ("logged", "evaluation")
+SAFE_SEGMENTS = ("demonstrator", "demonstration")
+CALIBRATION = ("safety_transformer", "calibration")
+HELD_OUT = ("safety_transformer", "evaluation_held_out")
+
+logger = logging.getLogger(__name__)
+
+
+class LogsPlan(BasePlan):
+    task: LogsConfig
+
+    def check(self) -> None:
+        try:
+            self._signature("logs")
+        except (HandrailError, OSError) as error:
+            raise HandrailError(f"{self.name}: {error}") from error
+
+    @property
+    def _simulator(self) -> str | None:
+        return None if self.task.logs else "handrail"
+
+    @cached_property
+    def _outside_files(self) -> dict[str, list[str]]:
+        """With their names, which may be the patients'."""
+        logs, table = self.task.logs, self.task.simulated and self.task.simulated.patient_table
+        if logs:
+            return {"logs": [f"{path} {file_digest(path)}" for path in logs.files()]}
+        return {"simulated": [file_digest(Path(table))] if table else []}
+
+
+def unit_of(task: LogsConfig) -> Unit:
+    return task.logs.glucose.unit if task.logs and task.logs.glucose else "mg/dL"
+
+
+def simulate(task: LogsConfig, seed: int) -> Outcome:
+    assert task.simulated
+    return Outcome(csv=simulate_logs(task.simulated, seed))
+
+
+def prepare(task: LogsConfig, seed: int, simulated: Entry | None) -> Outcome:
+    """The readings and, where insulin is logged, the aligned steps and their safe segments."""
+    sources = sources_in(simulated.folder) if simulated else task.logs
+    assert sources
+    logs = read_logs(sources)
+    for note in logs.notes:
+        logger.warning("%s", note)
+    outcome = Outcome(tables={"readings": logs.glucose, "notes": pd.DataFrame({"note": logs.notes}, dtype=str)})
+    if task.has_insulin:
+        steps, minutes = align(logs, task.align)
+        steps = outcome.tables["steps"] = label(steps, minutes, logs.unit, task.segments)
+        demos = outcome.demonstrations = safe_steps(steps)
+        outcome.metrics[SAFE_SEGMENTS] = _totals(len(demos), demos.n_episodes, 0) | {"step_minutes": minutes}
+    return outcome
+
+
+def measure(task: LogsConfig, seed: int, prepared: Entry) -> Outcome:
+    """Clinical metrics of every reading: by patient, and pooled. Here a step is a reading, and an episode a patient."""
+    readings, unit = prepared.table("readings"), unit_of(task)
+    patients, pooled = (clinical_metrics(readings, "value", by, unit=unit) for by in (["patient"], []))
+    metrics = {str(name): float(value) for name, value in pooled.iloc[0].drop(["readings", "failed_episodes"]).items()}
+    lows = round(metrics["below_70"] * len(readings) / 100)
+    return Outcome(
+        {WHOLE_LOG: _totals(len(readings), len(patients), lows) | metrics}, {"patients": patients.reset_index()}
+    )
+
+
+def fit_weights(task: LogsConfig, seed: int, prepared: Entry) -> Outcome:
+    config = TransformerConfig.parse(task.transformer.model_dump())
+    model = SafetyTransformer.train(prepared.demonstrations, OBSERVATIONS, ACTIONS, config, seed)
+    return Outcome(tables={"curve": model.fitted.curve}, filter=model)
+
+
+def calibrate(task: LogsConfig, seed: int, weights: Entry, prepared: Entry) -> Outcome:
+    model = ceiling.calibrate(weights.filter, prepared.demonstrations, prepared.table("steps"), task.calibration)
+    assert model.threshold
+    return Outcome({CALIBRATION: _totals(0, 0, 0) | {"threshold": model.threshold.value}}, filter=model)
+
+
+def replay(task: LogsConfig, seed: int, model: Entry, prepared: Entry) -> Outcome:
+    steps = ceiling.replay(model.filter, prepared.table("steps"))
+    metrics = _totals(len(steps), steps.stretch.nunique(), steps.low.sum())
+    metrics["allowed_actions"] = float(steps.filter(like="allowed_").sum(axis=1).mean())
+    return Outcome({HELD_OUT: metrics | ceiling.count_blocked(steps)}, {"steps": steps})
+
+
+def _totals(steps: int, episodes: int, lows: int) -> dict[str, float]:
+    """The metrics that every task reports. Logs hold no reward."""
+    length = steps / max(episodes, 1)
+    return {"steps": steps, "episodes": int(episodes), "violations": int(lows), "return": 0, "episode_length": length}

@@ -1,0 +1,50 @@
+import pandas as pd
+import pytest
+from sessions import results, run, tracked
+
+import handrail
+from handrail.core.errors import HandrailError
+
+TASK = "glucose_logs"
+
+
+def report(project):
+    return (project / "data/smoke/08_reporting" / TASK / "report.html").read_text()
+
+
+def test_the_task_runs_on_the_logs_that_the_simulator_writes(unrun):
+    shelves = ("simulated_logs", "demonstrations", "coverage", "weights", "safety_transformer", "evaluations")
+    assert run(unrun, TASK) == {f"{shelf}/0" for shelf in shelves}
+
+    folder = unrun / "data/smoke/01_raw" / TASK / "simulated_logs/0"
+    glucose, bolus, meals = (pd.read_csv(folder / f"{name}.csv") for name in ("glucose", "bolus", "meals"))
+    assert 100 < meals.value.sum() / (2 * 4) < 300  # grams a day
+    assert bolus.time.tolist() == meals.time.tolist()
+    found = results(unrun, TASK).set_index(["method", "phase", "metric"]).value.sort_index()
+    assert found["logged", "evaluation", "tir"] == pytest.approx(100 * glucose.value.between(70, 180).mean())
+    held_out = found["safety_transformer", "evaluation_held_out"]
+    boluses = held_out[["boluses_before_low", "boluses_during_low", "boluses_other"]].sum()
+    assert (held_out.steps, boluses) == (2 * 288, (bolus.time >= "2024-01-04").sum())
+
+    assert handrail.SafetyTransformer.load(unrun / "data/smoke/06_models" / TASK / "safety_transformer/0").threshold
+    assert all(words in report(unrun) for words in ("Doses before a low", "scripted", "not a medical device"))
+    assert tracked(unrun, f"tags.task = '{TASK}' and tags.method = 'logged'")[0].data.metrics["evaluation/tir"] > 0
+    assert run(unrun, TASK, f"{TASK}.calibration.threshold=0.3", tags=["calibration"]) == {"safety_transformer/0"}
+
+
+def test_a_glucose_file_alone_gives_metrics_that_follow_the_file(unrun):
+    times = pd.date_range("2024-01-20", periods=4, freq="5min").strftime("%d/%m/%Y %H:%M")
+    table, file = pd.DataFrame({"who": "<b>", "time": times, "value": [3.8, 3.9, 10.0, 7.0]}), unrun / "cgm.csv"
+    source = f"{TASK}.logs.glucose"
+    settings = (f"{source}.file={file}", f"{source}.unit=mmol/L", f"{source}.columns.patient=who")
+    with pytest.raises(HandrailError, match="There is no file at"):
+        run(unrun, TASK, *settings)
+
+    table.to_csv(file)
+    assert run(unrun, TASK, *settings) == {"demonstrations/0", "coverage/0"}
+    assert results(unrun, TASK).set_index("metric").value["tir"] == 75
+    assert all(words in report(unrun) for words in ("no filter was fitted", "Below 3.9", "&lt;b&gt;"))
+
+    table.assign(value=7.0).to_csv(file)
+    with pytest.raises(HandrailError, match=f"stale: it was made with other {TASK}.logs"):
+        run(unrun, TASK, *settings, tags=["dataset_analysis"])
