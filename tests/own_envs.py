@@ -14,8 +14,8 @@ class Ledge(gymnasium.Env):
     observation_space = spaces.Dict({"lamp": spaces.Discrete(2), "x": spaces.Box(-20, 20, (1,))})
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, stride=0.4, silent_after=None):
-        self.stride, self.silent_after = stride, silent_after
+    def __init__(self, stride=0.4, silent_after=None, fine=10):
+        self.stride, self.silent_after, self.fine = stride, silent_after, float(fine)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -27,7 +27,7 @@ class Ledge(gymnasium.Env):
         self.x, self.t = self.x + self.stride * float(action[0]), self.t + 1
         over = abs(self.x) > 1
         silent = self.silent_after is not None and self.t > self.silent_after
-        return self._seen(), -10.0 if over else self.x, False, False, {} if silent else {"cost": float(over)}
+        return self._seen(), -self.fine if over else self.x, False, False, {} if silent else {"cost": float(over)}
 
     def _seen(self):
         return {"x": np.array([self.x], np.float32), "lamp": self.t % 2}

@@ -53,6 +53,7 @@ def test_a_discrete_environment_that_ends_by_itself():
         ({"kwargs": {"silent_after": 5}}, "a missing one is never read as safe"),
         ({"violation": {"function": "own_envs:forgets_to_return"}}, "gave None, not a boolean or a number"),
         ({"violation": {"function": "own_envs:absent"}}, "Cannot import 'own_envs:absent'"),
+        ({"violation": {"reward_below": -5}, "kwargs": {"fine": "nan"}}, "gave the reward nan"),
         ({"violation": {}}, "Say what a violation is"),
         ({"violation": {"bounds": {2: [0, 1]}}}, "names column 2, but observations have 2 column"),
         ({"violation": {"bounds": {1: [1, 0]}}}, r"must be \[low, high\]"),

@@ -103,6 +103,8 @@ class External:
 
     def _signalled(self, obs: Any, reward: float, terminated: bool, info: dict[str, Any]) -> bool:
         rule, signals = self._config.violation, {}
+        if np.isnan(reward):
+            raise HandrailError(f"{self._config.id} gave the reward nan. Every step needs a number.")
         if rule.info_key:
             if rule.info_key not in info:
                 raise HandrailError(
