@@ -13,6 +13,7 @@ from handrail.core.errors import HandrailError
 from handrail.core.progress import progress
 from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield
 from handrail.core.rollout import Rollout
+from handrail.core.seeding import sample_allowed
 from handrail.core.spaces import Actions, unflatten
 from handrail.demos.analysis import beyond_limits, signatures
 
@@ -57,7 +58,10 @@ def generate(
 
 @dataclass(frozen=True)
 class FunctionPolicy:
-    """A user's demonstrator: `function(obs, rng)` returns an action, both as the environment has them."""
+    """A user's demonstrator: `function(obs, rng)` returns an action, both as the environment has them.
+
+    An action that the mask blocks is replaced by an allowed one at random.
+    """
 
     function: Callable[[Any, np.random.Generator], Any]
     observation_space: Space
@@ -76,6 +80,7 @@ class FunctionPolicy:
                 if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
                     raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
                 chosen[row] = self.actions.index(action)[0]
-            return chosen
+            preference = np.where(chosen[:, None] == np.arange(self.actions.n), 0.0, -1e9)
+            return sample_allowed(preference, allowed, moment.key, moment.t)
 
         return act
