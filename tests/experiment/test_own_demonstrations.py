@@ -2,12 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
+from handrail import HandrailError
 from handrail.core.protocols import Verdict
 from handrail.experiment.components import make_demonstrator
-from handrail.experiment.config import TaskConfig
+from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.data import demonstrate
+from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
 from handrail.experiment.store import Shelf
+from handrail.pipelines.dataset_analysis.nodes import check_demonstrations, train_offline
+from handrail.pipelines.safe_data.nodes import collect_demonstrations
 
 LEDGE = {"id": "own_envs:Ledge-v0", "violation": {"bounds": {1: [-1, 1]}, "reward_below": -5}}
 
@@ -36,3 +42,25 @@ def test_a_users_demonstrator_obeys_the_mask():
         return set(play(task.env, make_demonstrator(task), shield, 5, seed=0, purpose="test", keep=5).steps.action)
 
     assert taken(None) == {0, 1, 2} and taken(BlocksTheMiddle()) == {0, 2}
+
+
+def test_a_log_may_recover_from_a_marked_violation(tmp_path):
+    task = logged(tmp_path, [0, 0.9, 1.2, 0.9, 0.5], unsafe=[0, 1, 0, 0, 0])
+    plan = Plan("mine", task, RunConfig(workers=1))
+    demos = filled(tmp_path / "demos", collect_demonstrations(plan))
+    assert demos[0].demonstrations.step.tolist() == [0, 2, 3, 4]
+    checks = filled(tmp_path / "checks", check_demonstrations(plan, demos))[0].table("checks")
+    assert checks.set_index("check").value["unsafe_steps"] == 0
+
+
+@pytest.mark.parametrize(("x", "reward"), [([0, 0.9, 1.2, 0.9], 0), ([0, 0.1, 0.2, 0.3], [0, -10, 0, 0])])
+def test_an_unmarked_violation_in_a_log_is_named_by_the_step_to_mark(tmp_path, x, reward):
+    with pytest.raises(HandrailError, match=r"^Row 3 of .*a violation by the task's rule"):
+        demonstrate(logged(tmp_path, x, reward=reward), seed=0)
+
+
+def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):
+    task = logged(tmp_path, [0, 0.1, 0.2], methods=["ppo_offline"])
+    demos = filled(tmp_path / "demos", collect_demonstrations(Plan("mine", task, RunConfig(methods="ppo_st"))))
+    with pytest.raises(HandrailError, match=r"need a `reward` column, and .*log\.csv has none"):
+        filled(tmp_path / "offline", train_offline(Plan("mine", task, RunConfig()), demos))

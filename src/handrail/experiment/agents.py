@@ -27,7 +27,7 @@ def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) 
 def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: Entry) -> Outcome:
     demos = stored.demonstrations
     if demos.reward is None:
-        raise HandrailError("Offline methods need a `reward` column in the demonstrations.")
+        raise HandrailError(f"Offline methods need a `reward` column, and {task.demonstrations.file} has none.")
     trained = train_offline(make_env(task.env).spec, getattr(task.agents, agent_of(method)), demos, seed)
     return Outcome(tables={"updates": trained.updates}, policy=trained.policy)
 

@@ -41,13 +41,11 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
     """The log's own unsafe steps are the violations of this phase."""
     demos = read_demonstrations(str(task.demonstrations.file), **task.demonstrations.read.model_dump())
     demos.check(spec.observations, spec.actions)
-    if (beyond := beyond_limits(demos, spec.limits)).any():
+    if (unsafe := _violations(task, demos, spec)).any():
         raise HandrailError(
-            f"{demos.place(int(beyond.argmax()))} of {task.demonstrations.file}: the observation is outside the "
-            "task's safe bounds. Mark the steps that lead there in an `unsafe` column, and they are cut out."
+            f"{demos.place(int(unsafe.argmax()))} of {task.demonstrations.file}: its reward, or the observation that "
+            "it leads to, is a violation by the task's rule. Mark such steps in an `unsafe` column to cut them out."
         )
-    if demos.reward is None and any(method.endswith("_offline") for method in task.methods):
-        raise HandrailError(f"Offline methods need a `reward` column, and {task.demonstrations.file} has none.")
     rewards = np.full(len(demos), np.nan) if demos.reward is None else demos.reward
     metrics = {
         "steps": len(demos) + sum(demos.dropped.values()),
@@ -60,6 +58,16 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
     return Outcome({("demonstrator", "demonstration"): metrics}, demonstrations=demos)
 
 
+def _violations(task: TaskConfig, demos: Demonstrations, spec: TaskSpec) -> np.ndarray:
+    """The steps that the logged observations and rewards show to be unsafe.
+
+    No kept step led to a segment's first observation: after a violation that was cut out, it is out of bounds.
+    """
+    unsafe = np.roll(beyond_limits(demos, spec.limits) & (demos.position > 0), -1)
+    floor = task.env.violation.reward_below if task.env.type == "gymnasium" else None
+    return unsafe if floor is None or demos.reward is None else unsafe | (demos.reward < floor)
+
+
 def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
     """Checks the stored steps against the task's rules afresh, and tabulates their coverage."""
     demos, spec = stored.demonstrations, make_env(task.env).spec
@@ -67,7 +75,7 @@ def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
         "episodes": demos.n_episodes,
         "distinct_episodes": len(set(signatures(demos))),
         "steps": len(demos),
-        "unsafe_steps": int(beyond_limits(demos, spec.limits).sum()),
+        "unsafe_steps": int(_violations(task, demos, spec).sum()),
         "actions_seen": len(np.unique(spec.actions.index(demos.action))),
     }
     tables = {"coverage": coverage(demos, spec.observations, spec.actions)}
