@@ -6,7 +6,7 @@ import pytest
 
 from handrail import HandrailError
 from handrail.core.protocols import Verdict
-from handrail.experiment.components import make_demonstrator
+from handrail.experiment.components import make_demonstrator, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.plan import Plan
@@ -64,3 +64,16 @@ def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):
     demos = filled(tmp_path / "demos", collect_demonstrations(Plan("mine", task, RunConfig(methods="ppo_st"))))
     with pytest.raises(HandrailError, match=r"need a `reward` column, and .*log\.csv has none"):
         filled(tmp_path / "offline", train_offline(Plan("mine", task, RunConfig()), demos))
+
+
+def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_from(tmp_path, monkeypatch):
+    (tmp_path / "registers.py").write_text(
+        "import gymnasium, own_envs\ngymnasium.register('ShortLedge-v0', own_envs.Ledge, max_episode_steps=3)"
+    )
+    (tmp_path / "binds.py").write_text("import functools, own_envs\nact = functools.partial(own_envs.careful)")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
+    watched = {
+        section: {path.name for path in paths} for section, paths in user_code(TaskConfig.parse(settings)).items()
+    }
+    assert watched["env"] == {"registers.py", "own_envs.py"} and "binds.py" in watched["demonstrations"]

@@ -1,7 +1,9 @@
 """From settings to the objects that they name."""
 
+from importlib import import_module
 from inspect import getmodule
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from handrail.agents.adversary import Adversary, AdversaryConfig
@@ -47,14 +49,20 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
     return BandDoser(source.band, task.env.doses_u_per_min)
 
 
+def _module(reference: str) -> list[ModuleType]:
+    """The module before the colon, if any. It may only register or bind something that is defined elsewhere."""
+    return [import_module(reference.partition(":")[0])] if ":" in reference else []
+
+
 def user_code(task: TaskConfig) -> dict[str, list[Path]]:
     """The files of the user's environment, patients and functions, by the section that names them."""
     named: dict[str, list[Any]] = {"env": [], "demonstrations": []}
     if task.demonstrations.policy:
-        named["demonstrations"].append(import_named(task.demonstrations.policy))
+        named["demonstrations"] += [import_named(task.demonstrations.policy), *_module(task.demonstrations.policy)]
     if task.env.type == "gymnasium":
-        named["env"].append(External(task.env, 1).env_class)
-        named["env"] += [import_named(task.env.violation.function)] if task.env.violation.function else []
+        named["env"] += [External(task.env, 1).env_class, *_module(task.env.id)]
+        if function := task.env.violation.function:
+            named["env"] += [import_named(function), *_module(function)]
     files = {
         section: [getattr(getmodule(thing), "__file__", None) for thing in things] for section, things in named.items()
     }
