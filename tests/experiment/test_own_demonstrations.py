@@ -77,3 +77,9 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
         section: {path.name for path in paths} for section, paths in user_code(TaskConfig.parse(settings)).items()
     }
     assert watched["env"] == {"registers.py", "own_envs.py"} and "binds.py" in watched["demonstrations"]
+
+
+def test_a_grid_that_would_be_ignored_is_refused():
+    settings = {"env": LEDGE, "demonstrations": {"policy": "own_envs:careful"}, "transformer": {"action_cells": 20}}
+    with pytest.raises(HandrailError, match=r"Set env\.action_cells"):
+        TaskConfig.parse(settings)

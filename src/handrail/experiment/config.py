@@ -149,6 +149,12 @@ class TaskConfig(_WithMethods):
             raise ValueError("Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false.")
         return self
 
+    @model_validator(mode="after")
+    def _one_grid(self) -> Self:
+        if self.transformer.action_cells != "auto":
+            raise ValueError("A task's agents and filter share one grid. Set env.action_cells, not the transformer's.")
+        return self
+
 
 class RunConfig(_WithMethods):
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((0,), min_length=1)
