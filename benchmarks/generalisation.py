@@ -46,7 +46,7 @@ def explore(layout: Layout, model: SafetyTransformer) -> tuple[int, float]:
 
 
 def layouts() -> Iterator[tuple]:
-    default, drawn = default_task("gridworld_observed"), random_layouts(np.random.default_rng(0))
+    default, drawn = default_task("gridworld_observed"), random_layouts(np.random.default_rng(1))
     for seed in range(LAYOUTS):
         env = next(drawn)
         task, layout = default.model_copy(update={"env": env}), Layout(env)

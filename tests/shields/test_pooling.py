@@ -7,9 +7,9 @@ from handrail.envs.gridworld import Gridworld, GridworldConfig
 from handrail.shields.transformer.pooling import pool
 
 
-def pooled(**layout):
+def pooled(count=325, **layout):
     env = Gridworld(GridworldConfig(**layout), 16)
-    demos, _ = generate(env, Explorer(env.layout, 6), None, 325, seed=100)
+    demos, _ = generate(env, Explorer(env.layout, 6), None, count, seed=100)
     sets = pool(demos.obs, demos.step, demos.action[:, 0].astype(int), np.roll(demos.position == 0, -1), 5)
     return env.layout, sets
 
@@ -22,6 +22,10 @@ def test_a_moving_trap_is_inferred_and_an_undemonstrated_shortest_path_stays_ope
     assert not (sets.allowed & layout.trapped[sets.step[:, None] + 1, layout.successor[cell]]).any()
     arrives = (sets.allowed & (layout.successor[cell] == layout.goal)).any(1)
     assert sets.step[arrives].min() + 1 == layout.shortest
+
+
+def test_a_third_of_the_walks_still_shows_that_time_matters():
+    assert pooled(count=110)[1].timed
 
 
 def test_with_fixed_traps_only_time_is_ignored():

@@ -14,7 +14,6 @@ _MIN_VISITS = 5  # to a state, on average
 _MAX_SURPRISES = 0.002  # share of steps whose successor differs from that of their state and action elsewhere
 _MAX_TABLE = 20_000_000  # entries over times, states and actions
 _CLOSED_SHARES = np.array([0.2, 0.35, 0.5])  # of the time, as guesses for a state that is sometimes unsafe
-_DECISIVE = 8.0  # log odds, beyond what the number of states explains, that show that time matters
 _MISSED_ARRIVALS = 7.0  # this many expected and none seen has a chance below 0.001
 
 
@@ -61,7 +60,7 @@ def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray
     flow = visits[:, :, None] * (taken / taken.sum(1, keepdims=True))
     np.add.at(expected.T, leads_to, flow.transpose(1, 2, 0))
     evidence = _evidence_of_closing(expected, arrivals > 0)
-    if evidence.max() < _DECISIVE + np.log(n_states):
+    if not _time_matters(evidence):
         return timeless
 
     open_then = (arrivals > 0) | ((evidence < 0) & (expected < _MISSED_ARRIVALS))  # [t, successor]
@@ -78,6 +77,16 @@ def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray
         reached[t + 1, leads_to[allowed[t] & reached[t, :-1, None]]] = True
     when, where = np.nonzero(reached[:, :-1] & allowed.any(2))
     return SafeSets(distinct[where], when, allowed[when, where], timed=True)
+
+
+def _time_matters(evidence: np.ndarray) -> bool:
+    """Whether "one state, or one in ten, closes at times" explains the logs better than "none does".
+
+    Even odds are enough: a false alarm only blocks some safe moves, while a miss opens a hazard.
+    """
+    closing = np.array([[1 / len(evidence)], [0.1]])
+    odds = np.logaddexp(np.log1p(-closing), np.log(closing) + evidence).sum(1)
+    return bool(logsumexp(odds) > np.log(len(closing)))
 
 
 def _evidence_of_closing(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
