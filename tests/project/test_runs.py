@@ -52,6 +52,18 @@ def test_a_changed_setting_redoes_only_what_depends_on_it(project):
     assert not {"demonstrations/0", "weights/0", "training_runs/reinforce/0"} & redone
 
 
+def test_results_that_a_single_stage_outdates_do_not_pass_for_current(project):
+    def tables():
+        return [path.name for path in project.glob("data/smoke/08_reporting/gridworld/results*.csv")]
+
+    run(project, "gridworld", tags=["stress_test"])
+    assert tables() == ["results.csv"]
+    run(project, "gridworld", "gridworld.stress.episodes.uniform=21", tags=["stress_test"])
+    assert tables() == ["results.outdated.csv"]
+    run(project, "gridworld", "gridworld.stress.episodes.uniform=21", tags=["evaluation"])
+    assert tables() == ["results.csv"]
+
+
 def test_stages_run_one_by_one_in_one_process_give_the_results_of_one_run_with_two_workers(unrun, smoke_project):
     assert run(unrun, "gridworld", tags=["safe_data"]) == {"demonstrations/0"}
     assert run(unrun, "gridworld", tags=["transformer_training"]) == {"weights/0"}

@@ -13,7 +13,7 @@ from handrail import SafetyTransformer
 from handrail.core.protocols import Moment
 from handrail.core.spaces import Observations
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
-from handrail.shields.transformer.examples import Examples, split
+from handrail.shields.transformer.examples import CALIBRATION, Examples, split
 from handrail.shields.transformer.kv_cache import CachedNetwork
 from handrail.shields.transformer.model import Network, _banded_attention
 from handrail.shields.transformer.threshold import Threshold, from_held_out
@@ -86,6 +86,15 @@ def test_an_unfamiliar_history_narrows_the_mask_to_one_action(delayed):
     verdict = model.decisions(strange)
     assert verdict.unfamiliar.all() and (verdict.allowed.sum(1) == 1).all()
     assert not model.calibrate(logs, familiar_share=None).decisions(strange).unfamiliar.any()
+
+
+def test_calibration_never_counts_episodes_that_were_learned_from(delayed):
+    logs, model = delayed
+    part = split(logs, model.config, model.seed)[0][logs.starts]
+    n = np.sum(part[:100] == CALIBRATION)
+    assert model.calibrate(logs.first(100), least=0).threshold.blocking_bound == pytest.approx((n * 0.05 + 1) / (n + 1))
+    with pytest.raises(ValueError, match="learned from all"):
+        model.calibrate(logs.first(np.argmax(part == CALIBRATION)))
 
 
 def test_one_seed_gives_one_filter_and_leaves_torchs_state_alone():

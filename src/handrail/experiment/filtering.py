@@ -38,10 +38,10 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     config = task.calibration
     settings = config.model_dump(include=set(ThresholdConfig.model_fields))
     model = weights.filter.calibrate(demos.demonstrations, **settings)
+    free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
     if config.risk is None:
         assert model.threshold
         facts = model.threshold.model_dump(exclude={"rule", "radius"}, exclude_none=True)
-        free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
         return Outcome(
             {("safety_transformer", "calibration"): {**free, "threshold": facts.pop("value"), **facts}},
             filter=model,
@@ -65,6 +65,8 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
         (f"{driver}_st", "calibration"): Played.of(pd.concat(parts), spec, model).metrics
         for driver, parts in ledgers.items()
     }
+    if len(certified):
+        metrics["safety_transformer", "calibration"] = {**free, "threshold": certified[0]}
     return Outcome(
         metrics,
         {"candidates": table.assign(certified=table.threshold.isin(certified))},
@@ -83,7 +85,8 @@ def why_uncertified(task: TaskConfig, candidates: pd.DataFrame) -> str:
     return (
         f"No threshold can be certified for a risk of {risk:g} at confidence {task.calibration.confidence:g}. "
         f"The closest is {best.threshold:g}, where the {best.driver} driver has a risk of {best.risk:.3g} "
-        f"and a bound of {best.risk_bound:.3g}. {cause}"
+        f"and a bound of {best.risk_bound:.3g}. {cause} A filter stored by an earlier run is left as it was, and is "
+        "not certified for this risk."
     )
 
 

@@ -54,6 +54,16 @@ class TableDataset(CSVDataset):
     def save(self, data: pd.DataFrame) -> None:
         with atomic(Path(self._filepath)) as scratch:
             data.to_csv(scratch, index=False, float_format="%.12g")
+        self._retired.unlink(missing_ok=True)
+
+    def retire(self) -> None:
+        """Keep the table under a name that says it no longer matches what is stored."""
+        if self.exists():
+            Path(self._filepath).replace(self._retired)
+
+    @property
+    def _retired(self) -> Path:
+        return Path(self._filepath).with_suffix(".outdated.csv")
 
 
 class _Derived(AbstractDataset):
@@ -89,6 +99,5 @@ class PageDataset(_Derived):
     def save(self, data: str) -> None:
         page.save(self._filepath, data)
 
-    def mark_if_outdated(self, stored: Mapping[str, str]) -> None:
-        if self._filepath.is_file():
-            page.mark_if_outdated(self._filepath, stored)
+    def mark_if_outdated(self, stored: Mapping[str, str]) -> bool:
+        return self._filepath.is_file() and page.mark_if_outdated(self._filepath, stored)

@@ -53,8 +53,10 @@ def save(path: Path, page: str) -> None:
         scratch.write_text(page, "utf-8")
 
 
-def mark_if_outdated(path: Path, stored: Mapping[str, str]) -> None:
-    """Reveal the page's warning if an entry that it shows has been replaced. `stored` has digests by name."""
+def mark_if_outdated(path: Path, stored: Mapping[str, str]) -> bool:
+    """Reveal the page's warning, and say so, if an entry that it shows was replaced. `stored` has digests by name."""
     page = path.read_text("utf-8")
     if (sources := _SOURCES.search(page)) and outdated(json.loads(sources[1]), stored):
         save(path, page.replace(f"{_WARNING} hidden>", f"{_WARNING}>"))
+        return True
+    return False

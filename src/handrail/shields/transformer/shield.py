@@ -17,6 +17,7 @@ from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Actions, Observations
+from handrail.demos.analysis import signatures
 from handrail.demos.read import read_demonstrations
 from handrail.learning.determinism import reproducible
 from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
@@ -43,6 +44,7 @@ class SafetyTransformer:
     threshold: Threshold | None  # None until calibrated
     seed: int
     trained_on: str  # a digest of the demonstrations
+    learned: np.ndarray  # a hash of each episode that training saw any of
 
     @classmethod
     def fit(cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any) -> Self:
@@ -74,18 +76,24 @@ class SafetyTransformer:
         portraits = _portraits(fitted, demos, demos.before(actions.index(demos.action)))
         rng = np.random.default_rng(derive_seed(seed, "landmarks"))
         familiarity = Familiarity.fit(fitted.tokenizer, demos.obs[usable], portraits[usable], rng)
-        return cls(fitted, actions, familiarity, None, seed, _digest(demos))
+        return cls(
+            fitted, actions, familiarity, None, seed, _digest(demos), _hashes(demos)[np.unique(demos.episode[usable])]
+        )
 
     def calibrate(self, demos: Logs, **settings: Any) -> Self:
         """Set the threshold from demonstrations that training did not see; see `ThresholdConfig`.
 
-        Given those that it was fitted on, it uses the part that `fit` held out.
+        Given those that it was fitted on, it uses the part that `fit` held out. Of any others, it leaves out the
+        episodes that it learned from.
         """
         config, demos = ThresholdConfig.parse(settings), _read(demos)
-        held_out, unit = np.ones(len(demos), bool), demos.episode
         if _digest(demos) == self.trained_on:
             part, unit = split(demos, self.config, self.seed)
             held_out = part == CALIBRATION
+        else:
+            held_out, unit = ~np.isin(_hashes(demos), self.learned)[demos.episode], demos.episode
+        if not held_out.any():
+            raise HandrailError("The filter learned from all of these episodes. Give its whole log, or new episodes.")
         logits, portraits = self._encode(demos, held_out)
         if self.fitted.targets == "annotated" and demos.allowed is not None:
             safe = demos.allowed[held_out]
@@ -131,7 +139,7 @@ class SafetyTransformer:
             "seed": int(self.seed),
             "trained_on": self.trained_on,
         }
-        arrays |= {"mean": tokenizer.mean, "scale": tokenizer.scale}
+        arrays |= {"mean": tokenizer.mean, "scale": tokenizer.scale, "learned": self.learned}
         save_model(Path(folder) / _FILE, FORMAT_VERSION, arrays, description)
 
     @classmethod
@@ -156,6 +164,7 @@ class SafetyTransformer:
             saved["threshold"] and Threshold.parse(saved["threshold"]),
             saved["seed"],
             saved["trained_on"],
+            arrays["learned"],
         )
 
     @property
@@ -219,6 +228,10 @@ def _read(demos: Logs) -> Demonstrations:
 def _portraits(fitted: Fitted, demos: Demonstrations, last_action: np.ndarray) -> np.ndarray:
     portraits = Portraits(fitted.tokenizer, fitted.network.context, n_rows=1)
     return portraits(fitted.tokenizer.numbers(demos.obs)[:, None], last_action[:, None])
+
+
+def _hashes(demos: Demonstrations) -> np.ndarray:
+    return np.frombuffer(b"".join(signature[:8] for signature in signatures(demos)), np.int64)
 
 
 def _digest(demos: Demonstrations) -> str:
