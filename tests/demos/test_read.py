@@ -128,6 +128,7 @@ def test_faults_name_their_place(changes, message):
 
 
 def test_a_column_that_may_mean_unsafe_is_pointed_out_until_the_user_decides(caplog):
+    caplog.set_level("WARNING", "handrail.demos.read")  # a Kedro session in this process turns INFO on
     assert len(read_demonstrations(table(is_unsafe=1, crash=1), columns={"unsafe": None})) == 5
     assert not caplog.messages
     read_demonstrations(table(crash=1))
