@@ -67,6 +67,11 @@ def test_totals_do_not_depend_on_the_step(events, step):
     assert steps.carbs_g.sum() == pytest.approx(sum(events.values()))
 
 
+def test_a_dose_is_before_a_low_even_if_a_gap_lies_between():
+    steps = labelled(level(305) | {330: 60, 335: 100})
+    assert steps.minute[steps.before_low].tolist() == list(range(270, 305, 5))
+
+
 def test_lows_and_what_precedes_them_are_not_learned_but_highs_are():
     steps = labelled(level(4 * DAY) | {300: 300, 600: 69, 605: 60, 900: 70})
     assert steps.minute[steps.before_low].tolist() == list(range(540, 600, 5))

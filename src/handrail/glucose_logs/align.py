@@ -45,11 +45,12 @@ def align(logs: Logs, config: AlignConfig) -> tuple[pd.DataFrame, float]:
             "monitor's readings, or raise align.max_gap_minutes."
         )
     step = config.step_minutes or max(1.0, float(np.round(gaps[gaps <= config.max_gap_minutes].median())))
-    parts = []
+    low, parts = SCALES[logs.unit].low, []
     for patient, readings in logs.glucose.groupby("patient"):
         records = _Records(logs, str(patient), config.basal_holds_hours * 60)
+        lows = np.append(readings.minute[readings.value < low], np.inf)  # a dose can precede one across a gap
         for _, unbroken in readings.groupby((gaps[readings.index] > config.max_gap_minutes).cumsum()):
-            steps = _steps(unbroken, records, step, SCALES[logs.unit].low)
+            steps = _steps(unbroken, records, step, low, lows)
             parts.append(steps.assign(patient=patient, begins=~steps.known.shift(fill_value=False))[steps.known])
     steps = pd.concat(parts, ignore_index=True)
     if steps.empty:
@@ -92,7 +93,7 @@ def _binned(events: np.ndarray | None, edges: np.ndarray) -> np.ndarray:
     return np.bincount(at, events[1], len(edges) + 1)[1:-1].astype(float)
 
 
-def _steps(readings: pd.DataFrame, records: _Records, step: float, low: float) -> pd.DataFrame:
+def _steps(readings: pd.DataFrame, records: _Records, step: float, low: float, lows: np.ndarray) -> pd.DataFrame:
     minute, value = readings.minute.to_numpy(), readings.value.to_numpy()
     earlier = int(_WARM_UP_MINUTES / step)  # insulin given during a gap still acts after it
     edges = minute[0] + step * np.arange(-earlier, (minute[-1] - minute[0] + _SLIP_MINUTES) // step + 2)
@@ -106,7 +107,6 @@ def _steps(readings: pd.DataFrame, records: _Records, step: float, low: float) -
 
     start = edges[earlier:-1]
     now, before = latest(start), latest(start - _TREND_MINUTES)
-    lows = np.append(minute[value < low], np.inf)
     return steps.iloc[earlier:].assign(
         minute=start,
         glucose=value[now],
