@@ -57,6 +57,12 @@ def test_the_rest_of_a_failed_episode_counts_where_it_failed():
         metrics(table)
 
 
+@pytest.mark.parametrize("failed", [[np.nan, np.nan, True], [np.nan, np.nan, 1], pd.array([None, None, True])])
+def test_an_empty_failed_cell_is_no_failure(failed):
+    found = metrics(trace([100, 100, 9], failed=failed), horizon=10)
+    assert (found.tir, found.failed_episodes) == (20, 1)
+
+
 @pytest.mark.parametrize(
     ("pattern", "every", "events"),
     [("..LL...", 5, 0), ("..LLL..", 5, 1), ("LLL..LLL", 5, 1), ("LLL...LLL", 5, 2), (".LLLL.", 3, 0), (".L.", 15, 1)],

@@ -56,7 +56,7 @@ def clinical_metrics(
     readings, scale = readings[readings[glucose].notna()], SCALES[unit]
     value, minute = readings[glucose].to_numpy(float), readings["minute"].to_numpy(float)
     group, series = _numbered(readings, by), series_of(readings, by)
-    failed = readings["failed"].to_numpy(bool) if "failed" in readings else np.zeros(len(value), bool)
+    failed = readings["failed"].to_numpy(bool, na_value=False) if "failed" in readings else np.zeros(len(value), bool)
     weight = 1.0 + failed * _unlived(series, failed, horizon)
     count = np.bincount(group, weight)
 
