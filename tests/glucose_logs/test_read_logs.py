@@ -51,6 +51,7 @@ def test_a_spreadsheets_export_loads_as_it_is(read):
         ({"basal": rows(0.014, 0, 0.02)}, "implausible in U/h. Check basal.unit"),
         ({"basal": (rows(0.3, 0.4), {"unit": "U/min"})}, "implausible in U/min. Check basal.unit"),
         ({"basal": (rows(0.9, 1.2), {"unit": "U/min"})}, "line 2, .* Check basal.unit"),
+        ({"basal": rows(22, 22)}, "long-acting injections are not supported"),
         ({"bolus": rows(2, -1)}, "line 3, column 'value': -1 U is implausible"),
         ({"bolus": rows(450)}, "450 U is implausible"),
     ],

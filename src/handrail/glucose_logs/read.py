@@ -96,7 +96,8 @@ class _Reader:
             if not least <= median * per_hour <= most:
                 raise HandrailError(
                     f"{source.file}: the median basal rate of {patient!r} is {median:g}, which is implausible in "
-                    f"{source.unit}. Check basal.unit (U/h or U/min). If it is right, widen "
+                    f"{source.unit}. Check basal.unit (U/h or U/min), and that the rows are a pump's rates: "
+                    "long-acting injections are not supported. If both are right, widen "
                     f"basal.plausible_median_u_per_h from [{least:g}, {most:g}]."
                 )
         return table.assign(value=table.value * per_hour)
