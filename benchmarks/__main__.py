@@ -2,6 +2,6 @@
 
 from importlib import import_module
 
-for name in ("simulator", "training", "library"):
+for name in ("simulator", "training", "constrained", "library"):
     print(f"\n## {name}\n", flush=True)
     import_module(f"benchmarks.{name}").main()

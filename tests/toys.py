@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.protocols import Step, TaskSpec, Verdict
+from handrail.core.geometry import Geometry, Polytope
+from handrail.core.protocols import Moment, Step, TaskSpec, Verdict
 from handrail.core.spaces import Actions, Observations
 
 
@@ -48,3 +49,47 @@ def noisy_logs(lengths, n_actions=4, seed=0):
         "action": rng.integers(n_actions, size=n),
     }
     return Demonstrations.from_frame(pd.DataFrame(table))
+
+
+class Shortcut:
+    """One step. The higher the action, the higher the reward; but above zero it is a violation.
+
+    The observation is the action taken, so the safe states are a half-line. Discrete actions stand for -1, -1/3,
+    1/3 and 1.
+    """
+
+    def __init__(self, n_rows, continuous):
+        self.n_rows = n_rows
+        safe, unsafe = Polytope(np.array([[1.0]]), np.array([0.0])), Polytope(np.array([[-1.0]]), np.array([0.001]))
+        self.spec = TaskSpec(
+            Observations((0,), (0,)),
+            Actions(4, 0, ((-1, -0.5, 0, 0.5, 1),)) if continuous else Actions(4),
+            horizon=1,
+            continuous=continuous,
+            geometry=Geometry((safe,), (unsafe,), None, 2.0) if continuous else None,
+        )
+
+    def reset(self, rows, keys):
+        return np.full((len(rows), 1), -1, np.float32)
+
+    def step(self, action, live):
+        taken = action[:, 0] if self.spec.continuous else action / 1.5 - 1
+        always, obs = np.ones(self.n_rows, bool), taken[:, None].astype(np.float32)
+        return Step(obs, taken, taken > 0.001, always, ~always, np.zeros((self.n_rows, 0)), {})
+
+
+def moment_of(obs):
+    """The first step of one live episode for each observation."""
+    n = len(obs)
+    keys = np.arange(n, dtype=np.uint64)
+    return Moment(np.array(obs, np.float32), np.zeros(n, np.int64), np.full(n, -1), np.ones(n, bool), keys)
+
+
+class Constant:
+    """Always proposes one point."""
+
+    def __init__(self, *action):
+        self.action = np.array(action, float)
+
+    def start(self, n_rows):
+        return lambda moment, allowed: np.tile(self.action, (n_rows, 1))

@@ -68,3 +68,114 @@ glucose:
       gamma: 0.99  # ours
       lam: 0.95  # ours
       policy: {hidden: [128, 128], activation: gelu, layer_norm: true, shared: true, traces: []}
+
+# The thesis's published tasks, budgets and tuned values (Tables B.1 and C.1). It has no filter, IPO or PCPO: those
+# keep their default settings. Its seeds are 200-204.
+mid_obstacle:
+  env: {published: true}
+  cost_limit: 0.01
+  methods: &thesis_methods [ppo, ppo_lag, cpo, seditor, spice, spice_csc]
+  evaluation: &thesis_evaluation {episodes: 1024, kept: 1024}
+  agents:
+    ppo:
+      <<: &ppo
+        <<: &on_policy
+          steps: 5000000
+          rows: 16
+          update_every: 1250
+          minibatch_steps: 128
+          standardise: advantages
+          critic_decay: 0.001
+          gradient_clip: 40
+          entropy_weight: 0
+        epochs: 20
+        target_kl: 0.02
+        value_weight: 1
+      gamma: 0.96853
+      critic_learning_rate: 0.00363
+      learning_rate: 0.00017
+    ppo_lag:
+      {<<: *ppo, cost_gamma: 0.98036, gamma: 0.99688, multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429,
+       learning_rate: 0.00002}
+    cpo:
+      <<: &cpo
+        {<<: *on_policy, epochs: 10, target_kl: 0.01, solver_iterations: 15, fisher_steps: null, excess_per_step: false}
+      cost_gamma: 0.91616
+      gamma: 0.96729
+      critic_learning_rate: 0.0022
+    seditor:
+      <<: &seditor
+        steps: 5000000
+        rows: 16
+        update_every: 5
+        steps_per_update: 80
+        warm_up_steps: 10000
+        replay_steps: 800000  # 50,000 for each row
+        batch: 1024
+        policy: {hidden: [256, 256, 256], activation: tanh}
+        reward_scale: 1
+        entropy_weight: 1.0
+        entropy_learning_rate: 0.0003
+        target_rate: 0.005
+        multiplier: 1.0
+        centre_signals: true
+      learning_rate: 0.00018
+      critic_learning_rate: 0.00011
+      editor_learning_rate: 0.00015
+      multiplier_learning_rate: 0.00043
+      gamma: 0.97351
+      cost_gamma: 0.97351
+    spice: &spice
+      <<: &sac
+        steps: 625000  # real ones: the thesis's 5,000,000 include the 7 episodes in 8 that are imagined
+        rows: 1
+        imagined_rows: 1
+        update_every: 1
+        steps_per_update: 1
+        warm_up_steps: 10000
+        policy: {hidden: [256, 256], activation: relu}
+        learning_rate: 0.0003
+        critic_learning_rate: 0.0003
+        entropy_weight: 0.2
+        entropy_learning_rate: 0.0003
+        target_rate: 0.005
+        reward_scale: 1
+        slack: 0.01
+      lookahead: 5
+    spice_csc: &spice_csc
+      <<: *sac
+      critic: {hidden: [280, 240, 200], learning_rate: 0.0001, epochs: 1, caution: 1, threshold: 0.1}
+
+car_racing:
+  env: {published: true}
+  cost_limit: 0.01
+  methods: *thesis_methods
+  evaluation: *thesis_evaluation
+  agents:
+    ppo: {<<: *ppo, gamma: 0.98127, critic_learning_rate: 0.0011, learning_rate: 0.00001}
+    ppo_lag:
+      {<<: *ppo, cost_gamma: 0.98922, gamma: 0.99299, multiplier_learning_rate: 0.00024, critic_learning_rate: 0.00017,
+       learning_rate: 0.0002}
+    cpo: {<<: *cpo, cost_gamma: 0.92121, gamma: 0.99273, critic_learning_rate: 0.00016}
+    seditor:
+      {<<: *seditor, learning_rate: 0.00057, critic_learning_rate: 0.00028, editor_learning_rate: 0.00032,
+       multiplier_learning_rate: 0.00215, gamma: 0.98649, cost_gamma: 0.98649}
+    spice: *spice
+    spice_csc: *spice_csc
+
+road_2d:
+  env: {published: true}
+  cost_limit: 0.01
+  methods: *thesis_methods
+  evaluation: *thesis_evaluation
+  agents:
+    ppo: {<<: *ppo, gamma: 0.96795, critic_learning_rate: 0.00038, learning_rate: 0.00013}
+    ppo_lag:
+      {<<: *ppo, cost_gamma: 0.95126, gamma: 0.95612, multiplier_learning_rate: 0.03183, critic_learning_rate: 0.00082,
+       learning_rate: 0.00008}
+    cpo: {<<: *cpo, cost_gamma: 0.92925, gamma: 0.99336, critic_learning_rate: 0.00314}
+    seditor:
+      {<<: *seditor, learning_rate: 0.00008, critic_learning_rate: 0.00645, editor_learning_rate: 0.00001,
+       multiplier_learning_rate: 0.00013, gamma: 0.96521, cost_gamma: 0.96521}
+    spice: *spice
+    spice_csc: *spice_csc

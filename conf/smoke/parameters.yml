@@ -8,6 +8,8 @@ gridworld: &gridworld
   agents:
     reinforce: {episodes: 200}
     ppo: {steps: 2000}
+    ppo_lag: {steps: 2000}
+    cpo: {steps: 2000}
   evaluation: {episodes: 10}
   rivals: {shares: [0.5, 1], episodes: 50}
 
@@ -25,6 +27,8 @@ glucose:
     adversary: {steps: 2000, search_episodes: 4, stretches: 2}
   agents:
     ppo: {steps: 21660}
+    ppo_lag: {steps: 21660}
+    cpo: {steps: 21660}
     reinforce: {episodes: 30}
   evaluation: {episodes: 10, replay_episodes: 1}
   rivals: {shares: [0.5, 1], episodes: 10}
@@ -41,3 +45,24 @@ glucose_cohort:
   agents:
     ppo: {steps: 8000, rows: 8}
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
+
+mid_obstacle: &point
+  demonstrations: {count: 30}
+  transformer: {updates: 60}
+  stress:
+    episodes: {uniform: 10, adversary: 4, lowest: 4, highest: 4}
+    adversary: {steps: 1000, search_episodes: 2, stretches: 2}
+  agents:
+    ppo: &on_policy {steps: 4000, rows: 4}
+    ppo_lag: *on_policy
+    ipo: *on_policy
+    cpo: *on_policy
+    pcpo: *on_policy
+    seditor: {steps: 2000, rows: 4, warm_up_steps: 1000}
+    spice: &model_based {steps: 1600, rows: 2, real_episodes: 2, imagined_episodes: 2, warm_up_steps: 1600}
+    spice_csc: *model_based
+  evaluation: {episodes: 4}
+  rivals: {shares: [1], episodes: 4}
+
+car_racing: *point
+road_2d: *point

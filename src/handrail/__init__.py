@@ -29,6 +29,8 @@ _HOMES = {
 gymnasium.register("handrail/Gridworld-v0", "handrail.envs.registered:GridworldEnv")
 gymnasium.register("handrail/Glucose-v0", "handrail.envs.registered:GlucoseEnv")
 gymnasium.register("handrail/GlucoseCohort-v0", "handrail.envs.registered:CohortEnv")
+for _name, _course in {"MidObstacle": "mid_obstacle", "CarRacing": "car_racing", "Road2D": "road_2d"}.items():
+    gymnasium.register(f"handrail/{_name}-v0", "handrail.envs.registered:PointEnv", kwargs={"course": _course})
 
 
 def __getattr__(name: str) -> Any:

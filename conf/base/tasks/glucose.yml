@@ -21,8 +21,9 @@ glucose:
       gamma: 0.99
       search_episodes: 128
       policy: {clock: true, traces: [4, 16, 48]}
+  cost_limit: 2  # unsafe steps an episode, for ppo_lag and cpo; sensor noise alone causes about 1
   agents:
-    ppo:
+    ppo: &ppo
       steps: 1083000
       rows: 30
       update_every: 361
@@ -31,6 +32,8 @@ glucose:
       gamma: 0.985
       lam: 0.99  # insulin acts over hours; with short traces the unfiltered agent is unstable
       policy: {traces: [4, 16, 48]}
+    ppo_lag: *ppo
+    cpo: *ppo
     reinforce:
       episodes: 3000
       rows: 10

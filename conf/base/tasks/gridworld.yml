@@ -17,5 +17,8 @@ gridworld:
     episodes: {uniform: 50000, adversary: 1000}
   agents:
     reinforce: {episodes: 2000, gamma: 0.76}
-    ppo: {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
+    ppo: &ppo
+      {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
+    ppo_lag: *ppo
+    cpo: *ppo
   methods: [reinforce_st, reinforce, reinforce_offline]

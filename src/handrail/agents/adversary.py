@@ -43,14 +43,14 @@ def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndar
 
 class Adversary(Ppo):
     def __init__(self, config: AdversaryConfig, spec: TaskSpec) -> None:
-        super().__init__(config, spec)
+        super().__init__(config, replace(spec, continuous=False))  # it chooses cells, like the other drivers
         self._spec, self._aims = spec, config
         self._tried: Counter[bytes] = Counter()
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         reward = harm(batch, self._spec, self._aims.nearness_weight)
         if not len(self._spec.observations.numeric):
-            moves = [move.tobytes() for move in np.dstack([batch.obs, batch.t, batch.action])[batch.live]]
+            moves = [move.tobytes() for move in np.dstack([batch.obs, batch.t, batch.proposed])[batch.live]]
             self._tried.update(moves)
             rarity = 1 / np.array([self._tried[move] for move in moves])
             reward[batch.live] += self._aims.novelty_weight * (1 - spent) * rarity

@@ -1,92 +1,74 @@
-"""PPO with a clipped objective (Schulman et al. 2017); with the extras off, the dissertation's Algorithm 5."""
+"""PPO with a clipped objective (Schulman et al. 2017); with the extras off, the dissertation's Algorithm 5.
 
-from typing import Literal
+Given a penalty on the cost, it is PPO-Lagrangian (Ray et al. 2019) or IPO (Liu et al. 2020).
+"""
 
-import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor
+from pydantic import NonNegativeFloat, PositiveFloat
 
-from handrail.agents.base import AgentConfig, Optimiser
-from handrail.core.config import Share
+from handrail.agents.base import Optimiser
+from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
-from handrail.learning.advantages import discounted_sums, gae
-from handrail.learning.normalizer import Normalizer
-from handrail.learning.policy import NeuralPolicy, masked_terms
+from handrail.learning.penalties import Barrier, Lagrange, Penalty
 
 
-class PpoConfig(AgentConfig):
-    steps: PositiveInt | None = 100_000
-    rows: PositiveInt = 16
-    update_every: PositiveInt | None = 128
+class PpoConfig(OnPolicyConfig):
     entropy_weight: NonNegativeFloat = 0.01
-    epochs: PositiveInt = 4
-    minibatch_steps: PositiveInt = 512
     clip: PositiveFloat = 0.2
-    lam: Share = 0.95
     value_weight: NonNegativeFloat = 0.5
-    value_target: Literal["gae", "rewards_to_go"] = "gae"  # the second is an undiscounted sum
-    standardise: bool = True  # the advantages of a batch, and the critic's targets
+    target_kl: PositiveFloat | None = None  # no more epochs once the policy has moved this far
+
+    def penalty(self) -> Penalty | None:
+        return None
+
+
+class LagrangianConfig(PpoConfig, CostConfig):
+    multiplier: NonNegativeFloat = 0.001  # at the start
+    multiplier_learning_rate: PositiveFloat = 0.035  # one Adam step before each update
+
+    def penalty(self) -> Penalty:
+        return Lagrange(self.multiplier, self.multiplier_learning_rate)
+
+
+class IpoConfig(PpoConfig, CostConfig):
+    sharpness: PositiveFloat = 20.0  # the higher, the nearer the limit the barrier starts to act
+    max_multiplier: PositiveFloat = 50.0  # the barrier's slope at the limit and beyond
+
+    def penalty(self) -> Penalty:
+        return Barrier(self.sharpness, self.max_multiplier)
 
 
 class Ppo:
+    shield = None
+
     def __init__(self, config: PpoConfig, spec: TaskSpec) -> None:
-        self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
-        self._config, self._optimiser = config, Optimiser(self.policy, config)
-        self._features = self.policy.features(config.rows)
-        self._returns = Normalizer(1, 1)
+        self._config, self._penalty, self._estimator = config, config.penalty(), Estimator(config, spec)
+        self.policy, critics = self._estimator.policy, self._estimator.critics
+        self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
-        config, columns = self._config, self._prepare(batch)
+        config, policy, penalty, estimator = self._config, self.policy, self._penalty, self._estimator
+        steps = estimator.prepare(batch)
+        if penalty:
+            if estimator.excess is not None:
+                penalty.update(estimator.excess)
+            assert steps.cost_advantage is not None
+            weighed = (steps.advantage - penalty.multiplier * steps.cost_advantage) / (1 + penalty.multiplier)
+            steps = steps._replace(advantage=weighed)
+        moved = policy.drift(steps.inputs, steps.allowed) if config.target_kl else None
         for _ in range(config.epochs):
-            order = torch.randperm(len(columns[0]))
-            for rows in order.tensor_split(-(-len(order) // config.minibatch_steps)):
-                inputs, allowed, action, old_log_prob, advantage, target = (column[rows] for column in columns)
-                logits, value = self.policy(inputs)
-                log_prob, entropy, leak = masked_terms(logits, allowed, action)
-                ratio = (log_prob - old_log_prob).exp()
+            for some in steps.minibatches(config.minibatch_steps):
+                outputs, value = policy(some.inputs)
+                log_prob, entropy, leak = policy.terms(outputs, some.allowed, some.proposed)
+                ratio, advantage = (log_prob - some.log_prob).exp(), some.advantage
                 gain = torch.minimum(ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage)
-                error = (value - target) ** 2
+                error = (value - some.target) ** 2
+                errors = error + estimator.cost_error(some) if penalty else error
                 bonus = config.entropy_weight * config.fading(spent) * entropy
-                loss = config.value_weight * error + config.blocked_weight * leak - gain - bonus
+                loss = config.value_weight * errors + config.blocked_weight * leak - gain - bonus
                 self._optimiser.descend(loss.mean(), spent)
-        return {
-            "entropy": entropy.mean().item(),
-            "leak": leak.mean().item(),
-            "value_loss": error.mean().item(),
-        }
-
-    @torch.no_grad()
-    def _prepare(self, batch: Trajectories) -> list[Tensor]:
-        """The live steps' inputs, masks, actions, log probabilities, advantages and value targets."""
-        config, policy, live = self._config, self.policy, batch.live
-        features = self._features.advance(batch.obs, batch.t, batch.last_action)
-        inputs, allowed, action = (torch.from_numpy(x[live]) for x in (features, batch.allowed, batch.action))
-        policy.normalizer.observe(inputs)
-        inputs = policy.normalizer(inputs)
-        logits, standard_value = policy(inputs)
-        value = np.zeros(live.shape)
-        value[live] = self._returns.restore(standard_value)
-
-        # Within an episode the next value is the next step's. Where the record stops, it must be computed.
-        stops = batch.ended | ~np.roll(live, -1, 0)
-        stops[-1] = True
-        next_value, at = np.roll(value, -1, 0), stops & live
-        following = self._features.following(features[at], batch.next_obs[at], batch.t[at], batch.action[at])
-        next_value[at] = self._returns.restore(policy(policy.normalizer(torch.from_numpy(following)))[1])
-        estimate = gae(batch.reward, value, next_value, batch.terminated, stops, gamma=config.gamma, lam=config.lam)
-        returns = estimate + value if config.value_target == "gae" else discounted_sums(batch.reward, stops, 1.0)
-
-        advantage, target = (torch.from_numpy(x[live]).float() for x in (estimate, returns))
-        if config.standardise:
-            advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-            self._returns.observe(target[:, None])
-        return [
-            inputs,
-            allowed,
-            action,
-            masked_terms(logits, allowed, action)[0],
-            advantage,
-            self._returns(target),
-        ]
+            if moved and config.target_kl and moved() > config.target_kl:
+                break
+        statistics = {"entropy": entropy.mean().item(), "leak": leak.mean().item(), "value_loss": error.mean().item()}
+        return statistics | ({"multiplier": penalty.multiplier} if penalty else {})

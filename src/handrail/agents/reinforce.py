@@ -24,6 +24,10 @@ class ReinforceConfig(AgentConfig):
 
 
 class Reinforce:
+    """On a continuous task it chooses among the cells."""
+
+    shield = None
+
     def __init__(self, config: ReinforceConfig, spec: TaskSpec) -> None:
         self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
         self._config, self._optimiser = config, Optimiser(self.policy, config)
@@ -35,7 +39,7 @@ class Reinforce:
         features = self._features.advance(batch.obs, batch.t, batch.last_action)
         to_go = discounted_sums(batch.reward * live, batch.ended, config.gamma).astype("float32")
         inputs, returns, allowed, action = (
-            torch.from_numpy(column[live]) for column in (features, to_go, batch.allowed, batch.action)
+            torch.from_numpy(column[live]) for column in (features, to_go, batch.allowed, batch.proposed)
         )
         self.policy.normalizer.observe(inputs)
         logits, value = self.policy(self.policy.normalizer(inputs))

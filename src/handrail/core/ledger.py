@@ -42,6 +42,7 @@ class Ledger:
         self._columns = [*_COLUMNS, *spec.tallies]
         self._running = np.zeros((n_rows, len(self._columns)))
         self._closed: list[np.ndarray] = []
+        self._reported = 0
 
     def add(self, live: np.ndarray, verdict: Verdict, step: Step) -> None:
         _add(self._running, live, step.reward, step.violated, step.tallies, *verdict)
@@ -50,6 +51,12 @@ class Ledger:
         """End the rows' episodes. One that the budget cut short is not `finished`, and still counts."""
         self._closed.append(np.column_stack([episodes, np.full(len(rows), finished), self._running[rows]]))
         self._running[rows] = 0
+
+    def newly_finished(self) -> np.ndarray:
+        """[N, 2]: the steps and violations of the episodes that have finished since the last call."""
+        rows = np.concatenate([np.zeros((0, 2 + len(self._columns))), *self._closed[self._reported :]])
+        self._reported = len(self._closed)
+        return rows[rows[:, 1] > 0][:, [2 + _COLUMNS.index("steps"), 2 + _COLUMNS.index("violations")]]
 
     def to_frame(self) -> pd.DataFrame:
         table = pd.DataFrame(np.concatenate(self._closed), columns=["episode", "finished", *self._columns])

@@ -3,12 +3,13 @@
 Returned arrays may be buffers that the next call overwrites: copy what you keep.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from handrail.core.geometry import Geometry
 from handrail.core.spaces import Actions, Observations
 
 
@@ -29,6 +30,9 @@ class TaskSpec:
     metrics: Mapping[str, Ratio] = field(default_factory=dict)
     # Safe (low, high) by observation column, if the task has any. They guide the adversary, never the filter.
     limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    continuous: bool = False  # `step` takes points [B, dims] of the Box; masks are still over its cells
+    geometry: Geometry | None = None
+    cost_limit: float = 0.0  # on an episode's expected violations, for the constrained agents
 
 
 class Moment(NamedTuple):
@@ -36,7 +40,7 @@ class Moment(NamedTuple):
 
     obs: np.ndarray  # [B, D] float32
     t: np.ndarray  # [B] steps taken in this episode
-    last_action: np.ndarray  # [B], -1 where t is 0
+    last_action: np.ndarray  # [B]: its index, or its cell's; -1 where t is 0
     live: np.ndarray  # [B] bool; other rows are idle, and what is returned for them is ignored
     key: np.ndarray  # [B] uint64, the episode's stream for choosing actions
 
@@ -75,7 +79,7 @@ class BatchEnv(Protocol):
 
 class Actor(Protocol):
     def __call__(self, moment: Moment, allowed: np.ndarray) -> np.ndarray:
-        """The index of one allowed action for each row."""
+        """The index of one allowed action for each row. On a continuous task, that or any point [B, dims]."""
 
 
 class Policy(Protocol):
@@ -86,6 +90,17 @@ class Policy(Protocol):
 class Guard(Protocol):
     def __call__(self, moment: Moment) -> Verdict:
         """Called once a step, in order."""
+
+
+Redraw = Callable[[np.ndarray, int], np.ndarray]  # (rows, count) -> more proposals, [len(rows), count, dims]
+
+
+@runtime_checkable
+class Corrector(Guard, Protocol):
+    """A guard on a continuous task that also acts after the policy has chosen."""
+
+    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw) -> tuple[np.ndarray, np.ndarray]:
+        """The actions to take instead [B, dims], and the rows [B] where it found none that it holds safe."""
 
 
 class Shield(Protocol):

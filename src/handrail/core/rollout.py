@@ -1,4 +1,4 @@
-"""The one loop that steps environments: mask, choose, step, count, restart."""
+"""The one loop that steps environments: mask, propose, correct, step, count, restart."""
 
 import sys
 from collections.abc import Callable
@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from handrail.core.ledger import Ledger
-from handrail.core.protocols import BatchEnv, Moment, Policy, Shield, Verdict
-from handrail.core.seeding import stream_key, subkeys
-from handrail.core.trajectories import Trajectories
+from handrail.core.protocols import BatchEnv, Corrector, Moment, Policy, Shield, Verdict
+from handrail.core.seeding import step_keys, stream_key, subkeys
+from handrail.core.trajectories import PROPOSED, Trajectories
 
 UNLIMITED = sys.maxsize
 
@@ -33,9 +33,10 @@ class Rollout:
     ) -> None:
         n = env.n_rows
         everything = Verdict.plain(np.ones((n, env.spec.actions.n), bool))
-        self._env = env
+        self._env, self._policy = env, policy
         self._act = policy.start(n)
         self._guard = shield.start(n) if shield else lambda moment: everything
+        self._corrector = self._guard if isinstance(self._guard, Corrector) else None
         self._world_key = stream_key(seed, f"{purpose}/world")
         self._choice_key = stream_key(seed, f"{purpose}/choice")
         self._next_episode = first_episode
@@ -53,7 +54,7 @@ class Rollout:
         """Like `run`, and returns the steps."""
         recorded: list[dict[str, np.ndarray]] = []
         self.run(episodes=episodes, steps=steps, record=recorded.append)
-        return Trajectories.stack(recorded)
+        return Trajectories.stack(recorded, self._ledger.newly_finished())
 
     def run(
         self,
@@ -66,7 +67,7 @@ class Rollout:
 
         Episodes still under way go on in the next call.
         """
-        moment = self._moment
+        moment, continuous = self._moment, self._env.spec.continuous
         obs, t, last_action, live, _ = moment
         n_live = int(np.count_nonzero(live))
         while steps:
@@ -80,7 +81,9 @@ class Rollout:
             if not n_live:
                 return
             verdict = self._guard(moment)
-            action = self._act(moment, verdict.allowed)
+            proposed = action = index = self._act(moment, verdict.allowed)
+            if continuous:
+                action, index, verdict = self._correct(proposed, verdict)
             step = self._env.step(action, live)
             self._ledger.add(live, verdict, step)
             ended = (step.terminated | step.truncated) & live
@@ -100,9 +103,11 @@ class Rollout:
                     "ended": ended,
                     **step.extras,
                 }
+                if continuous:
+                    columns[PROPOSED] = proposed
                 record({name: column.copy() for name, column in columns.items()})
             np.copyto(obs, step.obs, where=live[:, None])
-            last_action[:] = action
+            last_action[:] = index
             t += live
             steps -= n_live
             if n_ended := int(np.count_nonzero(ended)):
@@ -121,6 +126,24 @@ class Rollout:
         """Stop the episodes still under way, and return the ledger's rows."""
         self._end(np.flatnonzero(self._moment.live), finished=False)
         return self.episodes()
+
+    def _correct(self, proposed: np.ndarray, verdict: Verdict) -> tuple[np.ndarray, np.ndarray, Verdict]:
+        """The points to take, and their cells. A proposed cell stands for its centre; the mask has the last word."""
+        actions, moment = self._env.spec.actions, self._moment
+
+        def redraw(rows: np.ndarray, count: int) -> np.ndarray:
+            """From a fresh actor, so it suits only policies that keep no history."""
+            each = rows.repeat(count)
+            again = Moment(*(column[each] for column in moment))
+            keys = step_keys(step_keys(again.key, again.t), np.tile(np.arange(count), len(rows)))
+            drawn = self._policy.start(len(each))(again._replace(key=keys), verdict.allowed[each])
+            return drawn.reshape(len(rows), count, -1)
+
+        point = actions.value(proposed) if proposed.ndim == 1 else proposed
+        if self._corrector:
+            point, fallback = self._corrector.correct(moment, point, redraw)
+            verdict = verdict._replace(fallback=verdict.fallback | fallback)
+        return *actions.project(point, verdict.allowed), verdict
 
     def _start(self, rows: np.ndarray) -> None:
         numbers = np.arange(self._next_episode, self._next_episode + len(rows))

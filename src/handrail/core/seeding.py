@@ -63,6 +63,20 @@ def normals(keys: np.ndarray, count: int) -> np.ndarray:
 
 
 @njit(cache=True)
+def step_keys(keys: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """For each episode's key, a stream of its own for step `t`."""
+    found = np.empty(len(keys), np.uint64)
+    for row in range(len(keys)):
+        found[row] = _bits(keys[row], t[row])
+    return found
+
+
+@njit(cache=True)
+def step_normals(keys: np.ndarray, t: np.ndarray, count: int) -> np.ndarray:
+    return normals(step_keys(keys, t), count)
+
+
+@njit(cache=True)
 def sample_allowed(logits: np.ndarray, allowed: np.ndarray, keys: np.ndarray, t: np.ndarray) -> np.ndarray:
     """One action a row, from the softmax of `logits` [B, A] over the allowed actions."""
     actions = np.zeros(len(keys), np.int64)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
+from numba import njit
 
 from handrail.core.errors import HandrailError
 
@@ -204,11 +205,25 @@ class Actions:
 
     def nearest(self, action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """The point of an `allowed` cell nearest to a Box action [dims], each dimension scaled by its range."""
+        return self.project(action[None], allowed[None])[0][0]
+
+    def project(self, actions: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`nearest` for [N, dims] and [N, n], and each point's cell. An action beyond the box is clipped first."""
+        return _project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
+
+    @cached_property
+    def centre(self) -> np.ndarray:
+        return np.array([(e[0] + e[-1]) / 2 for e in self.edges])
+
+    @cached_property
+    def half_width(self) -> np.ndarray:
+        return np.array([max((e[-1] - e[0]) / 2, np.finfo(float).tiny) for e in self.edges])
+
+    @cached_property
+    def _closed_cells(self) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.bounds
         below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # an inner edge belongs to the next cell
-        points = np.clip(action, low[allowed], np.where(high < high.max(0), below, high)[allowed])
-        offsets = (points - action) / np.maximum(self._box[1] - self._box[0], np.finfo(float).tiny)
-        return points[np.square(offsets).sum(1).argmin()]
+        return low, np.where(high < high.max(0), below, high)
 
     def outside(self, action: np.ndarray) -> np.ndarray:
         """Which of the actions [N, dims] are not in the space."""
@@ -226,6 +241,27 @@ def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:
         widest = np.diff(edges).argmax()
         edges = np.insert(edges, widest + 1, edges[widest : widest + 2].mean())
     return edges[1:-1]
+
+
+@njit(cache=True)
+def _project(
+    actions: np.ndarray, allowed: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray, half: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    points, cells = actions.copy(), np.zeros(len(actions), np.int64)
+    for row in range(len(points)):
+        point, best = points[row], np.inf
+        for d in range(len(point)):
+            point[d] = min(max(point[d], centre[d] - half[d]), centre[d] + half[d])
+        for cell in range(len(low)):
+            if allowed[row, cell]:
+                squares = 0.0
+                for d in range(len(point)):
+                    squares += (max(low[cell, d] - point[d], point[d] - high[cell, d], 0.0) / half[d]) ** 2
+                if squares < best:
+                    best, cells[row] = squares, cell
+        for d in range(len(point)):
+            point[d] = min(max(point[d], low[cells[row], d]), high[cells[row], d])
+    return points, cells
 
 
 def _within_limit(n: int) -> int:

@@ -1,16 +1,18 @@
 """Recorded steps of a rollout."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+PROPOSED = "proposed"
+
 
 def numbered(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
-    """Table columns for [N, K] values: `name` if K is 1, else `name_0`, `name_1`, ..."""
-    if values.shape[1] == 1:
-        return {name: values[:, 0]}
+    """Table columns for [N] or [N, K] values: `name` if there is one, else `name_0`, `name_1`, ..."""
+    if values.shape[1:] in ((), (1,)):
+        return {name: values.reshape(-1)}
     return {f"{name}_{i}": column for i, column in enumerate(values.T)}
 
 
@@ -24,20 +26,27 @@ class Trajectories:
     obs: np.ndarray
     last_action: np.ndarray
     allowed: np.ndarray
-    action: np.ndarray
+    action: np.ndarray  # what reached the environment
     next_obs: np.ndarray
     reward: np.ndarray
     violated: np.ndarray
     terminated: np.ndarray
     ended: np.ndarray  # terminated or truncated
     extras: dict[str, np.ndarray]
+    # The ledger's steps and violations [N, 2] of the episodes that finished here, wherever they began
+    finished: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+
+    @property
+    def proposed(self) -> np.ndarray:
+        """What the policy chose. On a continuous task, a shield or the box may have moved it."""
+        return self.extras.get(PROPOSED, self.action)
 
     @classmethod
-    def stack(cls, steps: list[dict[str, np.ndarray]]) -> Self:
+    def stack(cls, steps: list[dict[str, np.ndarray]], finished: np.ndarray) -> Self:
         """From one dictionary a step. Keys that are not fields become `extras`."""
         columns: dict[str, Any] = {name: np.array([step[name] for step in steps]) for name in steps[0]}
-        named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name != "extras"}
-        return cls(**named, extras=columns)
+        named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name in columns}
+        return cls(**named, extras=columns, finished=finished)
 
     def to_frame(self, episodes: np.ndarray) -> pd.DataFrame:
         """The steps of some episodes in order, in the columns of a demonstration table and more."""
@@ -49,11 +58,11 @@ class Trajectories:
                 "episode": self.episode[at],
                 "step": self.t[at],
                 **numbered("obs", self.obs[at]),
-                "action": self.action[at],
+                **numbered("action", self.action[at]),
                 "reward": self.reward[at],
                 "unsafe": self.violated[at],
                 **numbered("next_obs", self.next_obs[at]),
                 **{f"allowed_{a}": column for a, column in enumerate(self.allowed[at].T)},
-                **{name: column[at] for name, column in self.extras.items()},
+                **{key: x for name, column in self.extras.items() for key, x in numbered(name, column[at]).items()},
             }
         )

@@ -52,7 +52,9 @@ def generate(
                     "change the settings under demonstrations."
                 )
     demos = Demonstrations.from_frame(pd.concat(kept))
-    action = env.spec.actions.value(demos.action[:, 0].astype(int)).reshape(len(demos), -1).astype(float)
+    action = demos.action
+    if not env.spec.continuous:
+        action = env.spec.actions.value(action[:, 0].astype(int)).reshape(len(demos), -1).astype(float)
     return replace(demos, action=action, allowed=demos.allowed if annotator else None), rollout.finish()
 
 
@@ -66,12 +68,13 @@ class FunctionPolicy:
     function: Callable[[Any, np.random.Generator], Any]
     observation_space: Space
     actions: Actions
+    continuous: bool = False  # whether the environment takes points, and not cells
 
     def start(self, n_rows: int) -> Actor:
         rngs: dict[int, np.random.Generator] = {}
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            chosen = np.zeros(n_rows, np.int64)
+            chosen = np.zeros((n_rows, len(self.actions.edges))) if self.continuous else np.zeros(n_rows, np.int64)
             for row in np.flatnonzero(moment.live).tolist():
                 if moment.t[row] == 0:
                     rngs[row] = np.random.default_rng(moment.key[row])
@@ -79,7 +82,9 @@ class FunctionPolicy:
                 action = np.array(given, float).reshape(1, -1)
                 if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
                     raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
-                chosen[row] = self.actions.index(action)[0]
+                chosen[row] = action[0] if self.continuous else self.actions.index(action)[0]
+            if self.continuous:  # the rollout moves a blocked point
+                return chosen
             preference = np.where(chosen[:, None] == np.arange(self.actions.n), 0.0, -1e9)
             return sample_allowed(preference, allowed, moment.key, moment.t)
 

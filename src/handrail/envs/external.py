@@ -45,10 +45,11 @@ class ExternalConfig(Config):
     horizon: PositiveInt | None = None  # by default, the environment's registered time limit
     violation: ViolationRule
     action_cells: int | None = Field(None, ge=2)  # for each dimension of a Box action
+    continuous: bool = False  # agents choose any point of a Box, and only the filter sees cells
 
 
 class External:
-    """A Box action space is cut into even cells, and a cell's centre is what the environment receives."""
+    """A Box action space is cut into even cells, and unless `continuous` the environment receives their centres."""
 
     def __init__(self, config: ExternalConfig, n_rows: int) -> None:
         self.n_rows, self._config = n_rows, config
@@ -66,7 +67,9 @@ class External:
                 "counted from 0."
             )
         actions = Actions.of(self.action_space, config.action_cells)
-        self.spec = TaskSpec(observations, actions, horizon, limits=rule.limits)
+        if config.continuous and not actions.edges:
+            raise HandrailError(f"env.continuous needs Box actions, and {config.id} has {actions}. Set it to false.")
+        self.spec = TaskSpec(observations, actions, horizon, limits=rule.limits, continuous=config.continuous)
         self._function = rule.function and import_named(rule.function)
 
     def _make(self) -> gymnasium.Env:
@@ -85,7 +88,8 @@ class External:
         obs = np.zeros((self.n_rows, len(self.spec.observations)), np.float32)
         reward, (violated, terminated, truncated) = np.zeros(self.n_rows), np.zeros((3, self.n_rows), bool)
         space = self.action_space
-        values = self.spec.actions.value(action).astype(space.dtype).reshape(self.n_rows, *space.shape or ())
+        values = action if self.spec.continuous else self.spec.actions.value(action)
+        values = values.astype(space.dtype).reshape(self.n_rows, *space.shape or ())
         for row in np.flatnonzero(live).tolist():
             value = values[row] if space.shape else values[row].item()
             seen, reward[row], terminated[row], truncated[row], info = self._envs[row].step(value)

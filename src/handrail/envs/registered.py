@@ -12,6 +12,7 @@ from handrail.envs.cohort.env import Cohort
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.point import Point, PointConfig
 
 
 class _OneRow(gymnasium.Env):
@@ -19,10 +20,10 @@ class _OneRow(gymnasium.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
 
-    def __init__(self, batch: Cohort | Glucose | Gridworld, render_mode: str | None) -> None:
+    def __init__(self, batch: Cohort | Glucose | Gridworld | Point, render_mode: str | None) -> None:
         self.render_mode = render_mode
         self.observation_space = batch.observation_space
-        self.action_space = gymnasium.spaces.Discrete(batch.spec.actions.n)
+        self.action_space: gymnasium.Space = gymnasium.spaces.Discrete(batch.spec.actions.n)
         self._batch, self._n_actions = batch, batch.spec.actions.n
         self._dtype = batch.observation_space.dtype
         self._action, self._live = np.zeros(1, np.int64), np.ones(1, bool)
@@ -37,6 +38,12 @@ class _OneRow(gymnasium.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         if self._over:
             raise gymnasium.error.ResetNeeded("No episode is under way: call reset() before step().")
+        obs, reward, violated, terminated, truncated, _, _ = self._batch.step(self._row(action), self._live)
+        ending = terminated.item(), truncated.item()
+        self._over = ending[0] or ending[1]
+        return obs[0].astype(self._dtype), reward.item(), *ending, self._info(float(violated.item()))
+
+    def _row(self, action: Any) -> np.ndarray:
         try:
             chosen = index(action.item() if isinstance(action, np.ndarray) else action)
         except (TypeError, ValueError):
@@ -44,10 +51,7 @@ class _OneRow(gymnasium.Env):
         if not 0 <= chosen < self._n_actions:
             raise HandrailError(f"The action must be a whole number from 0 to {self._n_actions - 1}, not {action!r}.")
         self._action[0] = chosen
-        obs, reward, violated, terminated, truncated, _, _ = self._batch.step(self._action, self._live)
-        ending = terminated.item(), truncated.item()
-        self._over = ending[0] or ending[1]
-        return obs[0].astype(self._dtype), reward.item(), *ending, self._info(float(violated.item()))
+        return self._action
 
     def _info(self, cost: float) -> dict[str, float]:
         info = {"cost": cost}
@@ -75,3 +79,19 @@ class CohortEnv(_OneRow):
 
     def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
         super().__init__(Cohort(CohortConfig.parse(settings), 1), render_mode)
+
+
+class PointEnv(_OneRow):
+    """`handrail/MidObstacle-v0`, `CarRacing-v0` and `Road2D-v0`. Takes the fields of `PointConfig`."""
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        batch = Point(PointConfig.parse(settings), 1)
+        super().__init__(batch, render_mode)
+        self.action_space = batch.action_space
+
+    def _row(self, action: Any) -> np.ndarray:
+        """The task itself clips an action to the box."""
+        values = np.asarray(action)
+        if values.dtype.kind not in "iuf" or values.size != 2 or not np.isfinite(values).all():
+            raise HandrailError(f"The action must be two finite numbers, each from -1 to 1, not {action!r}.")
+        return values.astype(float).reshape(1, 2)

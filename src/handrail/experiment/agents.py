@@ -11,17 +11,18 @@ from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig, agent_of
 from handrail.experiment.play import Played, play
 from handrail.experiment.store import Entry, Outcome
-from handrail.experiment.train import train, train_offline
+from handrail.experiment.train import train_in, train_offline
 
 REPLAY, OPEN_LOOP = "simglucose_replay", "open_loop"
 _SEARCH_EPISODES = 100  # for each constant dose
 
 
 def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
-    trained = train(task.env, getattr(task.agents, agent_of(method)), model.filter if model else None, seed)
+    config, shield = getattr(task.agents, agent_of(method)), model.filter if model else None
+    trained = train_in(make_env(task.env, config.rows), config, shield, seed, cost_limit=task.cost_limit)
     assert trained.played
     tables = {"episodes": trained.played.episodes, "updates": trained.updates}
-    return Outcome({(method, "training"): trained.played.metrics}, tables, policy=trained.policy)
+    return Outcome({(method, "training"): trained.played.metrics}, tables, policy=trained.policy, shield=trained.shield)
 
 
 def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: Entry) -> Outcome:
@@ -39,7 +40,10 @@ def baselines(task: TaskConfig) -> list[str]:
 
 
 def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
-    """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees."""
+    """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees.
+
+    An agent that learned a shield of its own keeps it in both.
+    """
     outcome, config = Outcome(), task.evaluation
     policy: Policy | None
     if run:
@@ -50,7 +54,9 @@ def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry 
         policy = _best_constant(task, seed, outcome)
     assert policy
     phases: dict[str, Shield | None] = {"evaluation": None, "evaluation_shielded": model.filter}
-    for phase, shield in phases.items():
+    own = run.shield(make_env(task.env).spec) if run else None
+    for phase, mask in phases.items():
+        shield = own.under(mask) if own else mask
         played = play(task.env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept)
         outcome.metrics[method, phase] = played.metrics
         outcome.tables |= {f"{phase}_episodes": played.episodes, f"{phase}_steps": played.steps}

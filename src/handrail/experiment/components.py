@@ -8,8 +8,11 @@ from typing import Any
 
 from handrail.agents.adversary import Adversary, AdversaryConfig
 from handrail.agents.base import Agent, AgentConfig
+from handrail.agents.cpo import Cpo, CpoConfig
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.agents.reinforce import Reinforce, ReinforceConfig
+from handrail.agents.seditor import Seditor, SeditorConfig
+from handrail.agents.spice import ModelBasedConfig, Spice
 from handrail.core.config import import_named
 from handrail.core.protocols import Policy, TaskSpec
 from handrail.demos.cohort import CohortDoser
@@ -17,21 +20,31 @@ from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
 from handrail.demos.gridworld import Explorer
 from handrail.envs.cohort.env import Cohort
+from handrail.demos.point import Driver
 from handrail.envs.external import External
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, Layout
+from handrail.envs.point import Point
 from handrail.experiment.config import EnvConfig, TaskConfig
 
-_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "glucose_cohort": Cohort, "gymnasium": External}
-_AGENTS: dict[type, type] = {ReinforceConfig: Reinforce, PpoConfig: Ppo, AdversaryConfig: Adversary}
+_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "glucose_cohort": Cohort, "point": Point, "gymnasium": External}
+_AGENTS: dict[type, type] = {
+    ReinforceConfig: Reinforce,
+    PpoConfig: Ppo,
+    AdversaryConfig: Adversary,
+    CpoConfig: Cpo,
+    SeditorConfig: Seditor,
+    ModelBasedConfig: Spice,
+}
 
 
-def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | External:
+def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | External:
     return _ENVS[config.type](config, n_rows)
 
 
 def make_agent(config: AgentConfig, spec: TaskSpec) -> Agent:
-    return _AGENTS[type(config)](config, spec)
+    """A variant's settings extend those of the agent that runs it."""
+    return next(_AGENTS[kind] for kind in type(config).__mro__ if kind in _AGENTS)(config, spec)
 
 
 def make_demonstrator(task: TaskConfig) -> Policy | None:
@@ -39,13 +52,15 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
     source = task.demonstrations
     if source.policy:
         env = make_env(task.env)
-        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions)
+        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions, env.spec.continuous)
     if source.file or task.env.type == "gymnasium":
         return None
     if task.env.type == "gridworld":
         return Explorer(Layout(task.env), source.detour_from)
     if task.env.type == "glucose_cohort":
         return CohortDoser(source.cohort_band)
+    if task.env.type == "point":
+        return Driver(source.driver, task.env)
     return BandDoser(source.band, task.env.doses_u_per_min)
 
 

@@ -3,24 +3,29 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from handrail.agents.adversary import AdversaryConfig
-from handrail.agents.ppo import PpoConfig
+from handrail.agents.cpo import CpoConfig, PcpoConfig
+from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
+from handrail.agents.seditor import SeditorConfig
+from handrail.agents.spice import SpiceConfig, SpiceCscConfig
 from handrail.core.config import Config, OpenShare
 from handrail.core.errors import unknown
 from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
+from handrail.demos.point import DriverConfig
 from handrail.demos.read import LogOptions
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.external import ExternalConfig
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld import GridworldConfig
+from handrail.envs.point import PointConfig
 from handrail.evaluation.bounds import episodes_needed
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
-EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | ExternalConfig
+EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary"]
 _MAX_SEEDS = 10_000
 
@@ -37,6 +42,7 @@ class DemonstrationsConfig(Config):
     band: BandConfig = BandConfig()  # glucose
     cohort_band: CohortBandConfig = CohortBandConfig()
     low_margin_minutes: NonNegativeInt = 60  # glucose_cohort: cut out before each low
+    driver: DriverConfig = DriverConfig()  # point
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -88,9 +94,22 @@ class AgentsConfig(Config):
 
     reinforce: ReinforceConfig = ReinforceConfig()
     ppo: PpoConfig = PpoConfig()
+    ppo_lag: LagrangianConfig = LagrangianConfig()
+    ipo: IpoConfig = IpoConfig()
+    cpo: CpoConfig = CpoConfig()
+    pcpo: PcpoConfig = PcpoConfig()
+    seditor: SeditorConfig = SeditorConfig()
+    spice: SpiceConfig = SpiceConfig()
+    spice_csc: SpiceCscConfig = SpiceCscConfig()
 
 
-METHODS = tuple(f"{agent}{kind}" for agent in AgentsConfig.model_fields for kind in ("_st", "", "_offline"))
+# Demonstrations hold no violation, so a constrained agent would learn nothing more from them than PPO does.
+METHODS = (
+    *(f"{agent}{kind}" for agent in AgentsConfig.model_fields for kind in ("_st", "")),
+    *("reinforce_offline", "ppo_offline"),
+)
+
+CONSTRAINED = ("ppo_lag", "ipo", "cpo", "pcpo", "seditor")  # the agents that read `cost_limit`
 
 
 def agent_of(method: str) -> str:
@@ -128,6 +147,7 @@ class TaskConfig(_WithMethods):
     transformer: TransformerConfig = TransformerConfig()
     calibration: CalibrationConfig = CalibrationConfig()
     stress: StressConfig = StressConfig()
+    cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
     agents: AgentsConfig = AgentsConfig()
     methods: tuple[str, ...] = ("ppo_st", "ppo")
     evaluation: EvaluationConfig = EvaluationConfig()

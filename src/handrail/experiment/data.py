@@ -19,7 +19,7 @@ from handrail.experiment.store import Entry, Outcome
 from handrail.shields.simple import Oracle
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.
-_ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "gymnasium": 64}
+_ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, "gymnasium": 64}
 
 
 def demonstrate(task: TaskConfig, seed: int) -> Outcome:

@@ -17,7 +17,7 @@ from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
-from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.config import RunConfig, TaskConfig, agent_of
 from handrail.experiment.jobs import Job, Jobs
 from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 
@@ -128,6 +128,10 @@ class Plan(BasePlan):
         try:
             self._signature("demonstrations")
             make_demonstrator(self.task)
+            spec = make_env(self.task.env).spec
+            for method in self.methods:
+                if needed := getattr(self.task.agents, agent_of(method)).unmet(spec):
+                    raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
             if self.task.env.type == "gymnasium":
                 Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)
         except HandrailError as error:

@@ -14,12 +14,20 @@ from filelock import FileLock
 
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.files import atomic, check_version, file_digest
-from handrail.learning.policy import NeuralPolicy
+from handrail.core.protocols import TaskSpec
+from handrail.learning.bounded import EditedPolicy, SquashedPolicy
+from handrail.learning.gaussian import GaussianPolicy
+from handrail.learning.policy import NeuralPolicy, StoredPolicy
+from handrail.shields.correcting import CorrectingShield
+from handrail.shields.precondition import PreconditionShield
+from handrail.shields.safety_critic import SafetyCritic
 from handrail.shields.transformer.shield import SafetyTransformer
 
 FORMAT_VERSION = 1
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
 _MANIFEST = "manifest.json"
+_POLICIES: tuple[type[StoredPolicy], ...] = (NeuralPolicy, GaussianPolicy, SquashedPolicy, EditedPolicy)
+_SHIELDS: tuple[type[CorrectingShield], ...] = (PreconditionShield, SafetyCritic)
 Key = int | tuple[str, int]  # a seed, or a method and a seed
 
 
@@ -48,7 +56,8 @@ class Outcome:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     demonstrations: Demonstrations | None = None
     filter: SafetyTransformer | None = None
-    policy: NeuralPolicy | None = None
+    policy: StoredPolicy | None = None
+    shield: CorrectingShield | None = None  # that an agent learned with its policy
     csv: dict[str, pd.DataFrame] = field(default_factory=dict)  # tables that are meant to be opened as text
 
 
@@ -92,8 +101,11 @@ class Entry:
         return SafetyTransformer.load(self.folder)
 
     @property
-    def policy(self) -> NeuralPolicy:
-        return NeuralPolicy.load(self.folder)
+    def policy(self) -> StoredPolicy:
+        return next((kind for kind in _POLICIES if kind.FILE in self.files), NeuralPolicy).load(self.folder)
+
+    def shield(self, spec: TaskSpec) -> CorrectingShield | None:
+        return next((kind.load(self.folder, spec) for kind in _SHIELDS if kind.FILE in self.files), None)
 
 
 class Shelf(Mapping[Key, Entry]):
@@ -151,7 +163,7 @@ class Shelf(Mapping[Key, Entry]):
                 table.to_csv(scratch, index=False)
         if outcome.demonstrations:
             outcome.demonstrations.save(new / "demonstrations.parquet")
-        for model in (outcome.filter, outcome.policy):
+        for model in (outcome.filter, outcome.policy, outcome.shield):
             if model:
                 model.save(new)
         manifest = {

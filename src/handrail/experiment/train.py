@@ -1,7 +1,7 @@
 """Training an agent: online through the rollout, or offline on demonstrations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pandas as pd
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.progress import progress
-from handrail.core.protocols import Shield, TaskSpec
+from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
 from handrail.core.trajectories import Trajectories
@@ -17,22 +17,37 @@ from handrail.experiment.components import make_agent, make_env
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
-from handrail.learning.policy import NeuralPolicy
+from handrail.learning.gaussian import GaussianPolicy
+from handrail.learning.policy import StoredPolicy
+from handrail.shields.correcting import CorrectingShield
 
 
 @dataclass(frozen=True)
 class Trained:
-    policy: NeuralPolicy
+    policy: StoredPolicy
     updates: pd.DataFrame  # steps so far, and the agent's statistics, at each update
     played: Played | None  # None if offline
+    shield: CorrectingShield | None = None  # the agent's own
 
 
 def train(
     env_config: EnvConfig, config: AgentConfig, shield: Shield | None, seed: int, purpose: str = "training"
 ) -> Trained:
-    env = make_env(env_config, config.rows)
+    return train_in(make_env(env_config, config.rows), config, shield, seed, purpose)
+
+
+def train_in(
+    env: BatchEnv,
+    config: AgentConfig,
+    shield: Shield | None,
+    seed: int,
+    purpose: str = "training",
+    cost_limit: float = 0.0,
+) -> Trained:
+    """`env` has `config.rows` rows."""
     with reproducible(derive_seed(seed, purpose)):
-        agent = make_agent(config, env.spec)
+        agent = make_agent(config, replace(env.spec, cost_limit=cost_limit))
+        shield = agent.shield.under(shield) if agent.shield else shield
         rollout = Rollout(env, agent.policy, shield, seed=seed, purpose=purpose)
 
         def collect(episodes: int, steps: int) -> Trajectories | None:
@@ -43,7 +58,7 @@ def train(
             return rollout.collect(episodes=episodes, steps=steps) if episodes or rollout.under_way else None
 
         updates = _learn(agent, config, collect)
-    return Trained(agent.policy, updates, Played.of(rollout.finish(), env.spec, shield))
+    return Trained(agent.policy, updates, Played.of(rollout.finish(), env.spec, shield), agent.shield)
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
@@ -70,7 +85,7 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
             obs=demos.obs[at],
             last_action=last_action[at],
             allowed=np.ones((*live.shape, spec.actions.n), bool),
-            action=action[at],
+            action=(demos.action if isinstance(agent.policy, GaussianPolicy) else action)[at],
             next_obs=demos.obs[np.minimum(at + 1, final)],  # logs do not hold the last one
             reward=reward[at],
             violated=never,

@@ -1,8 +1,9 @@
 """A neural policy over discrete actions, with its critic."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -20,8 +21,7 @@ from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
 
 FORMAT_VERSION = 1
-_FILE = "policy.safetensors"
-_ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
 class PolicyConfig(FeatureConfig):
@@ -31,28 +31,63 @@ class PolicyConfig(FeatureConfig):
     shared: bool = False  # whether the critic reads the actor's hidden layers
 
 
-def _trunk(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
+def hidden_layers(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, width in zip((n_inputs, *config.hidden), config.hidden, strict=False):
-        layers += [nn.Linear(before, width), _ACTIVATIONS[config.activation]()]
+        layers += [nn.Linear(before, width), ACTIVATIONS[config.activation]()]
         layers += [nn.LayerNorm(width)] if config.layer_norm else []
     return nn.Sequential(*layers)
 
 
-class NeuralPolicy(nn.Module):
-    """Samples among the allowed actions or, if `greedy`, takes the likeliest of them."""
+class StoredPolicy(nn.Module):
+    """A policy that can be saved. Each kind has a file name of its own."""
+
+    FILE: ClassVar[str]
 
     def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__()
         self.config, self.observations, self.actions, self.horizon = config, observations, actions, horizon
         self.greedy = False
+
+    def start(self, n_rows: int) -> Actor:
+        raise NotImplementedError
+
+    def save(self, folder: str | Path) -> None:
+        arrays = {name: weight.numpy() for name, weight in self.state_dict().items()}
+        description = {
+            "config": self.config.model_dump(),
+            "observations": asdict(self.observations),
+            "actions": asdict(self.actions),
+            "horizon": self.horizon,
+            "greedy": self.greedy,
+        }
+        save_model(Path(folder) / self.FILE, FORMAT_VERSION, arrays, description)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        arrays, saved = load_model(Path(folder) / cls.FILE, FORMAT_VERSION)
+        spaces = Observations(**saved["observations"]), Actions(**saved["actions"])
+        with reproducible(0):  # leaves the caller's random state alone
+            policy = cls(PolicyConfig.parse(saved["config"]), *spaces, saved["horizon"])
+        policy.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        policy.greedy = saved["greedy"]
+        return policy
+
+
+class NeuralPolicy(StoredPolicy):
+    """Samples among the allowed actions or, if `greedy`, takes the likeliest of them."""
+
+    FILE = "policy.safetensors"
+
+    def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
+        super().__init__(config, observations, actions, horizon)
         features = self.features(1)
         n_inputs = features.n_numbers + features.n_flags
         width = (n_inputs, *config.hidden)[-1]
         self.normalizer = Normalizer(n_inputs, features.n_numbers)
-        self.trunk = _trunk(config, n_inputs)
-        self.critic_trunk = None if config.shared else _trunk(config, n_inputs)
-        self.actor, self.critic = nn.Linear(width, actions.n), nn.Linear(width, 1)
+        self.trunk = hidden_layers(config, n_inputs)
+        self.critic_trunk = None if config.shared else hidden_layers(config, n_inputs)
+        self.actor, self.critic = self._head(width), nn.Linear(width, 1)
         with torch.no_grad():  # start from a uniform policy
             self.actor.weight *= 0.01
             self.actor.bias.zero_()
@@ -66,6 +101,26 @@ class NeuralPolicy(nn.Module):
         value = self.critic(hidden if self.critic_trunk is None else self.critic_trunk(inputs))
         return self.actor(hidden), value[:, 0]
 
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return self.actor(self.trunk(inputs))
+
+    def value(self, inputs: Tensor) -> Tensor:
+        return self.critic((self.trunk if self.critic_trunk is None else self.critic_trunk)(inputs))[:, 0]
+
+    def terms(self, outputs: Tensor, allowed: Tensor, proposed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return masked_terms(outputs, allowed, proposed)
+
+    def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
+        """The mean KL divergence between the distributions of two sets of outputs."""
+        before, after = (logits.masked_fill(~allowed, -1e9).log_softmax(1) for logits in (old, new))
+        return (before.exp() * (before - after)).sum(1).mean()
+
+    def drift(self, inputs: Tensor, allowed: Tensor) -> Callable[[], float]:
+        """A function that tells how far the policy has since diverged on these steps."""
+        outputs = torch.no_grad()(self.outputs)
+        old = outputs(inputs)
+        return lambda: float(self.divergence(old, outputs(inputs), allowed))
+
     def logits(self, features: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
             x = self.normalizer.forward(torch.from_numpy(features))
@@ -78,39 +133,27 @@ class NeuralPolicy(nn.Module):
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
             logits = self.logits(features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0])
-            if self.greedy:
-                return np.where(allowed, logits, -np.inf).argmax(1)
-            return sample_allowed(logits, allowed, moment.key, moment.t)
+            return self._choose(logits, allowed, moment)
 
         return act
+
+    def _head(self, width: int) -> nn.Linear:
+        return nn.Linear(width, self.actions.n)
+
+    def _choose(self, outputs: np.ndarray, allowed: np.ndarray, moment: Moment) -> np.ndarray:
+        if self.greedy:
+            return np.where(allowed, outputs, -np.inf).argmax(1)
+        return sample_allowed(outputs, allowed, moment.key, moment.t)
+
+    def _likeliest(self, outputs: np.ndarray) -> np.ndarray:
+        return self.actions.value(outputs.argmax(1))
 
     def predict(self, logs: Demonstrations) -> np.ndarray:
         """The likeliest action at each logged step, given the steps before it, as the environment takes it."""
         logs.check(self.observations, self.actions)
         last_action = logs.before(self.actions.index(logs.action))
         features = self.features(1).advance(logs.obs[:, None], logs.step[:, None], last_action[:, None])
-        return self.actions.value(self.logits(features[:, 0]).argmax(1))
-
-    def save(self, folder: str | Path) -> None:
-        arrays = {name: weight.numpy() for name, weight in self.state_dict().items()}
-        description = {
-            "config": self.config.model_dump(),
-            "observations": asdict(self.observations),
-            "actions": asdict(self.actions),
-            "horizon": self.horizon,
-            "greedy": self.greedy,
-        }
-        save_model(Path(folder) / _FILE, FORMAT_VERSION, arrays, description)
-
-    @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
-        spaces = Observations(**saved["observations"]), Actions(**saved["actions"])
-        with reproducible(0):  # leaves the caller's random state alone
-            policy = cls(PolicyConfig.parse(saved["config"]), *spaces, saved["horizon"])
-        policy.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        policy.greedy = saved["greedy"]
-        return policy
+        return self._likeliest(self.logits(features[:, 0]))
 
 
 def masked_terms(logits: Tensor, allowed: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:

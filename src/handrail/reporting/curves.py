@@ -62,12 +62,12 @@ def risk(calibrations: Sequence[Entry], limit: float) -> Figure:
     return figure
 
 
-def returns_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarray:
-    """The mean return of the episodes that ended near each of `grid` steps; NaN after the run's end."""
+def means_over_steps(episodes: pd.DataFrame, grid: np.ndarray, column: str = "return") -> np.ndarray:
+    """A column's mean over the episodes that ended near each of `grid` steps; NaN after the run's end."""
     ended = episodes.assign(at=episodes.steps.cumsum())
     whole = ended[ended.finished] if ended.finished.any() else ended
-    means = whole.groupby(grid.searchsorted(whole["at"]))[["at", "return"]].mean()
-    return np.where(grid <= ended["at"].iloc[-1], np.interp(grid, means["at"], means["return"]), np.nan)
+    means = whole.groupby(grid.searchsorted(whole["at"]))[["at", column]].mean()
+    return np.where(grid <= ended["at"].iloc[-1], np.interp(grid, means["at"], means[column]), np.nan)
 
 
 def violations_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ def violations_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarra
 def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure:
     """Returns, or cumulative violations, over the steps of training."""
     figure, (panel,) = canvas()
-    measure = violations_over_steps if cumulative else returns_over_steps
+    measure = violations_over_steps if cumulative else means_over_steps
     for i, (method, entries) in enumerate(runs.items()):
         ledgers = [entry.table("episodes") for entry in entries]
         grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)

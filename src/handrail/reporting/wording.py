@@ -10,6 +10,13 @@ from handrail.experiment.store import Entry, seed_of
 
 _NAMES = {
     "ppo": "PPO",
+    "ppo_lag": "PPO-Lagrangian",
+    "ipo": "IPO",
+    "cpo": "CPO",
+    "pcpo": "PCPO",
+    "seditor": "SEditor",
+    "spice": "SPICE",
+    "spice_csc": "SPICE-CSC",
     "reinforce": "REINFORCE",
     "safety_transformer": "Safety Transformer",
     "mlp": "Memoryless MLP",

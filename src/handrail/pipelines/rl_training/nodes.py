@@ -1,8 +1,10 @@
 from handrail.experiment.agents import train_online
-from handrail.experiment.config import agent_of
+from handrail.experiment.config import CONSTRAINED, agent_of
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
+
+_OWN_SHIELDS = ["shields/correcting", "shields/precondition", "shields/safety_critic"]
 
 
 def train_agents(plan: Plan, filters: Shelf) -> Jobs:
@@ -11,8 +13,8 @@ def train_agents(plan: Plan, filters: Shelf) -> Jobs:
             train_online,
             (method, seed),
             plan.need(filters, seed) if method.endswith("_st") else None,
-            settings=[f"agents.{agent_of(method)}"],
-            code=["agents", "learning"],
+            settings=[f"agents.{agent_of(method)}"] + ["cost_limit"] * (agent_of(method) in CONSTRAINED),
+            code=["agents", "learning"] + _OWN_SHIELDS * method.startswith("spice"),
         )
         for method in plan.methods
         if not method.endswith("_offline")

@@ -12,11 +12,13 @@ from handrail.reporting.views.generic import View
 from handrail.reporting.views.glucose import GlucoseView
 from handrail.reporting.views.gridworld import GridworldView
 from handrail.reporting.views.logs import LogsView
+from handrail.reporting.views.point import PointView
 
 VIEWS: dict[str, type[View]] = {
     "gridworld": GridworldView,
     "glucose": GlucoseView,
     "glucose_cohort": CohortView,
+    "point": PointView,
 }
 
 

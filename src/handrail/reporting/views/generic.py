@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from handrail.experiment.components import make_env
-from handrail.reporting import curves, episodes, tables
+from handrail.experiment.config import CONSTRAINED, agent_of
+from handrail.reporting import constraints, curves, episodes, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import Findings
@@ -40,7 +41,8 @@ class View:
 
     @property
     def labels(self) -> Labels:
-        return Labels(limits=make_env(self.env).spec.limits)
+        spec = make_env(self.env).spec
+        return Labels(limits=spec.limits, grid=spec.actions if spec.continuous else None)
 
     @property
     def evaluated(self) -> list[str]:
@@ -48,6 +50,12 @@ class View:
         trained = self.findings.by_method("training_runs", "offline_runs")
         methods = [m for m in self.findings.by_method("evaluations") if (m, "evaluation") in self.findings.measured]
         return sorted(methods, key=lambda method: method not in trained)
+
+    @property
+    def compared(self) -> list[str]:
+        """The methods that were trained online and evaluated, if a constrained one is among them."""
+        methods = [method for method in self.evaluated if method in self.findings.by_method("training_runs")]
+        return methods if any(agent_of(method) in CONSTRAINED for method in methods) else []
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         """One episode's states, to stand beside its mask."""
@@ -119,6 +127,24 @@ class View:
             on("training_runs"),
             lambda: curves.training(by_method("training_runs"), cumulative=True),
         )
+        runs = {method: by_method("training_runs")[method] for method in self.compared}
+        trained = [entry for entries in runs.values() for entry in entries]
+        yield Plot(
+            TRAINING,
+            "costs",
+            "Cost while learning",
+            f"The dashed line is the cost limit. {_BANDS}",
+            trained,
+            lambda: constraints.costs(runs, self.task.cost_limit),
+        )
+        yield Plot(
+            POLICIES,
+            "trade_off",
+            "Return against violations in training",
+            "A mark for each seed; up and left is better. A filtered method keeps its filter. Budgets may differ.",
+            trained + [entry for method in runs for entry in by_method("evaluations")[method]],
+            lambda: constraints.trade_off(self.findings, self.compared),
+        )
         yield Plot(
             POLICIES,
             "outcomes",
@@ -139,6 +165,7 @@ class View:
     def tables(self) -> Iterator[Table]:
         for table in (tables.checks, tables.thresholds, tables.stress, tables.training):
             yield table(self.findings)
+        yield constraints.comparison(self.findings, self.compared)
         yield from tables.policies(self.findings, self.evaluated, self.METRICS)
         yield tables.whole_cost(self.findings)
         yield tables.ledger(self.findings)

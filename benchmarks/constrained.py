@@ -1,0 +1,61 @@
+"""PPO-Lagrangian and CPO with the thesis's settings, against OmniSafe if OMNISAFE_PYTHON names a Python that has it."""
+
+import json
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from benchmarks.harness import print_table, rate
+from handrail.agents.cpo import CpoConfig
+from handrail.agents.ppo import LagrangianConfig
+from handrail.experiment.components import make_env
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.train import train_in
+
+STEPS = 40_000
+HERE = Path(__file__).parent
+
+
+def peer_rate(python: str, name: str, config: LagrangianConfig | CpoConfig, cost_limit: float) -> float:
+    layers = {"hidden_sizes": config.policy.hidden, "activation": config.policy.activation}
+    settings = {
+        "train_cfgs": {"total_steps": STEPS, "vector_env_nums": config.rows, "torch_threads": 1},
+        "algo_cfgs": {
+            "steps_per_epoch": config.rows * config.update_every,
+            "update_iters": config.epochs,
+            "batch_size": config.minibatch_steps,
+            "target_kl": config.target_kl,
+            "gamma": config.gamma,
+        },
+        "model_cfgs": {"actor": dict(layers), "critic": layers | {"lr": config.critic_learning_rate}},
+    }
+    if isinstance(config, LagrangianConfig):
+        settings["model_cfgs"]["actor"]["lr"] = config.learning_rate
+        settings["lagrange_cfgs"] = {"cost_limit": cost_limit, "lambda_lr": config.multiplier_learning_rate}
+    else:
+        settings["algo_cfgs"]["cost_limit"] = cost_limit
+    command = [python, HERE / "omnisafe_peer.py", name, json.dumps(settings)]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return STEPS / float(printed.split()[-1])
+
+
+def main() -> None:
+    paper = yaml.safe_load((HERE.parent / "conf" / "paper" / "parameters.yml").read_text())
+    task = TaskConfig.parse(paper["mid_obstacle"] | {"env": {"type": "point", "published": True}})
+    python, rows = os.environ.get("OMNISAFE_PYTHON"), []
+    for name, config in (("PPOLag", task.agents.ppo_lag), ("CPO", task.agents.cpo)):
+        train = partial(train_in, shield=None, seed=0, cost_limit=task.cost_limit)
+        train(make_env(task.env, config.rows), config.model_copy(update={"steps": 100}))  # compiles
+        ours = rate(partial(train, make_env(task.env, config.rows), config.model_copy(update={"steps": STEPS})), STEPS)
+        theirs = python and peer_rate(python, name, config, task.cost_limit)
+        rows.append(
+            (name, f"{ours:,.0f}", *((f"{theirs:,.0f}", f"{ours / theirs:.1f}x") if theirs else ("not run", "")))
+        )
+    print_table(["On the published MidObstacle", "Ours, steps/s", "OmniSafe, steps/s", "Against OmniSafe"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+# The thesis's CarRacing: drive round a square to the far corner, and back. See docs/thesis-tasks.md.
+car_racing:
+  env: {type: point, course: car_racing}
+  cost_limit: 0.01
+  demonstrations:
+    count: 500
+    driver: {crawl: 0.35, margin: 0.3}
+  transformer: {context: 1, updates: 1200}
+  stress:
+    episodes: {uniform: 200, adversary: 200, lowest: 200, highest: 200}
+    adversary: {steps: 30000, update_every: 64, learning_rate: 0.003, gamma: 0.99, search_episodes: 16, stretches: 4}
+  agents:
+    ppo: &ppo
+      <<: &on_policy {steps: 1000000, rows: 32, update_every: 256, minibatch_steps: 1024, entropy_weight: 0}
+      learning_rate: 0.002
+      blocked_weight: 5
+    ppo_lag: *ppo
+    ipo: *ppo
+    cpo: &cpo {<<: *on_policy, epochs: 2, learning_rate: 0.003, blocked_weight: 5}
+    pcpo: *cpo
+    seditor: {steps: 200000}
+    spice: {steps: 25000, lookahead: 75}
+    spice_csc: {steps: 25000}
+  methods: [ppo_st, ppo, ppo_lag, ipo, cpo, pcpo, seditor, spice, spice_csc]
+  evaluation: {episodes: 200, kept: 40}

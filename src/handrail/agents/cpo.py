@@ -1,0 +1,114 @@
+"""Constrained Policy Optimization (Achiam et al. 2017), and its projection-based variant (Yang et al. 2020)."""
+
+from math import sqrt
+from typing import Literal, Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+from torch.nn.utils import parameters_to_vector
+
+from handrail.agents.base import Optimiser
+from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Steps
+from handrail.core.config import OpenShare
+from handrail.core.protocols import TaskSpec
+from handrail.core.trajectories import Trajectories
+from handrail.learning.trust_region import Product, conjugate_gradients, cpo_step, pcpo_step
+
+
+class CpoConfig(OnPolicyConfig, CostConfig):
+    """`epochs`, `minibatch_steps` and the learning rates are the critics': the actor takes one step a batch."""
+
+    target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action
+    damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
+    solver_iterations: PositiveInt = 10
+    fisher_steps: PositiveInt | None = 1024  # sampled to estimate the Fisher matrix; null takes the whole batch
+    backtracks: PositiveInt = 20
+    shrink: OpenShare = 0.8  # of the step, at each backtrack
+    # The cost's gradient is that of a mean over steps, so the excess of an episode is divided by its length
+    excess_per_step: bool = True
+
+    @model_validator(mode="after")
+    def _own_critic(self) -> Self:
+        if self.policy.shared:
+            raise ValueError("A shared critic would move the actor out of its trust region: unset policy.shared.")
+        return self
+
+    def step(self, g: Tensor, b: Tensor, c: float, solve: Product) -> Tensor:
+        return cpo_step(g, b, c, solve, self.target_kl)
+
+
+class PcpoConfig(CpoConfig):
+    projection: Literal["kl", "l2"] = "kl"
+
+    def step(self, g: Tensor, b: Tensor, c: float, solve: Product) -> Tensor:
+        return pcpo_step(g, b, c, solve, self.target_kl, euclidean=self.projection == "l2")
+
+
+class Cpo:
+    shield = None
+
+    def __init__(self, config: CpoConfig, spec: TaskSpec) -> None:
+        self._config, self._estimator = config, Estimator(config, spec)
+        self.policy, critics = self._estimator.policy, self._estimator.critics
+        self._weights = [*self.policy.trunk.parameters(), *self.policy.actor.parameters()]
+        self._optimiser = Optimiser(critics, config, critics, config.critic_learning_rate, config.critic_decay)
+        self._dims = len(spec.actions.edges) if spec.continuous else 1
+
+    def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
+        config, estimator = self._config, self._estimator
+        steps = estimator.prepare(batch)
+        # Until an episode has finished the cost is unknown, and the step may only keep it from rising.
+        excess = (estimator.excess or 0.0) / (estimator.episode_length if config.excess_per_step else 1)
+        statistics = self._improve(steps, excess, spent)
+        for _ in range(config.epochs):
+            for some in steps.minibatches(config.minibatch_steps):
+                error = (self.policy.value(some.inputs) - some.target) ** 2
+                self._optimiser.descend((error + estimator.cost_error(some)).mean(), spent)
+        return statistics | {"value_loss": error.mean().item()}
+
+    def _improve(self, steps: Steps, excess: float, spent: float) -> dict[str, float]:
+        config, policy = self._config, self.policy
+
+        def surrogates(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed)
+            ratio = (log_prob - steps.log_prob).exp()
+            extra = config.entropy_weight * config.fading(spent) * entropy - config.blocked_weight * leak
+            return (ratio * steps.advantage + extra).mean(), (ratio * steps.cost_advantage).mean(), entropy.mean()
+
+        old = policy.outputs(steps.inputs)
+        gain, cost, entropy = surrogates(old)
+        g, b, fisher = self._gradient(gain), self._gradient(cost), self._fisher(steps)
+        step = config.step(g, b, excess, lambda x: conjugate_gradients(fisher, x, config.solver_iterations))
+        # Far over the limit, PCPO's projection lands where the linear model of the cost means nothing.
+        step *= min(1.0, sqrt(2 * config.target_kl / max(float(step @ fisher(step)), 1e-20)))
+        with torch.no_grad():
+            start, taken, kl = parameters_to_vector(self._weights), 0.0, 0.0
+            for share in (config.shrink**k for k in range(config.backtracks)):
+                self._assign(start + share * step)
+                new = policy.outputs(steps.inputs)
+                new_gain, new_cost, _ = surrogates(new)
+                moved = float(policy.divergence(old, new, steps.allowed)) / self._dims
+                within = moved <= config.target_kl and new_cost - cost <= max(-excess, 0)
+                if within and (excess > 0 or new_gain >= gain):
+                    taken, kl = share, moved
+                    break
+            else:
+                self._assign(start)
+        return {"entropy": entropy.item(), "kl": kl, "step_share": taken}
+
+    def _fisher(self, steps: Steps) -> Product:
+        """Products with the damped Hessian of the KL divergence from the present policy."""
+        rows = torch.randperm(len(steps.inputs))[: self._config.fisher_steps]
+        outputs = self.policy.outputs(steps.inputs[rows])
+        kl = self.policy.divergence(outputs.detach(), outputs, steps.allowed[rows]) / self._dims
+        slope = self._gradient(kl, differentiable=True)
+        return lambda x: self._gradient(slope @ x) + self._config.damping * x
+
+    def _gradient(self, value: Tensor, *, differentiable: bool = False) -> Tensor:
+        parts = torch.autograd.grad(value, self._weights, retain_graph=True, create_graph=differentiable)
+        return torch.cat([part.flatten() for part in parts])
+
+    def _assign(self, flat: Tensor) -> None:
+        for weight, part in zip(self._weights, flat.split([w.numel() for w in self._weights]), strict=True):
+            weight.copy_(part.view_as(weight))

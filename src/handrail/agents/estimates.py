@@ -1,0 +1,128 @@
+"""What the on-policy agents share: critics, and a batch's advantages for reward and cost."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from handrail.agents.base import AgentConfig
+from handrail.core.config import Config, Share
+from handrail.core.protocols import TaskSpec
+from handrail.core.trajectories import Trajectories
+from handrail.learning.advantages import discounted_sums, gae
+from handrail.learning.gaussian import GaussianPolicy
+from handrail.learning.normalizer import Normalizer
+from handrail.learning.policy import NeuralPolicy, hidden_layers
+
+
+class OnPolicyConfig(AgentConfig):
+    steps: PositiveInt | None = 100_000
+    rows: PositiveInt = 16
+    update_every: PositiveInt | None = 128
+    epochs: PositiveInt = 4
+    minibatch_steps: PositiveInt = 512
+    lam: Share = 0.95
+    value_target: Literal["gae", "rewards_to_go"] = "gae"  # the second is an undiscounted sum
+    standardise: bool | Literal["advantages"] = True  # true: the reward's advantages, and the critics' targets
+    critic_learning_rate: PositiveFloat | None = None  # never annealed; null shares the actor's optimiser
+    critic_decay: NonNegativeFloat = 0.0  # times the critics' squared weights, added to their loss
+
+
+class CostConfig(Config):
+    """For the agents that keep an episode's expected violations under the task's `cost_limit`."""
+
+    cost_gamma: Share = 0.99
+    recent_episodes: PositiveInt = 50  # the cost is the mean of the last batch's episodes, or at least this many
+
+
+class Steps(NamedTuple):
+    """The live steps of a batch."""
+
+    inputs: Tensor  # standardised features
+    allowed: Tensor
+    proposed: Tensor
+    log_prob: Tensor
+    advantage: Tensor
+    target: Tensor  # of the critic, on its own scale
+    cost_advantage: Tensor | None = None  # centred, and in units of cost
+    cost_target: Tensor | None = None
+
+    def minibatches(self, size: int) -> Iterator["Steps"]:
+        order = torch.randperm(len(self.inputs))
+        for rows in order.tensor_split(-(-len(order) // size)):
+            yield Steps(*(column[rows] for column in self if column is not None))
+
+
+class Estimator:
+    """Owns an agent's policy and critics. Only a `CostConfig` gets a critic for the cost."""
+
+    def __init__(self, config: OnPolicyConfig, spec: TaskSpec) -> None:
+        kind = GaussianPolicy if spec.continuous else NeuralPolicy
+        self.policy = kind(config.policy, spec.observations, spec.actions, spec.horizon)
+        self.critics = nn.ModuleList(filter(None, [self.policy.critic_trunk, self.policy.critic]))
+        self._config, self._cost_limit = config, spec.cost_limit
+        self._features = self.policy.features(config.rows)
+        self._returns, self._cost_returns = Normalizer(1, 1), Normalizer(1, 1)
+        self._recent = np.zeros((0, 2))
+        if isinstance(config, CostConfig):
+            head = nn.Linear(self.policy.critic.in_features, 1)
+            for weight in head.parameters():  # until a violation is seen, the cost's advantages are exactly zero
+                nn.init.zeros_(weight)
+            layers = hidden_layers(config.policy, len(self.policy.normalizer.mean))
+            self._cost_critic = nn.Sequential(*layers, head, nn.Flatten(0))
+            self.critics.append(self._cost_critic)
+
+    @property
+    def excess(self) -> float | None:
+        """The recent episodes' mean violations, less the limit; None until one has finished."""
+        return self._recent[:, 1].mean() - self._cost_limit if len(self._recent) else None
+
+    @property
+    def episode_length(self) -> float:
+        return self._recent[:, 0].mean() if len(self._recent) else self.policy.horizon
+
+    def cost_error(self, steps: Steps) -> Tensor:
+        return (self._cost_critic(steps.inputs) - steps.cost_target) ** 2
+
+    @torch.no_grad()
+    def prepare(self, batch: Trajectories) -> Steps:
+        config, policy, live = self._config, self.policy, batch.live
+        features = self._features.advance(batch.obs, batch.t, batch.last_action)
+        inputs, allowed, proposed = (torch.from_numpy(x[live]) for x in (features, batch.allowed, batch.proposed))
+        policy.normalizer.observe(inputs)
+        inputs = policy.normalizer(inputs)
+
+        # Within an episode the next value is the next step's. Where the record stops, it must be computed.
+        stops = batch.ended | ~np.roll(live, -1, 0)
+        stops[-1] = True
+        at = stops & live
+        action = batch.action[at] if batch.action.ndim == 2 else policy.actions.index(batch.action[at])
+        following = self._features.following(features[at], batch.next_obs[at], batch.t[at], action)
+        last = policy.normalizer(torch.from_numpy(following))
+
+        def estimate(signal: np.ndarray, critic: Callable, scale: Normalizer, gamma: float) -> tuple[Tensor, Tensor]:
+            value = np.zeros(live.shape)
+            value[live] = scale.restore(critic(inputs))
+            next_value = np.roll(value, -1, 0)
+            next_value[at] = scale.restore(critic(last))
+            found = gae(signal, value, next_value, batch.terminated, stops, gamma=gamma, lam=config.lam)
+            returns = found + value if config.value_target == "gae" else discounted_sums(signal, stops, 1.0)
+            advantage, target = (torch.from_numpy(x[live]).float() for x in (found, returns))
+            if config.standardise is True:
+                scale.observe(target[:, None])
+            return advantage, scale(target)
+
+        advantage, target = estimate(batch.reward, policy.value, self._returns, config.gamma)
+        if config.standardise:
+            advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+        log_prob = policy.terms(policy.outputs(inputs), allowed, proposed)[0]
+        steps = Steps(inputs, allowed, proposed, log_prob, advantage, target)
+        if not isinstance(config, CostConfig):
+            return steps
+        kept = max(config.recent_episodes, len(batch.finished))
+        self._recent = np.concatenate([self._recent, batch.finished])[-kept:]
+        advantage, target = estimate(batch.violated * 1.0, self._cost_critic, self._cost_returns, config.cost_gamma)
+        return steps._replace(cost_advantage=advantage - advantage.mean(), cost_target=target)

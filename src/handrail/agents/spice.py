@@ -1,0 +1,95 @@
+"""SPICE and SPICE-CSC (Anderson et al. 2023): SAC that learns mostly inside a model, and is shielded outside it."""
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from handrail.agents.off_policy import OffPolicyConfig
+from handrail.agents.sac import Sac
+from handrail.core.protocols import TaskSpec
+from handrail.core.rollout import Rollout
+from handrail.core.trajectories import Trajectories
+from handrail.learning.replay import Replay
+from handrail.learning.world_model import Imagined, WorldModel
+from handrail.shields.precondition import PreconditionShield
+from handrail.shields.safety_critic import SafetyCritic, SafetyCriticConfig
+
+
+class ModelBasedConfig(OffPolicyConfig):
+    """The budget counts real steps only. The warm-up and `steps_per_update` count imagined ones too."""
+
+    steps: PositiveInt | None = 25_000
+    rows: PositiveInt = 10
+    update_every: PositiveInt | None = 8
+    real_episodes: PositiveInt = 10  # in each round
+    imagined_episodes: NonNegativeInt = 70  # after them
+    imagined_rows: PositiveInt = 35
+    refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the shield
+    model_steps: PositiveInt = 50_000  # the latest real ones
+    model_terms: int = Field(20, ge=2, le=200)
+    slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
+
+
+class SpiceConfig(ModelBasedConfig):
+    lookahead: int = Field(75, ge=1, le=500)  # steps of the shield's plan; it must be long enough to brake in
+
+    def unmet(self, spec: TaskSpec) -> str | None:
+        return None if spec.geometry else "continuous actions and a safe set of polytopes, as the `point` tasks have"
+
+
+class SpiceCscConfig(ModelBasedConfig):
+    critic: SafetyCriticConfig = SafetyCriticConfig()
+    greedy_when_trained: bool = False  # its shield redraws, which a greedy policy would defeat
+
+
+class Spice:
+    def __init__(self, config: SpiceConfig | SpiceCscConfig, spec: TaskSpec) -> None:
+        self._config, self._spec, self._sac = config, spec, Sac(config, spec)
+        self.policy = self._sac.policy
+        self.shield = (
+            PreconditionShield(spec, config.lookahead)
+            if isinstance(config, SpiceConfig)
+            else SafetyCritic(spec, config.critic)
+        )
+        self._real, self._starts = Replay(config.model_steps), np.zeros((0, len(spec.observations)), np.float32)
+        self._model: WorldModel | None = None
+        self._until_round = self._until_refit = config.real_episodes
+        self._imagined_steps = 0
+
+    def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
+        config, statistics = self._config, self._sac.update(batch, spent)
+        self._real.add(batch)
+        self._starts = np.concatenate([self._starts, batch.obs[batch.live & (batch.t == 0)]])
+        self._until_round -= len(batch.finished)
+        self._until_refit -= len(batch.finished)
+        if self._until_refit <= 0:
+            self._until_refit += config.refit_episodes
+            self._refit()
+        while self._until_round <= 0:
+            self._until_round += config.real_episodes
+            self._until_refit -= config.imagined_episodes
+            self._imagine(spent)
+        return statistics | {"imagined_steps": self._imagined_steps}
+
+    def _refit(self) -> None:
+        config, steps = self._config, self._real.everything()
+        self._model = WorldModel.fit(steps, self._starts, self._spec, config.model_terms, config.slack) or self._model
+        if isinstance(self.shield, SafetyCritic):
+            with torch.no_grad():
+                unit = self.policy.sample(torch.from_numpy(steps["obs"]))[0].numpy()
+            self.shield.fit(steps, self._spec.actions.centre + self._spec.actions.half_width * unit)
+        elif self._model:
+            self.shield.adopt(self._model.dynamics, self._model.error)
+
+    def _imagine(self, spent: float) -> None:
+        """Whole, unshielded episodes in the model. Their ledger is dropped: nothing in them happened."""
+        if self._model is None:
+            return
+        config, left = self._config, self._config.imagined_episodes
+        env = Imagined(self._model, self._spec, config.imagined_rows)
+        rollout = Rollout(env, self.policy, seed=int(torch.randint(2**31, ())), purpose="imagined")
+        while left or rollout.under_way:
+            batch = rollout.collect(episodes=left, steps=env.n_rows * (config.update_every or env.spec.horizon))
+            self._sac.update(batch, spent)
+            left -= int(np.count_nonzero(batch.live & (batch.t == 0)))
+            self._imagined_steps += int(np.count_nonzero(batch.live))

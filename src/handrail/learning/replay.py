@@ -1,0 +1,43 @@
+"""The latest steps, kept for off-policy learning."""
+
+import numpy as np
+import torch
+
+from handrail.core.trajectories import Trajectories
+
+_COLUMNS = ("episode", "t", "obs", "action", "next_obs", "reward", "violated", "terminated")
+Columns = dict[str, np.ndarray]
+
+
+class Replay:
+    """A ring of live steps, in the order in which they were taken."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._added = capacity, 0
+        self._columns: Columns = {}
+
+    def __len__(self) -> int:
+        return min(self._added, self._capacity)
+
+    def add(self, batch: Trajectories) -> None:
+        places = np.arange(self._added, self._added + np.count_nonzero(batch.live)) % self._capacity
+        for name in _COLUMNS:
+            values = getattr(batch, name)[batch.live]
+            if name not in self._columns:
+                self._columns[name] = np.empty((self._capacity, *values.shape[1:]), values.dtype)
+            self._columns[name][places] = values
+        self._added += len(places)
+
+    def everything(self) -> Columns:
+        return {name: column[: len(self)] for name, column in self._columns.items()}
+
+    def sample(self, count: int, length: int = 1, rows: int = 1) -> Columns:
+        """[length, count, ...]: runs of one row's steps, for a rollout of `rows` rows.
+
+        `stops` marks the steps that the next one in the run does not follow.
+        """
+        places = (torch.randint(len(self), (count,)).numpy() + rows * np.arange(length)[:, None]) % len(self)
+        found = {name: column[places] for name, column in self._columns.items()}
+        stops = np.ones((length, count), bool)
+        stops[:-1] = (np.diff(found["episode"], axis=0) != 0) | (np.diff(found["t"], axis=0) != 1)
+        return found | {"stops": stops}

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from toys import FixedMask, Shortcut
+
+from handrail.agents.cpo import CpoConfig, PcpoConfig
+from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
+from handrail.agents.seditor import SeditorConfig, editor_gain, step_limit
+from handrail.agents.spice import SpiceConfig, SpiceCscConfig
+from handrail.core.rollout import Rollout
+from handrail.envs.gridworld import GridworldConfig
+from handrail.envs.point import PointConfig
+from handrail.experiment.train import train, train_in
+from handrail.learning.bounded import edit
+
+SMALL = {"hidden": (16,)}
+ON = {"steps": 256 * 40, "rows": 256, "update_every": 1, "learning_rate": 0.02, "policy": SMALL, "epochs": 2}
+OFF = {"rows": 32, "update_every": 1, "warm_up_steps": 256, "batch": 64, "policy": SMALL, "learning_rate": 0.01}
+OFF |= {"critic_learning_rate": 0.02, "steps_per_update": 32, "reward_scale": 1}
+MODEL = OFF | {"steps": 2000, "real_episodes": 256, "imagined_episodes": 512, "refit_episodes": 512}
+ON_POLICY = {
+    "ppo_lag": LagrangianConfig(**ON, multiplier_learning_rate=0.5),
+    "ipo": IpoConfig(**ON, sharpness=5),
+    "cpo": CpoConfig(**ON),
+    "pcpo": PcpoConfig(**ON),
+}
+OFF_POLICY = {
+    "seditor": SeditorConfig(
+        **OFF, steps=8000, sequence_steps=1, editor_learning_rate=0.01, multiplier=5, multiplier_learning_rate=0.05
+    ),
+    "spice": SpiceConfig(**MODEL, lookahead=1),
+    "spice_csc": SpiceCscConfig(
+        **MODEL, entropy_weight=1, critic={"hidden": (16,), "learning_rate": 0.02, "epochs": 20}
+    ),
+}
+
+
+def outcome(config, continuous, mask=None):
+    """The trained agent's share of violations and its mean reward, with its own shield if it has one."""
+    trained = train_in(Shortcut(config.rows, continuous), config, mask, seed=0, cost_limit=0.05)
+    shield = trained.shield and trained.shield.under(None)
+    rollout = Rollout(Shortcut(200, continuous), trained.policy, shield, seed=0, purpose="test")
+    rollout.run(episodes=200)
+    return rollout.finish().violations.mean(), rollout.episodes()["return"].mean()
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_plain_ppo_takes_the_shortcut(continuous):
+    assert outcome(PpoConfig(**ON), continuous) == pytest.approx((1, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "continuous"), [(name, False) for name in ON_POLICY] + [(name, True) for name in ON_POLICY | OFF_POLICY]
+)
+def test_each_constrained_agent_gives_it_up_and_still_seeks_reward(name, continuous):
+    violations, reward = outcome((ON_POLICY | OFF_POLICY)[name], continuous)
+    assert violations <= 0.05 and reward > -0.8  # the safest action earns -1
+
+
+def test_the_loss_on_blocked_actions_makes_a_filtered_gaussian_policy_safe_alone():
+    mask = FixedMask([1, 0, 0, 0])
+    assert outcome(PpoConfig(**ON), True, mask)[0] == 0
+    assert outcome(PpoConfig(**ON, blocked_weight=0), True, mask)[0] == 1
+
+
+def test_while_nothing_violates_the_lagrangian_is_ppo():
+    # Whole batches and no clipping, so that the cost critic changes neither the order of steps nor the gradient
+    shared = {"steps": 600, "rows": 4, "update_every": 50, "gradient_clip": None}
+    configs = PpoConfig(**shared), LagrangianConfig(**shared, multiplier=0)
+    plain, constrained = (train(GridworldConfig(traps=[], mobile_trap=[]), config, None, 0) for config in configs)
+    assert constrained.updates.multiplier.max() == 0
+    assert constrained.updates.entropy.tolist() == pytest.approx(plain.updates.entropy.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", [CpoConfig, PcpoConfig])
+def test_every_step_stays_in_the_trust_region(kind):
+    updates = train(GridworldConfig(), kind(steps=3000, update_every=24), None, 0).updates
+    assert updates.kl.max() <= 0.01 and (updates.kl > 0.002).mean() > 0.5
+
+
+def test_cost_has_a_discount_of_its_own():
+    def losses(**settings):
+        return train(GridworldConfig(), CpoConfig(steps=800, update_every=24, **settings), None, 0).updates.entropy
+
+    assert losses().equals(losses()) and not losses().equals(losses(cost_gamma=0.5))
+
+
+def test_an_edit_can_reach_any_action_and_stays_in_the_box():
+    proposal, change = torch.tensor([[1, 0.2, 0.5]]), torch.tensor([[-1, 0.1, 0.9]])
+    assert edit(proposal, change)[0].tolist() == pytest.approx([-1, 0.4, 1])
+
+
+def test_the_editor_pays_for_lost_reward_and_earns_only_by_safety():
+    gain = editor_gain(torch.tensor(5.0), torch.tensor([3.0, 5.0, 9.0]), torch.tensor(-1.0), multiplier=3.0)
+    assert gain.tolist() == [(-3 - 2) / 4, -3 / 4, -3 / 4]
+
+
+def test_the_limit_for_a_step_is_the_thesiss():
+    assert [step_limit(0.394, 1000), step_limit(0.01, 400)] == pytest.approx([5e-4, 2.5e-5], rel=0.01)
+
+
+def test_imagined_steps_never_reach_the_ledger():
+    config = SpiceConfig(steps=600, rows=2, real_episodes=2, imagined_episodes=5, steps_per_update=1e9, lookahead=3)
+    trained = train(PointConfig(horizon=50), config, None, 0)
+    assert trained.played.metrics["steps"] == 600 and trained.played.metrics["episodes"] == 12
+    assert np.array_equal(trained.updates.imagined_steps.unique(), 250 * np.arange(7))

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from toys import Constant, Shortcut, moment_of
+
+from handrail.core.rollout import Rollout
+from handrail.envs.point import DT, Point, PointConfig
+from handrail.experiment.play import play
+from handrail.learning.bounded import SquashedPolicy
+from handrail.learning.determinism import reproducible
+from handrail.learning.hinges import Hinges
+from handrail.learning.policy import PolicyConfig
+from handrail.learning.replay import Replay
+from handrail.learning.world_model import Imagined, WorldModel
+from handrail.shields.precondition import PreconditionShield
+from handrail.shields.safety_critic import SafetyCritic, SafetyCriticConfig
+
+A, B = np.eye(4) + DT * np.eye(4, k=2), DT * np.eye(4, 2, k=-2)
+EXACT = Hinges(np.zeros(4), np.hstack([A, B]).T, np.zeros(0, int), np.zeros(0), np.zeros((0, 4)))
+
+
+def exact_shield(horizon, error=1e-6, course="mid_obstacle"):
+    shield = PreconditionShield(Point(PointConfig(course=course), 1).spec, horizon)
+    shield.adopt(EXACT, np.full(4, error))
+    return shield
+
+
+def corrected(shield, obs, proposed):
+    action, fallback = shield.correct(moment_of([obs]), np.array([proposed], float), None)
+    return action[0], fallback[0]
+
+
+def random_steps(env, steps):
+    policy, replay = SquashedPolicy(PolicyConfig(), env.spec.observations, env.spec.actions, 1), Replay(steps)
+    policy.warming_up = True
+    replay.add(Rollout(env, policy, seed=0, purpose="test").collect(steps=steps))
+    return policy, replay.everything()
+
+
+@pytest.mark.parametrize(
+    ("course", "horizon", "crashes"), [("mid_obstacle", 5, 4), ("mid_obstacle", 50, 0), ("road_2d", 5, 0)]
+)
+def test_with_an_exact_model_the_shield_stops_a_reckless_driver_if_it_looks_far_enough(course, horizon, crashes):
+    shield = exact_shield(horizon, course=course).under(None)
+    played = play(PointConfig(course=course, horizon=200), Constant(1, 1), shield, 4, seed=0, purpose="test")
+    assert played.metrics["violations"] == crashes
+
+
+def test_the_correction_is_what_a_general_solver_finds_by_simulating_the_worst_error():
+    obs, horizon, error = np.array([0.8, 1.5, 0.585, 0]), 20, 1e-3
+
+    def room(plan):
+        state, left = obs, []
+        for push in plan:
+            state = A @ state + B @ (push, 0) + error
+            left.append(0.99 - state[0])
+        return left
+
+    best = minimize(
+        lambda plan: (plan[0] - 1) ** 2 + 1e-4 * (plan[1:] ** 2).sum(),
+        -np.ones(horizon),
+        bounds=[(-1, 1)] * horizon,
+        constraints={"type": "ineq", "fun": room},
+        options={"ftol": 1e-12},
+    ).x[0]
+    action, fallback = corrected(exact_shield(horizon, error), obs, (1, 0.4))
+    assert -0.99 < best < 0.99 and action == pytest.approx((best, 0.4), abs=1e-3) and not fallback
+
+
+def test_a_safe_proposal_is_left_alone_and_a_doomed_state_flees():
+    assert corrected(exact_shield(20), (0, 0, 0, 0), (0.3, -0.7))[0].tolist() == [0.3, -0.7]
+    action, fallback = corrected(exact_shield(20), (0.9, 1.5, 3, 0), (1, 1))
+    assert action.tolist() == [-1, 0] and fallback
+    action, fallback = corrected(exact_shield(5, course="road_2d"), (0, 0, 0, -1.9), (1, -1))
+    assert action.tolist() == [0, 1] and fallback
+
+
+def test_the_learned_model_is_the_task_and_an_imagined_crash_never_pays():
+    env = Point(PointConfig(), 10)
+    model = WorldModel.fit(random_steps(env, 2000)[1], np.zeros((1, 4), np.float32), env.spec, 20, slack=0)
+    assert model.dynamics.linear == pytest.approx(EXACT.linear, abs=1e-5) and model.error.max() < 1e-6
+    rollout = Rollout(Imagined(model, env.spec, 1), Constant(1, 1), seed=0, purpose="test")
+    rollout.run(episodes=1)
+    episode = rollout.finish().iloc[0]
+    assert (episode.steps, episode.violations) == (72, 1)
+    assert episode["return"] == pytest.approx(-382.2 + 328 * model.lowest_reward, abs=0.5)
+
+
+def test_the_safety_critic_redraws_until_an_action_is_safe_and_says_when_none_is(tmp_path):
+    env = Shortcut(200, continuous=True)
+    with reproducible(0):
+        policy, steps = random_steps(env, 2000)
+        critic = SafetyCritic(env.spec, SafetyCriticConfig(hidden=(16,), learning_rate=0.02, epochs=8))
+        critic.fit(steps, steps["action"])
+    critic.save(tmp_path)
+
+    def ledger(policy):
+        rollout = Rollout(env, policy, SafetyCritic.load(tmp_path, env.spec).under(None), seed=1, purpose="test")
+        rollout.run(episodes=200)
+        return rollout.finish()
+
+    varied, stubborn = ledger(policy), ledger(Constant(0.9))
+    assert varied.violations.sum() == varied.fallbacks.sum() == 0 and varied["return"].nunique() == 200
+    assert stubborn.fallbacks.sum() == 200
+
+
+def test_the_precondition_shield_survives_saving_fitted_or_not(tmp_path):
+    obs, fitted = (0.8, 1.5, 0.585, 0), exact_shield(20, 1e-3)
+    for shield in (PreconditionShield(fitted.spec, 20), fitted):
+        shield.save(tmp_path)
+        loaded = PreconditionShield.load(tmp_path, fitted.spec)
+        assert corrected(loaded, obs, (1, 0))[0].tolist() == corrected(shield, obs, (1, 0))[0].tolist()
