@@ -93,3 +93,8 @@ class Constant:
 
     def start(self, n_rows):
         return lambda moment, allowed: np.tile(self.action, (n_rows, 1))
+
+
+def swing(obs, rng):
+    """A demonstrator for a Box of one dimension."""
+    return [0.123]
