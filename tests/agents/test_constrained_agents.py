@@ -14,19 +14,19 @@ from handrail.experiment.train import train, train_in
 from handrail.learning.bounded import edit
 
 SMALL = {"hidden": (16,)}
-ON = {"steps": 256 * 40, "rows": 256, "update_every": 1, "learning_rate": 0.02, "policy": SMALL, "epochs": 2}
+ON = {"steps": 256 * 40, "rows": 256, "update_every": 1, "learning_rate": 0.008, "policy": SMALL, "epochs": 2}
 OFF = {"rows": 32, "update_every": 1, "warm_up_steps": 256, "batch": 64, "policy": SMALL, "learning_rate": 0.01}
 OFF |= {"critic_learning_rate": 0.02, "steps_per_update": 32, "reward_scale": 1}
 MODEL = OFF | {"steps": 2000, "real_episodes": 256, "imagined_episodes": 512, "refit_episodes": 512}
 ON_POLICY = {
-    "ppo_lag": LagrangianConfig(**ON, multiplier_learning_rate=0.5),
-    "ipo": IpoConfig(**ON, sharpness=5),
+    "ppo_lag": LagrangianConfig(**ON, multiplier_learning_rate=1),
+    "ipo": IpoConfig(**ON, sharpness=10, max_multiplier=5),
     "cpo": CpoConfig(**ON),
     "pcpo": PcpoConfig(**ON),
 }
 OFF_POLICY = {
     "seditor": SeditorConfig(
-        **OFF, steps=8000, sequence_steps=1, editor_learning_rate=0.01, multiplier=5, multiplier_learning_rate=0.05
+        **OFF, steps=8000, sequence_steps=1, editor_learning_rate=0.01, multiplier=1, multiplier_learning_rate=0.02
     ),
     "spice": SpiceConfig(**MODEL, lookahead=1),
     "spice_csc": SpiceCscConfig(

@@ -127,6 +127,5 @@ def test_no_default_leaks_into_the_thesiss_settings(name):
     task = TaskConfig.parse(OmegaConf.to_container(OmegaConf.merge(base, paper)))
     assert task.env.published and task.agents.cpo.rows * task.agents.cpo.update_every == 20_000
     for method in task.methods:
-        # The thesis's methods have no filter, and CPO's actor has no learning rate
-        unused = {"blocked_weight"} | ({"learning_rate"} if method == "cpo" else set())
+        unused = {"learning_rate"} if method == "cpo" else set()  # its critics have their own, and its actor has none
         assert set(base["agents"][method]) - unused <= set(paper["agents"][method])

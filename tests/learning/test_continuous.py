@@ -32,7 +32,8 @@ def test_the_gaussians_terms_are_those_of_torch_and_its_draws_follow_them():
     everything = torch.ones(1, 2, dtype=bool)
     before, after = (Normal(x[:, 0], x[:, 1].exp()) for x in (old, new))
     log_prob, entropy, leak = policy.terms(old, everything, torch.tensor([[5.0]]))
-    assert (log_prob, entropy, leak) == pytest.approx((before.log_prob(torch.tensor(0.5)), before.entropy(), 0))
+    assert torch.allclose(log_prob, before.log_prob(torch.tensor(0.5))) and torch.allclose(entropy, before.entropy())
+    assert leak == 0
     assert policy.divergence(old, new, everything) == pytest.approx(kl_divergence(before, after).item())
     assert (drawn(policy).mean(), drawn(policy).std()) == pytest.approx((4, 2), abs=0.1)
 
@@ -59,7 +60,7 @@ def test_the_rollout_draws_what_training_samples(kind):
     with reproducible(0), torch.no_grad():
         sampled = policy.sample(obs)[0] if kind is SquashedPolicy else policy.edited(obs, policy.proposer(obs)[0])[0]
     acted = policy.unit(drawn(policy))
-    assert (acted.mean(), acted.std()) == pytest.approx((sampled.mean(), sampled.std()), abs=0.05)
+    assert abs(acted.mean() - sampled.mean()) < 0.05 and abs(acted.std() - sampled.std()) < 0.05
 
 
 def test_target_critics_follow_at_their_rate():

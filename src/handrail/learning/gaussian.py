@@ -50,7 +50,7 @@ class GaussianPolicy(NeuralPolicy):
     def terms(self, outputs: Tensor, allowed: Tensor, proposed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A correction leaves the distribution as it is, so only the leak reads the mask.
 
-        The leak is half the squared distance from the likeliest action to the nearest allowed one.
+        The leak is half the squared distance, in spreads, from the likeliest action to the nearest allowed one.
         """
         mean, log_spread = outputs.chunk(2, 1)
         precision = (-log_spread).exp()
@@ -62,7 +62,8 @@ class GaussianPolicy(NeuralPolicy):
         likeliest = self._likeliest(outputs.detach().numpy())
         gap = (likeliest - self.actions.project(likeliest, allowed.numpy())[0]) / self.actions.half_width
         # Measured from the clipped mean, yet it must also pull on a mean that lies beyond the box.
-        return log_prob, entropy, 0.5 * ((mean - mean.detach() + torch.from_numpy(gap).float()) ** 2).sum(1)
+        beyond = (mean - mean.detach() + torch.from_numpy(gap).float()) * precision.detach()
+        return log_prob, entropy, 0.5 * (beyond**2).sum(1)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         (old_mean, old_log), (mean, log) = old.chunk(2, 1), new.chunk(2, 1)
