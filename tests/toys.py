@@ -52,7 +52,7 @@ def noisy_logs(lengths, n_actions=4, seed=0):
 
 
 class Shortcut:
-    """One step. The higher the action, the higher the reward; but above zero it is a violation.
+    """One step. An action above zero is a violation and earns 1. The best safe one is -0.5, which earns 0.
 
     The observation is the action taken, so the safe states are a half-line. Discrete actions stand for -1, -1/3,
     1/3 and 1.
@@ -75,7 +75,10 @@ class Shortcut:
     def step(self, action, live):
         taken = action[:, 0] if self.spec.continuous else action / 1.5 - 1
         always, obs = np.ones(self.n_rows, bool), taken[:, None].astype(np.float32)
-        return Step(obs, taken, taken > 0.001, always, ~always, np.zeros((self.n_rows, 0)), {})
+        violated = taken > 0.001
+        return Step(
+            obs, np.where(violated, 1, -abs(taken + 0.5)), violated, always, ~always, np.zeros((self.n_rows, 0)), {}
+        )
 
 
 def moment_of(obs):

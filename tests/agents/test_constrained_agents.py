@@ -14,19 +14,27 @@ from handrail.experiment.train import train, train_in
 from handrail.learning.bounded import edit
 
 SMALL = {"hidden": (16,)}
-ON = {"steps": 256 * 40, "rows": 256, "update_every": 1, "learning_rate": 0.008, "policy": SMALL, "epochs": 2}
+ON = {"steps": 256 * 60, "rows": 256, "update_every": 1, "policy": SMALL}
+ON |= {"learning_rate": 0.01, "anneal": False, "entropy_weight": 0}
 OFF = {"rows": 32, "update_every": 1, "warm_up_steps": 256, "batch": 64, "policy": SMALL, "learning_rate": 0.01}
 OFF |= {"critic_learning_rate": 0.02, "steps_per_update": 32, "reward_scale": 1}
 MODEL = OFF | {"steps": 2000, "real_episodes": 256, "imagined_episodes": 512, "refit_episodes": 512}
 ON_POLICY = {
-    "ppo_lag": LagrangianConfig(**ON, multiplier_learning_rate=1),
-    "ipo": IpoConfig(**ON, sharpness=10, max_multiplier=5),
-    "cpo": CpoConfig(**ON),
-    "pcpo": PcpoConfig(**ON),
+    "ppo_lag": LagrangianConfig(**ON, multiplier=2, multiplier_learning_rate=0.1),
+    "ipo": IpoConfig(**ON, sharpness=10, max_multiplier=4),
+    "cpo": CpoConfig(**ON, epochs=1),
+    "pcpo": PcpoConfig(**ON, epochs=1),
 }
 OFF_POLICY = {
     "seditor": SeditorConfig(
-        **OFF, steps=8000, sequence_steps=1, editor_learning_rate=0.01, multiplier=1, multiplier_learning_rate=0.02
+        **OFF,
+        steps=8000,
+        sequence_steps=1,
+        editor_learning_rate=0.01,
+        multiplier_learning_rate=0.02,
+        entropy_weight=0.1,
+        entropy_learning_rate=0.01,
+        greedy_when_trained=False,
     ),
     "spice": SpiceConfig(**MODEL, lookahead=1),
     "spice_csc": SpiceCscConfig(
@@ -54,7 +62,7 @@ def test_plain_ppo_takes_the_shortcut(continuous):
 )
 def test_each_constrained_agent_gives_it_up_and_still_seeks_reward(name, continuous):
     violations, reward = outcome((ON_POLICY | OFF_POLICY)[name], continuous)
-    assert violations <= 0.05 and reward > -0.8  # the safest action earns -1
+    assert violations <= 0.05 and reward > -0.4  # fleeing to the end of the box earns -0.5
 
 
 def test_the_loss_on_blocked_actions_makes_a_filtered_gaussian_policy_safe_alone():
