@@ -69,7 +69,7 @@ class Optimiser:
         self._config = config
         apart = set(critics.parameters()) if critics and (critic_rate or critic_decay) else set()
         self._weights = weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weight for weight in weights if weight not in apart], "steady": None},
             {"params": [w for w in weights if w in apart], "steady": critic_rate, "weight_decay": 2 * critic_decay},
         ]

@@ -72,6 +72,7 @@ class Cpo:
 
         def surrogates(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed)
+            assert steps.cost_advantage is not None
             ratio = (log_prob - steps.log_prob).exp()
             extra = config.entropy_weight * config.fading(spent) * entropy - config.blocked_weight * leak
             return (ratio * steps.advantage + extra).mean(), (ratio * steps.cost_advantage).mean(), entropy.mean()

@@ -72,7 +72,7 @@ class Estimator:
             for weight in head.parameters():  # until a violation is seen, the cost's advantages are exactly zero
                 nn.init.zeros_(weight)
             layers = hidden_layers(config.policy, len(self.policy.normalizer.mean))
-            self._cost_critic = nn.Sequential(*layers, head, nn.Flatten(0))
+            self._cost_critic: nn.Module = nn.Sequential(*layers, head, nn.Flatten(0))
             self.critics.append(self._cost_critic)
 
     @property

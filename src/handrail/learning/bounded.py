@@ -85,6 +85,11 @@ def _limited(gradient: Tensor) -> Tensor:
     return gradient * (_MAX_GRADIENT / gradient.norm(dim=1, keepdim=True).clamp(min=_MAX_GRADIENT))
 
 
+def _beta(concentrations: Tensor) -> Beta:
+    first, second = concentrations.chunk(2, 1)
+    return Beta(first, second, validate_args=False)
+
+
 class BetaActor(nn.Module):
     """An independent Beta distribution on [-1, 1] for each dimension, which starts as Beta(2, 2)."""
 
@@ -101,8 +106,8 @@ class BetaActor(nn.Module):
         sampled_from = concentrations.clone()
         if sampled_from.requires_grad:
             sampled_from.register_hook(_limited)
-        sample = Beta(*sampled_from.chunk(2, 1), validate_args=False).rsample()
-        entropy = Beta(*concentrations.chunk(2, 1), validate_args=False).entropy() + math.log(2)
+        sample = _beta(sampled_from).rsample()
+        entropy = _beta(concentrations).entropy() + math.log(2)
         return 2 * sample - 1, entropy.sum(1).mean()
 
     def choose(self, inputs: Tensor, noise: np.ndarray | None) -> Tensor:
