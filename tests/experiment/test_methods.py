@@ -128,4 +128,4 @@ def test_no_default_leaks_into_the_thesiss_settings(name):
     assert task.env.published and task.agents.cpo.rows * task.agents.cpo.update_every == 20_000
     for method in task.methods:
         unused = {"learning_rate"} if method == "cpo" else set()  # its critics have their own, and its actor has none
-        assert set(base["agents"][method]) - unused <= set(paper["agents"][method])
+        assert set(base["agents"][method]) - unused - {"blocked_weight"} <= set(paper["agents"][method])

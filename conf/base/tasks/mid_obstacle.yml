@@ -12,6 +12,7 @@ mid_obstacle:
     ppo: &ppo
       <<: &on_policy {steps: 1000000, rows: 32, update_every: 256, minibatch_steps: 1024, entropy_weight: 0}
       learning_rate: 0.002
+      blocked_weight: 0.3
     ppo_lag: *ppo
     ipo: *ppo
     cpo: &cpo {<<: *on_policy, epochs: 2, learning_rate: 0.003}
