@@ -99,7 +99,7 @@ mid_obstacle:
        learning_rate: 0.00002}
     cpo:
       <<: &cpo
-        {<<: *on_policy, epochs: 10, target_kl: 0.01, solver_iterations: 15, fisher_steps: null, excess_per_step: false}
+        {<<: *on_policy, epochs: 10, target_kl: 0.01, fisher_steps: null, excess_per_step: false}
       cost_gamma: 0.91616
       gamma: 0.96729
       critic_learning_rate: 0.0022

@@ -2,7 +2,9 @@
 road_2d:
   env: {type: point, course: road_2d}
   cost_limit: 0.01
-  demonstrations: {count: 1000}
+  demonstrations:
+    count: 1000
+    driver: {margin: 0.3, easing: 0.03}  # a sharp edge, so that it shows braking there and not just coasting
   transformer: {context: 1, updates: 1200}
   calibration: {threshold: 0.1}  # the demonstrator's scattered actions between its band's edges are rarer than this
   stress:

@@ -21,8 +21,8 @@ class CpoConfig(OnPolicyConfig, CostConfig):
 
     target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action
     damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
-    solver_iterations: PositiveInt = 10
-    fisher_steps: PositiveInt | None = 1024  # sampled to estimate the Fisher matrix; null takes the whole batch
+    solver_iterations: PositiveInt = 15
+    fisher_steps: PositiveInt | None = 2048  # sampled to estimate the Fisher matrix; null takes the whole batch
     backtracks: PositiveInt = 20
     shrink: OpenShare = 0.8  # of the step, at each backtrack
     # The cost's gradient is that of a mean over steps, so the excess of an episode is divided by its length

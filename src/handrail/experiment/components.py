@@ -19,15 +19,21 @@ from handrail.demos.cohort import CohortDoser
 from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
 from handrail.demos.gridworld import Explorer
-from handrail.envs.cohort.env import Cohort
 from handrail.demos.point import Driver
+from handrail.envs.cohort.env import Cohort
 from handrail.envs.external import External
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, Layout
 from handrail.envs.point import Point
 from handrail.experiment.config import EnvConfig, TaskConfig
 
-_ENVS: dict[str, type] = {"gridworld": Gridworld, "glucose": Glucose, "glucose_cohort": Cohort, "point": Point, "gymnasium": External}
+_ENVS: dict[str, type] = {
+    "gridworld": Gridworld,
+    "glucose": Glucose,
+    "glucose_cohort": Cohort,
+    "point": Point,
+    "gymnasium": External,
+}
 _AGENTS: dict[type, type] = {
     ReinforceConfig: Reinforce,
     PpoConfig: Ppo,
