@@ -4,7 +4,8 @@ road_2d:
   cost_limit: 0.01
   demonstrations:
     count: 1000
-    driver: {margin: 0.3, easing: 0.03}  # a sharp edge, so that it shows braking there and not just coasting
+    # At its top speed it coasts. The cell for coasting lets an agent gain 0.2 a second, and this leaves room for that.
+    driver: {margin: 0.5}
   transformer: {context: 1, updates: 1200}
   calibration: {threshold: 0.1}  # the demonstrator's scattered actions between its band's edges are rarer than this
   stress:

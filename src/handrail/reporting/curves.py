@@ -14,6 +14,7 @@ from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, number
 
 _POINTS = 100
+_FITS_INSIDE = 4  # entries of a legend
 _PLAIN = "{x:,.10g}"
 
 
@@ -87,7 +88,10 @@ def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure
     panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
     if cumulative:
         panel.yaxis.set_major_formatter(_PLAIN)
-    legend(panel)
+    if len(runs) > _FITS_INSIDE:
+        figure.legend(frameon=False, fontsize=9, loc="outside right center")
+    else:
+        legend(panel)
     return figure
 
 
