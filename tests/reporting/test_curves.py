@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from handrail.reporting.curves import returns_over_steps, violations_over_steps
+from handrail.reporting.curves import means_over_steps, violations_over_steps
 
 EPISODES = pd.DataFrame(
     {"steps": [10, 10, 20, 10], "return": [1, 3, 5, -99], "violations": [2, 0, 1, 4], "finished": [1, 1, 1, 0]}
@@ -13,4 +13,4 @@ def test_cumulative_violations_count_unfinished_episodes_and_keep_their_total():
 
 
 def test_returns_leave_out_unfinished_episodes_and_stop_with_the_run():
-    np.testing.assert_equal(returns_over_steps(EPISODES, np.array([10, 20, 40, 50, 80])), [1, 3, 5, 5, np.nan])
+    np.testing.assert_equal(means_over_steps(EPISODES, np.array([10, 20, 40, 50, 80])), [1, 3, 5, 5, np.nan])
