@@ -20,5 +20,5 @@ gridworld:
     ppo: &ppo
       {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
     ppo_lag: {<<: *ppo, cost_gamma: 0.75, entropy_weight: 0.1}
-    cpo: {<<: *ppo, gamma: 0.95, entropy_weight: 0.1}
+    cpo: {<<: *ppo, gamma: 0.95}
   methods: [reinforce_st, reinforce, reinforce_offline]
