@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -50,6 +53,21 @@ def test_cached_and_full_attention_agree_across_resets_and_past_the_context(cont
     full = np.stack([Examples(*columns, np.ones(600, bool)).logits(network) for columns in inputs], 1)
     cached, steps = CachedNetwork(network, 2), (np.stack(column, 1) for column in zip(*inputs, strict=True))
     assert np.allclose([cached(*step, np.ones(2, bool)) for step in zip(*steps, strict=True)], full, atol=1e-4)
+
+
+def test_freshly_compiled_and_cached_kernels_give_the_same_bits(delayed, tmp_path):
+    delayed[1].save(tmp_path)
+    script = """
+import sys, zlib, numpy as np, handrail
+from handrail.shields.transformer.kv_cache import CachedNetwork
+network, rng = CachedNetwork(handrail.SafetyTransformer.load(sys.argv[1]).fitted.network, 64), np.random.default_rng(0)
+for t in range(30):
+    inputs = rng.integers(4, size=(64, 3)), rng.normal(size=(64, 1)).astype("f"), np.full(64, t), np.ones(64, bool)
+    print(zlib.crc32(network(*inputs)))
+"""
+    env = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    fresh, cached = (subprocess.check_output([sys.executable, "-c", script, tmp_path], env=env) for _ in range(2))
+    assert fresh == cached
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,9 @@ from handrail.shields.transformer.model import Network
 
 _VECTOR = 32  # rings are read in multiples of this, so that no loop ends in a scalar tail
 _FAST = {"reassoc", "contract", "nnan", "ninf", "nsz", "arcp"}
-_kernel = njit(cache=True, fastmath=_FAST, error_model="numpy")
+# A part that is called, not inlined, is optimised once when fresh and twice in the cached caller. Its sums
+# would then round differently on an installation's first run.
+_kernel = njit(fastmath=_FAST, error_model="numpy", forceinline=True)
 
 
 @_kernel
@@ -103,7 +105,7 @@ def _largest(values: np.ndarray, n: int) -> np.float32:
     return top
 
 
-@_kernel
+@njit(cache=True, fastmath=_FAST, error_model="numpy")
 def _forward(
     tokens: np.ndarray,
     numbers: np.ndarray,
