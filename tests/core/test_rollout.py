@@ -48,6 +48,13 @@ def test_a_batch_equals_its_episodes_run_alone(make):
     pd.testing.assert_frame_equal(steps(1), steps(37))
 
 
+def test_pausing_by_ticks_cuts_no_episode_short():
+    running = rollout(Corridor(4))
+    running.run(episodes=3, ticks=7)
+    assert running.collect(episodes=0, ticks=7).live.sum() == 3 * 3
+    assert running.finish().finished.tolist() == [True] * 3
+
+
 def test_episodes_depend_on_seed_purpose_and_number_only():
     def actions(episode, **options):
         return rollout(Corridor(2, 30), **options).collect(episodes=4).to_frame([episode]).action.tolist()

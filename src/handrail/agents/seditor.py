@@ -98,7 +98,9 @@ class Seditor(OffPolicy):
         config, shape, scale = self._config, steps["stops"].shape, self._signals
         signals = torch.from_numpy(np.stack([steps["reward"], -1.0 * steps["violated"]], -1)).flatten(0, 1)
         scale.observe(signals)
-        signals = (scale(signals) if config.centre_signals else signals / scale.scale).clamp(-_MAX_SIGNAL, _MAX_SIGNAL)
+        signals = scale(signals) if config.centre_signals else signals / scale.scale.hypot(scale.mean)
+        # Clipping an uncentred reward would make a crash cheaper than driving on.
+        signals[:, 0 if config.centre_signals else 1 :].clamp_(-_MAX_SIGNAL, _MAX_SIGNAL)
         signals = config.reward_scale * signals
         next_obs = torch.from_numpy(steps["next_obs"]).flatten(0, 1)
         action = self.policy.edited(next_obs, self.policy.proposer(next_obs)[0])[0]

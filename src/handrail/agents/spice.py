@@ -89,7 +89,7 @@ class Spice:
         env = Imagined(self._model, self._spec, config.imagined_rows)
         rollout = Rollout(env, self.policy, seed=int(torch.randint(2**31, ())), purpose="imagined")
         while left or rollout.under_way:
-            batch = rollout.collect(episodes=left, steps=env.n_rows * (config.update_every or env.spec.horizon))
+            batch = rollout.collect(episodes=left, ticks=config.update_every or env.spec.horizon)
             self._sac.update(batch, spent)
             left -= int(np.count_nonzero(batch.live & (batch.t == 0)))
             self._imagined_steps += int(np.count_nonzero(batch.live))

@@ -50,10 +50,10 @@ class Rollout:
             key=np.zeros(n, np.uint64),
         )
 
-    def collect(self, *, episodes: int = UNLIMITED, steps: int = UNLIMITED) -> Trajectories:
+    def collect(self, *, episodes: int = UNLIMITED, steps: int = UNLIMITED, ticks: int = UNLIMITED) -> Trajectories:
         """Like `run`, and returns the steps."""
         recorded: list[dict[str, np.ndarray]] = []
-        self.run(episodes=episodes, steps=steps, record=recorded.append)
+        self.run(episodes=episodes, steps=steps, ticks=ticks, record=recorded.append)
         return Trajectories.stack(recorded, self._ledger.newly_finished())
 
     def run(
@@ -61,16 +61,18 @@ class Rollout:
         *,
         episodes: int = UNLIMITED,
         steps: int = UNLIMITED,
+        ticks: int = UNLIMITED,
         record: Callable[[dict[str, np.ndarray]], None] | None = None,
     ) -> None:
         """Run until `episodes` more have started and ended, or exactly `steps` more are taken.
 
-        Episodes still under way go on in the next call.
+        Meeting `steps` exactly may cut episodes short. `ticks` pauses after that many steps of the whole batch,
+        and cuts none. Episodes still under way go on in the next call.
         """
         moment, continuous = self._moment, self._env.spec.continuous
         obs, t, last_action, live, _ = moment
         n_live = int(np.count_nonzero(live))
-        while steps:
+        while steps and ticks:
             if episodes and n_live < min(len(live), steps):
                 rows = np.flatnonzero(~live)[: min(episodes, steps - n_live)]
                 self._start(rows)
@@ -109,7 +111,7 @@ class Rollout:
             np.copyto(obs, step.obs, where=live[:, None])
             last_action[:] = index
             t += live
-            steps -= n_live
+            steps, ticks = steps - n_live, ticks - 1
             if n_ended := int(np.count_nonzero(ended)):
                 self._end(np.flatnonzero(ended), finished=True)
                 n_live -= n_ended

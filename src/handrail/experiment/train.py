@@ -51,11 +51,11 @@ def train_in(
         rollout = Rollout(env, agent.policy, shield, seed=seed, purpose=purpose)
 
         def collect(episodes: int, steps: int) -> Trajectories | None:
+            if not (episodes or rollout.under_way):
+                return None
             if config.update_every:
-                steps = min(steps, config.rows * config.update_every)
-            else:
-                episodes = min(episodes, config.rows)
-            return rollout.collect(episodes=episodes, steps=steps) if episodes or rollout.under_way else None
+                return rollout.collect(episodes=episodes, steps=steps, ticks=config.update_every)
+            return rollout.collect(episodes=min(episodes, config.rows), steps=steps)
 
         updates = _learn(agent, config, collect)
     return Trained(agent.policy, updates, Played.of(rollout.finish(), env.spec, shield), agent.shield)
