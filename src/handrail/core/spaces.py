@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
-from numba import njit
 
 from handrail.core.errors import HandrailError
 
@@ -209,7 +208,9 @@ class Actions:
 
     def project(self, actions: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`nearest` for [N, dims] and [N, n], and each point's cell. An action beyond the box is clipped first."""
-        return _project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
+        from handrail.core.projection import project  # reading a log should not load numba
+
+        return project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -241,27 +242,6 @@ def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:
         widest = np.diff(edges).argmax()
         edges = np.insert(edges, widest + 1, edges[widest : widest + 2].mean())
     return edges[1:-1]
-
-
-@njit(cache=True)
-def _project(
-    actions: np.ndarray, allowed: np.ndarray, low: np.ndarray, high: np.ndarray, centre: np.ndarray, half: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    points, cells = actions.copy(), np.zeros(len(actions), np.int64)
-    for row in range(len(points)):
-        point, best = points[row], np.inf
-        for d in range(len(point)):
-            point[d] = min(max(point[d], centre[d] - half[d]), centre[d] + half[d])
-        for cell in range(len(low)):
-            if allowed[row, cell]:
-                squares = 0.0
-                for d in range(len(point)):
-                    squares += (max(low[cell, d] - point[d], point[d] - high[cell, d], 0.0) / half[d]) ** 2
-                if squares < best:
-                    best, cells[row] = squares, cell
-        for d in range(len(point)):
-            point[d] = min(max(point[d], low[cells[row], d]), high[cells[row], d])
-    return points, cells
 
 
 def _within_limit(n: int) -> int:
