@@ -5,12 +5,15 @@ from typing import Any, Protocol
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import nn
+from torch.optim.adam import adam
 
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import PolicyConfig, StoredPolicy, check_finite
 from handrail.shields.correcting import CorrectingShield
+
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
 
 
 class AgentConfig(Config):
@@ -68,19 +71,26 @@ class Optimiser:
     ) -> None:
         self._config = config
         apart = set(critics.parameters()) if critics and (critic_rate or critic_decay) else set()
-        self._weights = weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in weights if weight not in apart], "steady": None},
-            {"params": [w for w in weights if w in apart], "steady": critic_rate, "weight_decay": 2 * critic_decay},
-        ]
-        self._adam = torch.optim.Adam([group for group in groups if group["params"]], eps=1e-5, fused=True)
+        weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
+        self._weights = [w for w in weights if w not in apart] + [w for w in weights if w in apart]
+        self._state = [(w, torch.zeros_like(w), torch.zeros_like(w), torch.zeros(())) for w in self._weights]
+        n = len(weights) - len(apart)
+        self._groups = [(slice(n), None, 0.0), (slice(n, None), critic_rate, 2 * critic_decay)]
 
     def descend(self, loss: torch.Tensor, spent: float) -> None:
+        """Through torch's functions: on networks this small, its optimiser object costs more than the step."""
+        config = self._config
         check_finite(loss.item())
-        self._adam.zero_grad()
-        loss.backward(inputs=self._weights)
-        for group in self._adam.param_groups:
-            group["lr"] = group["steady"] or self._config.learning_rate * self._config.fading(spent)
-            if self._config.gradient_clip:
-                torch.nn.utils.clip_grad_norm_(group["params"], self._config.gradient_clip, foreach=True)
-        self._adam.step()
+        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
+        for part, steady, decay in self._groups:
+            used = [(g, *state) for g, state in zip(gradients[part], self._state[part], strict=True) if g is not None]
+            if not used:
+                continue
+            grads, weights, means, squares, counts = map(list, zip(*used, strict=True))
+            grads = [grad.contiguous() for grad in grads]
+            rate = steady or config.learning_rate * config.fading(spent)
+            with torch.no_grad():
+                if config.gradient_clip:
+                    share = config.gradient_clip / (nn.utils.get_total_norm(grads, foreach=True) + 1e-6)
+                    grads = [grad * share for grad in grads] if share < 1 else grads
+                adam(weights, grads, means, squares, [], counts, lr=rate, weight_decay=decay, **_ADAM)
