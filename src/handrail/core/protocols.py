@@ -21,6 +21,14 @@ class Ratio(NamedTuple):
     scale: float = 1.0
 
 
+class Extremes(NamedTuple):
+    """What one episode can total, whatever the policy. Sound confidence intervals rest on these."""
+
+    returns: tuple[float, float] | None = None  # (lowest, highest); None if either is not known
+    violations: int | None = None  # at most: 1 where a violation ends the episode; None is one for each step
+    goals: int | None = None  # at most, of the tally "goals"; None if not known
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     observations: Observations
@@ -33,6 +41,7 @@ class TaskSpec:
     continuous: bool = False  # `step` takes points [B, dims] of the Box; masks are still over its cells
     geometry: Geometry | None = None
     cost_limit: float = 0.0  # on an episode's expected violations, for the constrained agents
+    extremes: Extremes = field(default_factory=Extremes)
 
 
 class Moment(NamedTuple):

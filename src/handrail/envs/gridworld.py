@@ -15,7 +15,7 @@ from gymnasium import spaces
 from pydantic import Field, PositiveInt, model_validator
 
 from handrail.core.config import Config
-from handrail.core.protocols import Ratio, Step, TaskSpec
+from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Actions, Observations
 
 ACTION_NAMES = ("north", "east", "south", "west", "pause")
@@ -100,16 +100,22 @@ class Gridworld:
         self.n_rows = n_rows
         self.layout = Layout(config)
         self.observation_space = spaces.MultiDiscrete([config.rows, config.columns])
+        distance = abs(self.layout.coordinates - config.goal).sum(1)
+        parts = (  # of a return, each with the values that it can take
+            config.step_reward * np.array([1, config.horizon]),
+            config.progress_reward * (distance[self.layout.start] - distance),
+            np.array([0, config.goal_reward, config.trap_reward]),
+        )
         self.spec = TaskSpec(
             Observations.of(self.observation_space),
             Actions(len(ACTION_NAMES)),
             config.horizon,
             tallies=("goals",),
             metrics={"goal_rate": Ratio("goals", "episodes")},
+            extremes=Extremes((sum(map(min, parts)), sum(map(max, parts))), violations=1, goals=1),
         )
         self.extras: dict[str, np.ndarray] = {}
         self._obs = self.layout.coordinates.astype(np.float32)
-        distance = abs(self.layout.coordinates - config.goal).sum(1)
         gained = distance[:, None] - distance[self.layout.successor]
         self._move_reward = config.step_reward + config.progress_reward * gained
         self._cell = np.zeros(n_rows, np.int64)

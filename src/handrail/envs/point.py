@@ -17,7 +17,7 @@ from pydantic import Field, PositiveFloat
 
 from handrail.core.config import Config
 from handrail.core.geometry import Geometry, Polytope
-from handrail.core.protocols import Ratio, Step, TaskSpec
+from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.seeding import uniform
 from handrail.core.spaces import Actions, Observations
 
@@ -124,6 +124,14 @@ def _geometry(config: PointConfig, width: int, bound: float) -> Geometry:
     return Geometry(tuple(sides), (square,), goal, bound)
 
 
+def _return_range(config: PointConfig, bound: float) -> tuple[float, float]:
+    """No episode does worse than to flee at full thrust from the fastest start, and then crash."""
+    seconds = DT * np.arange(1, config.steps + 1)
+    reach = np.minimum(0.1 + 0.1 * seconds + seconds**2 / 2, bound * (1 + DT))
+    to_go = 2 * (reach + CORNER * (1 + config.lap))
+    return min(config.penalty, 0) - float(to_go.sum()), max(config.penalty, 0)
+
+
 class Point:
     def __init__(self, config: PointConfig, n_rows: int) -> None:
         self.n_rows, self._width = n_rows, 4 + (config.lap and not config.published)
@@ -139,6 +147,7 @@ class Point:
             metrics={"goal_rate": Ratio("goals", "episodes")},
             continuous=True,
             geometry=_geometry(config, self._width, bound),
+            extremes=Extremes(_return_range(config, bound), violations=1, goals=1),
         )
         self.extras: dict[str, np.ndarray] = {}
         limited = (0 if config.published else 2) if config.road else -1

@@ -46,6 +46,7 @@ def play(
     purpose: str,
     keep: int = 0,
     worst: bool = False,
+    first_episode: int = 0,
 ) -> Played:
     """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
     spec = make_env(env_config).spec
@@ -59,7 +60,7 @@ def play(
     kept = steps = None
     with progress(episodes, "episode") as bar:
         for first in range(0, episodes, wave):
-            rollout = Rollout(env, policy, shield, seed=seed, purpose=purpose, first_episode=first)
+            rollout = Rollout(env, policy, shield, seed=seed, purpose=purpose, first_episode=first_episode + first)
             count = min(wave, episodes - first)
             if keep and (worst or first < keep):
                 batch = rollout.collect(episodes=count)

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from handrail.core.protocols import Moment, Ratio, Step, TaskSpec
+from handrail.core.protocols import Extremes, Moment, Ratio, Step, TaskSpec
 from handrail.core.spaces import Actions, Observations
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.meals import draw_meals
@@ -123,9 +123,16 @@ class Cohort:
         self._resting, self._parameters = patients[STATES].to_numpy(float), patients[list(ode.PARAMETERS)].to_numpy()
         self._clinic, self._pump = clinic_values(patients), lookup("pump", config.pump)
         self.observation_space = spaces.Box(-np.inf, np.inf, (len(Seen._fields),), np.float32)
-        actions = Actions(1 if config.free_dosing else len(BASAL_MULTIPLES))
-        limits = {0: (LOW_MG_DL, HIGH_MG_DL)}
-        self.spec = TaskSpec(Observations.of(self.observation_space), actions, horizon, _TALLIES, _METRICS, limits)
+        worst = min(cohort_reward(float(lookup("sensor", config.sensor)[end])) for end in ("min", "max"))
+        self.spec = TaskSpec(
+            Observations.of(self.observation_space),
+            Actions(1 if config.free_dosing else len(BASAL_MULTIPLES)),
+            horizon,
+            _TALLIES,
+            _METRICS,
+            limits={0: (LOW_MG_DL, HIGH_MG_DL)},
+            extremes=Extremes((horizon * worst, horizon * cohort_reward(120.0))),
+        )
         self._served, self._announced = np.zeros((n_rows, horizon, self._minutes)), np.zeros((n_rows, horizon))
         self._bodies = Bodies(n_rows, config.sensor, config.sensor_noise, self._served, _SUBSTEPS)
         self._t, self._memory = np.zeros(n_rows, np.int64), np.zeros((n_rows, 4))

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from handrail.core.protocols import Ratio, Step, TaskSpec
+from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Actions, Observations
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.simulator import Simulator
@@ -79,8 +79,16 @@ class Glucose:
         self.n_rows = n_rows
         sensor = lookup("sensor", config.sensor)
         self.observation_space = spaces.Box(sensor["min"], sensor["max"], (1,), np.float32)
-        observations = Observations.of(self.observation_space)
-        self.spec = TaskSpec(observations, Actions(config.n_doses), config.horizon, _TALLIES, _METRICS, {0: (70, 180)})
+        worst = min(reward_for(float(sensor[end])) for end in ("min", "max"))
+        self.spec = TaskSpec(
+            Observations.of(self.observation_space),
+            Actions(config.n_doses),
+            config.horizon,
+            _TALLIES,
+            _METRICS,
+            limits={0: (70, 180)},
+            extremes=Extremes((config.horizon * worst, config.horizon * reward_for(120.0))),
+        )
         self._simulator: Any
         if config.simulator == "simglucose":
             from handrail.envs.glucose.reference import Simglucose  # takes a second to import
