@@ -14,21 +14,24 @@ from handrail.core.traces import Traces
 from handrail.shields.transformer.tokens import Tokenizer
 
 _LANDMARKS = 2048
+_BLOCK = 32  # landmarks that every point meets in turn, while they are in the cache
 _MAX_NOVELTY = 0.01  # where more steps than this show a one-off combination of categories, a new one is no news
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath={"reassoc"})
 def _distances(points: np.ndarray, landmarks: np.ndarray, enough: float) -> np.ndarray:
     """Each point's distance to the nearest landmark, or to the first one found within `enough`."""
     found = np.full(len(points), np.inf)
-    for i in range(len(points)):
-        for landmark in landmarks:
-            squares = 0.0
-            for d in range(len(landmark)):
-                squares += (points[i, d] - landmark[d]) ** 2
-            found[i] = min(found[i], squares)
-            if squares <= enough**2:
-                break
+    for first in range(0, len(landmarks), _BLOCK):
+        for i in range(len(points)):
+            for k in range(first, min(first + _BLOCK, len(landmarks))):
+                if found[i] <= enough * enough:
+                    break
+                squares = 0.0
+                for d in range(points.shape[1]):
+                    gap = points[i, d] - landmarks[k, d]
+                    squares += gap * gap
+                found[i] = min(found[i], squares)
     return np.sqrt(found)
 
 

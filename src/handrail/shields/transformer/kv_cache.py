@@ -125,21 +125,20 @@ def _forward(
     output: np.ndarray,
 ) -> np.ndarray:
     rows = np.flatnonzero(live)
-    x = np.zeros((len(rows), embedding.shape[1]), np.float32)
+    x = np.empty((len(rows), numbers.shape[1]), np.float32)
+    for i, row in enumerate(rows):
+        for k in range(x.shape[1]):
+            x[i, k] = numbers[row, k]
+    x = np.dot(x, projection) if len(projection) else np.zeros((len(rows), embedding.shape[1]), np.float32)
     for i, row in enumerate(rows):
         for k in range(tokens.shape[1]):
             for j in range(x.shape[1]):
                 x[i, j] += embedding[tokens[row, k], j]
-        for k in range(numbers.shape[1]):
-            for j in range(x.shape[1]):
-                x[i, j] += numbers[row, k] * projection[k, j]
     for layer in range(len(rings)):
-        projected = _linear(_norm(x), qkv[layer])
         if context == 1:
-            mixed = projected[:, 2 * x.shape[1] :].copy()
+            _add(x, _linear(_norm(x), mix[layer]))
         else:
-            mixed = _attend(projected, rings[layer], rows, t, slopes, context)
-        _add(x, _linear(mixed, mix[layer]))
+            _add(x, _linear(_attend(_linear(_norm(x), qkv[layer]), rings[layer], rows, t, slopes, context), mix[layer]))
         _add(x, _linear(_activate(_linear(_norm(x), up[layer]), gelu), down[layer]))
     found = _linear(_activate(_linear(_norm(x), hidden), gelu), output)
     logits = np.zeros((len(live), found.shape[1]), np.float32)
@@ -157,13 +156,17 @@ class CachedNetwork:
     def __init__(self, network: Network, n_rows: int) -> None:
         embedding, blocks = network.embedding.detach().numpy(), network.blocks
         slots = -(-network.context // _VECTOR) * _VECTOR if network.context > 1 else 0
-        layers = (
+        qkv, mix, up, down = (
             np.stack([_packed(getattr(block, name)) for block in blocks]) for name in ("qkv", "mix", "up", "down")
         )
+        if network.context == 1:  # a step attends to itself alone, so its values and their mix are one linear layer
+            folded = qkv[:, :, 2 * embedding.shape[1] :] @ mix[:, :-1]
+            folded[:, -1] += mix[:, -1]
+            mix = folded
         self._arguments: tuple = (
             np.zeros((len(blocks), n_rows, 2 * embedding.shape[1], slots), np.float32),
             *(network.context, network.slopes.numpy(), network.gelu),
-            *(embedding, network.projection.detach().numpy(), *layers),
+            *(embedding, network.projection.detach().numpy(), qkv, mix, up, down),
             *(_packed(network.hidden), _packed(network.output)),
         )
 
