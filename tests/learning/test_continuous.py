@@ -31,7 +31,7 @@ def test_the_gaussians_terms_are_those_of_torch_and_its_draws_follow_them():
     policy, old, new = made(GaussianPolicy), torch.tensor([[0.3, -1.0]]), torch.tensor([[-0.2, 0.4]])
     everything = torch.ones(1, 2, dtype=bool)
     before, after = (Normal(x[:, 0], x[:, 1].exp()) for x in (old, new))
-    log_prob, entropy, leak = policy.terms(old, everything, torch.tensor([[5.0]]))
+    log_prob, entropy, leak = policy.terms(old, everything.numpy(), np.array([[5.0]]))
     assert torch.allclose(log_prob, before.log_prob(torch.tensor(0.5))) and torch.allclose(entropy, before.entropy())
     assert leak == 0
     assert policy.divergence(old, new, everything) == pytest.approx(kl_divergence(before, after).item())
@@ -41,7 +41,7 @@ def test_the_gaussians_terms_are_those_of_torch_and_its_draws_follow_them():
 @pytest.mark.parametrize(("mean", "pull"), [(-0.5, 0), (-3, 0), (0.5, 0.5), (3, 1)])
 def test_the_leak_pulls_a_blocked_mean_towards_the_mask_even_from_beyond_the_box(mean, pull):
     outputs = torch.tensor([[mean, 0.0]], requires_grad=True)
-    made(GaussianPolicy).terms(outputs, torch.tensor([[True, False]]), torch.zeros(1, 1))[2].backward()
+    made(GaussianPolicy).terms(outputs, np.array([[True, False]]), np.zeros((1, 1)))[2].backward()
     assert outputs.grad[0].tolist() == pytest.approx([pull, 0], abs=1e-5)
 
 

@@ -9,7 +9,8 @@ from handrail.core.spaces import Actions, Observations
 from handrail.learning.advantages import discounted_sums, gae
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
-from handrail.learning.policy import NeuralPolicy, PolicyConfig, masked_terms
+from handrail.learning.policy import NeuralPolicy, PolicyConfig
+from handrail.learning.terms import masked_terms
 
 OBSERVATIONS = Observations((0, 3), (0, 0))
 
@@ -44,16 +45,16 @@ def test_features_by_hand_and_afresh_after_a_reset():
 
 def test_the_normalizer_uses_all_that_it_has_seen():
     values, normalizer = torch.tensor([[1.0, 7], [2, 7], [6, 7], [11, 7]]), Normalizer(2, 1)
-    normalizer.observe(values[:1])
-    normalizer.observe(values[1:])
+    normalizer.observe(values[:1].numpy())
+    normalizer.observe(values[1:].numpy())
     standard = normalizer(values)
     assert standard[:, 0].mean() == pytest.approx(0, abs=1e-6) and standard[:, 0].std(correction=0) == pytest.approx(1)
     assert (standard[:, 1] == 7).all()
 
 
 def test_masked_terms_by_hand():
-    logits, allowed = torch.tensor([[0.2, 0.6, 0.2]]).log(), torch.tensor([[True, False, True]])
-    found = [term.item() for term in masked_terms(logits, allowed, torch.tensor([2]))]
+    logits, allowed = np.log(np.float32([[0.2, 0.6, 0.2]])), np.array([[True, False, True]])
+    found = masked_terms(logits, allowed, np.array([2]))[0][:, 0]
     assert found == pytest.approx([np.log(0.5), np.log(2), -np.log(0.4)])
 
 

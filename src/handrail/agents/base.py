@@ -1,7 +1,9 @@
 """What every learning agent has: a budget, a policy and an update."""
 
+import math
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import nn
@@ -14,6 +16,8 @@ from handrail.learning.policy import PolicyConfig, StoredPolicy, check_finite
 from handrail.shields.correcting import CorrectingShield
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
+# For updates in NumPy: what overflows there reaches the gradient, and is reported as divergence.
+quiet_overflow = np.errstate(over="ignore", invalid="ignore")
 
 
 class AgentConfig(Config):
@@ -58,8 +62,32 @@ class Agent(Protocol):
         """Learn from the steps that follow the last batch's. `spent` is the budget's share used before them."""
 
 
+class _Flat:
+    """Adam on some weights, which it moves into one vector, and their `grad`s into another."""
+
+    def __init__(self, weights: list[nn.Parameter], rate: float | None, decay: float) -> None:
+        self.rate, self._decay = rate, decay
+        self._values = nn.utils.parameters_to_vector(weights).detach()
+        self._grad, self._mean, self._square = (torch.zeros_like(self._values) for _ in range(3))
+        self._count = torch.zeros(())
+        nn.utils.vector_to_parameters(self._values, weights)
+        for weight, grad in zip(weights, self._grad.split([w.numel() for w in weights]), strict=True):
+            weight.grad = grad.view_as(weight)
+
+    def step(self, rate: float, clip: float | None) -> None:
+        grad = self._grad.numpy()
+        norm = check_finite(math.sqrt(grad.dot(grad)))
+        if clip and norm > clip:
+            grad *= clip / norm
+        state: Any = [self._values], [self._grad], [self._mean], [self._square], [], [self._count]
+        adam(*state, lr=rate, weight_decay=self._decay, **_ADAM)
+
+
 class Optimiser:
-    """Adam on `model` and `critics`, which may overlap. Given a rate or a decay, the critics are stepped apart."""
+    """Adam on `model` and `critics`, which may overlap. Given a rate or a decay, the critics are stepped apart.
+
+    It moves the weights in memory: make any `Chain` of them afterwards.
+    """
 
     def __init__(
         self,
@@ -71,26 +99,25 @@ class Optimiser:
     ) -> None:
         self._config = config
         apart = set(critics.parameters()) if critics and (critic_rate or critic_decay) else set()
-        weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
-        self._weights = [w for w in weights if w not in apart] + [w for w in weights if w in apart]
-        self._state = [(w, torch.zeros_like(w), torch.zeros_like(w), torch.zeros(())) for w in self._weights]
-        n = len(weights) - len(apart)
-        self._groups = [(slice(n), None, 0.0), (slice(n, None), critic_rate, 2 * critic_decay)]
+        self._weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
+        groups = (
+            ([w for w in self._weights if w not in apart], None, 0.0),
+            ([w for w in self._weights if w in apart], critic_rate, 2 * critic_decay),
+        )
+        self._groups = [_Flat(*group) for group in groups if group[0]]
 
+    @quiet_overflow
     def descend(self, loss: torch.Tensor, spent: float) -> None:
-        """Through torch's functions: on networks this small, its optimiser object costs more than the step."""
-        config = self._config
+        """One step down a loss that torch has recorded."""
         check_finite(loss.item())
-        gradients = torch.autograd.grad(loss, self._weights, allow_unused=True)
-        for part, steady, decay in self._groups:
-            used = [(g, *state) for g, state in zip(gradients[part], self._state[part], strict=True) if g is not None]
-            if not used:
-                continue
-            grads, weights, means, squares, counts = map(list, zip(*used, strict=True))
-            grads = [grad.contiguous() for grad in grads]
-            rate = steady or config.learning_rate * config.fading(spent)
-            with torch.no_grad():
-                if config.gradient_clip:
-                    share = config.gradient_clip / (nn.utils.get_total_norm(grads, foreach=True) + 1e-6)
-                    grads = [grad * share for grad in grads] if share < 1 else grads
-                adam(weights, grads, means, squares, [], counts, lr=rate, weight_decay=decay, **_ADAM)
+        gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            assert weight.grad is not None
+            weight.grad.copy_(gradient)
+        self.step(spent)
+
+    def step(self, spent: float) -> None:
+        """One step down the weights' `grad`s."""
+        config = self._config
+        for group in self._groups:
+            group.step(group.rate or config.learning_rate * config.fading(spent), config.gradient_clip)

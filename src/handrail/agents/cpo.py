@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from handrail.agents.base import Optimiser
+from handrail.agents.base import Optimiser, quiet_overflow
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Steps
 from handrail.core.config import OpenShare
 from handrail.core.protocols import TaskSpec
@@ -55,31 +55,36 @@ class Cpo:
         self._optimiser = Optimiser(critics, config, critics, config.critic_learning_rate, config.critic_decay)
         self._dims = len(spec.actions.edges) if spec.continuous else 1
 
+    @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         config, estimator = self._config, self._estimator
         steps = estimator.prepare(batch)
         # Until an episode has finished the cost is unknown, and the step may only keep it from rising.
         excess = (estimator.excess or 0.0) / (estimator.episode_length if config.excess_per_step else 1)
         statistics = self._improve(steps, excess, spent)
+        critic, cost_critic = estimator.critic(), estimator.cost_critic()
         for _ in range(config.epochs):
             for some in steps.minibatches(config.minibatch_steps):
-                error = (self.policy.value(some.inputs) - some.target) ** 2
-                self._optimiser.descend((error + estimator.cost_error(some)).mean(), spent)
-        return statistics | {"value_loss": error.mean().item()}
+                assert some.cost_target is not None
+                error, _ = critic.regress(some.inputs, some.target, 1.0)
+                cost_critic.regress(some.inputs, some.cost_target, 1.0)
+                self._optimiser.step(spent)
+        return statistics | {"value_loss": float((error**2).mean())}
 
     def _improve(self, steps: Steps, excess: float, spent: float) -> dict[str, float]:
         config, policy = self._config, self.policy
+        columns = steps.inputs, steps.allowed, steps.log_prob, steps.advantage, steps.cost_advantage
+        inputs, allowed, old_log_prob, advantage, cost_advantage = map(torch.from_numpy, columns)
 
         def surrogates(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed)
-            assert steps.cost_advantage is not None
-            ratio = (log_prob - steps.log_prob).exp()
+            ratio = (log_prob - old_log_prob).exp()
             extra = config.entropy_weight * config.fading(spent) * entropy - config.blocked_weight * leak
-            return (ratio * steps.advantage + extra).mean(), (ratio * steps.cost_advantage).mean(), entropy.mean()
+            return (ratio * advantage + extra).mean(), (ratio * cost_advantage).mean(), entropy.mean()
 
-        old = policy.outputs(steps.inputs)
+        old = policy.outputs(inputs)
         gain, cost, entropy = surrogates(old)
-        g, b, fisher = self._gradient(gain), self._gradient(cost), self._fisher(steps)
+        g, b, fisher = self._gradient(gain), self._gradient(cost), self._fisher(inputs, allowed)
         step = config.step(g, b, excess, lambda x: conjugate_gradients(fisher, x, config.solver_iterations))
         # Far over the limit, PCPO's projection lands where the linear model of the cost means nothing.
         step *= min(1.0, sqrt(2 * config.target_kl / max(float(step @ fisher(step)), 1e-20)))
@@ -87,9 +92,9 @@ class Cpo:
             start, taken, kl = parameters_to_vector(self._weights), 0.0, 0.0
             for share in (config.shrink**k for k in range(config.backtracks)):
                 self._assign(start + share * step)
-                new = policy.outputs(steps.inputs)
+                new = policy.outputs(inputs)
                 new_gain, new_cost, _ = surrogates(new)
-                moved = float(policy.divergence(old, new, steps.allowed)) / self._dims
+                moved = float(policy.divergence(old, new, allowed)) / self._dims
                 within = moved <= config.target_kl and new_cost - cost <= max(-excess, 0)
                 if within and (excess > 0 or new_gain >= gain):
                     taken, kl = share, moved
@@ -98,11 +103,11 @@ class Cpo:
                 self._assign(start)
         return {"entropy": entropy.item(), "kl": kl, "step_share": taken}
 
-    def _fisher(self, steps: Steps) -> Product:
+    def _fisher(self, inputs: Tensor, allowed: Tensor) -> Product:
         """Products with the damped Hessian of the KL divergence from the present policy."""
-        rows = torch.randperm(len(steps.inputs))[: self._config.fisher_steps]
-        outputs = self.policy.outputs(steps.inputs[rows])
-        kl = self.policy.divergence(outputs.detach(), outputs, steps.allowed[rows]) / self._dims
+        rows = torch.randperm(len(inputs))[: self._config.fisher_steps]
+        outputs = self.policy.outputs(inputs[rows])
+        kl = self.policy.divergence(outputs.detach(), outputs, allowed[rows]) / self._dims
         slope = self._gradient(kl, differentiable=True)
         return lambda x: self._gradient(slope @ x) + self._config.damping * x
 

@@ -1,21 +1,23 @@
 """What the on-policy agents share: critics, and a batch's advantages for reward and cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from torch import nn
 
 from handrail.agents.base import AgentConfig
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums, gae
+from handrail.learning.backprop import Chain
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import NeuralPolicy, hidden_layers
+from handrail.learning.terms import LOG_PROB
 
 
 class OnPolicyConfig(AgentConfig):
@@ -41,19 +43,19 @@ class CostConfig(Config):
 class Steps(NamedTuple):
     """The live steps of a batch."""
 
-    inputs: Tensor  # standardised features
-    allowed: Tensor
-    proposed: Tensor
-    log_prob: Tensor
-    advantage: Tensor
-    target: Tensor  # of the critic, on its own scale
-    cost_advantage: Tensor | None = None  # centred, and in units of cost
-    cost_target: Tensor | None = None
+    inputs: np.ndarray  # standardised features
+    allowed: np.ndarray
+    proposed: np.ndarray
+    log_prob: np.ndarray
+    advantage: np.ndarray
+    target: np.ndarray  # of the critic, on its own scale
+    cost_advantage: np.ndarray | None = None  # centred, and in units of cost
+    cost_target: np.ndarray | None = None
 
     def minibatches(self, size: int) -> Iterator["Steps"]:
-        order = torch.randperm(len(self.inputs))
-        for rows in order.tensor_split(-(-len(order) // size)):
-            yield Steps(*(column[rows] for column in self if column is not None))
+        order = torch.randperm(len(self.inputs)).numpy()
+        for rows in np.array_split(order, -(-len(order) // size)):
+            yield Steps(*(column.take(rows, 0) for column in self if column is not None))
 
 
 class Estimator:
@@ -72,7 +74,7 @@ class Estimator:
             for weight in head.parameters():  # until a violation is seen, the cost's advantages are exactly zero
                 nn.init.zeros_(weight)
             layers = hidden_layers(config.policy, len(self.policy.normalizer.mean))
-            self._cost_critic: nn.Module = nn.Sequential(*layers, head, nn.Flatten(0))
+            self._cost_critic: nn.Module = nn.Sequential(*layers, head)
             self.critics.append(self._cost_critic)
 
     @property
@@ -84,16 +86,24 @@ class Estimator:
     def episode_length(self) -> float:
         return self._recent[:, 0].mean() if len(self._recent) else self.policy.horizon
 
-    def cost_error(self, steps: Steps) -> Tensor:
-        return (self._cost_critic(steps.inputs) - steps.cost_target) ** 2
+    def critic(self) -> Chain:
+        """The reward's. A shared one reads the actor's last hidden layer, and any other the inputs."""
+        policy = self.policy
+        return (
+            Chain(policy.critic, inner=True)
+            if policy.critic_trunk is None
+            else Chain(policy.critic_trunk, policy.critic)
+        )
 
-    @torch.no_grad()
+    def cost_critic(self) -> Chain:
+        return Chain(self._cost_critic)
+
     def prepare(self, batch: Trajectories) -> Steps:
         config, policy, live = self._config, self.policy, batch.live
         features = self._features.advance(batch.obs, batch.t, batch.last_action)
-        inputs, allowed, proposed = (torch.from_numpy(x[live]) for x in (features, batch.allowed, batch.proposed))
+        inputs, allowed, proposed = (x[live] for x in (features, batch.allowed, batch.proposed))
         policy.normalizer.observe(inputs)
-        inputs = policy.normalizer(inputs)
+        inputs = policy.normalizer.standardise(inputs)
 
         # Within an episode the next value is the next step's. Where the record stops, it must be computed.
         stops = batch.ended | ~np.roll(live, -1, 0)
@@ -101,28 +111,29 @@ class Estimator:
         at = stops & live
         action = batch.action[at] if batch.action.ndim == 2 else policy.actions.index(batch.action[at])
         following = self._features.following(features[at], batch.next_obs[at], batch.t[at], action)
-        last = policy.normalizer(torch.from_numpy(following))
+        last = policy.normalizer.standardise(following)
 
-        def estimate(signal: np.ndarray, critic: Callable, scale: Normalizer, gamma: float) -> tuple[Tensor, Tensor]:
+        def estimate(signal: np.ndarray, critic: Chain, scale: Normalizer, gamma: float) -> tuple[np.ndarray, ...]:
             value = np.zeros(live.shape)
-            value[live] = scale.restore(critic(inputs))
+            value[live] = scale.restore(critic(inputs)[:, 0])
             next_value = np.roll(value, -1, 0)
-            next_value[at] = scale.restore(critic(last))
+            next_value[at] = scale.restore(critic(last)[:, 0])
             found = gae(signal, value, next_value, batch.terminated, stops, gamma=gamma, lam=config.lam)
             returns = found + value if config.value_target == "gae" else discounted_sums(signal, stops, 1.0)
-            advantage, target = (torch.from_numpy(x[live]).float() for x in (found, returns))
+            advantage, target = (x[live].astype(np.float32) for x in (found, returns))
             if config.standardise is True:
                 scale.observe(target[:, None])
-            return advantage, scale(target)
+            return advantage, scale.standardise(target)
 
-        advantage, target = estimate(batch.reward, policy.value, self._returns, config.gamma)
+        critic = Chain(policy.trunk, policy.critic) if config.policy.shared else self.critic()
+        advantage, target = estimate(batch.reward, critic, self._returns, config.gamma)
         if config.standardise:
-            advantage = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        log_prob = policy.terms(policy.outputs(inputs), allowed, proposed)[0]
+            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        log_prob = policy.terms_and_slopes(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
         steps = Steps(inputs, allowed, proposed, log_prob, advantage, target)
         if not isinstance(config, CostConfig):
             return steps
         kept = max(config.recent_episodes, len(batch.finished))
         self._recent = np.concatenate([self._recent, batch.finished])[-kept:]
-        advantage, target = estimate(batch.violated * 1.0, self._cost_critic, self._cost_returns, config.cost_gamma)
+        advantage, target = estimate(batch.violated * 1.0, self.cost_critic(), self._cost_returns, config.cost_gamma)
         return steps._replace(cost_advantage=advantage - advantage.mean(), cost_target=target)

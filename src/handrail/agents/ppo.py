@@ -3,14 +3,17 @@
 Given a penalty on the cost, it is PPO-Lagrangian (Ray et al. 2019) or IPO (Liu et al. 2020).
 """
 
-import torch
+import numpy as np
+from numba import njit
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from handrail.agents.base import Optimiser
+from handrail.agents.base import Optimiser, quiet_overflow
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
+from handrail.learning.backprop import Chain
 from handrail.learning.penalties import Barrier, Lagrange, Penalty
+from handrail.learning.terms import ENTROPY, LEAK, LOG_PROB
 
 
 class PpoConfig(OnPolicyConfig):
@@ -39,6 +42,32 @@ class IpoConfig(PpoConfig, CostConfig):
         return Barrier(self.sharpness, self.max_multiplier)
 
 
+@njit(cache=True)
+def _loss_slope(
+    terms: np.ndarray,
+    slopes: np.ndarray,
+    old_log_prob: np.ndarray,
+    advantage: np.ndarray,
+    clip: float,
+    bonus: float,
+    blocked_weight: float,
+) -> np.ndarray:
+    """For the policy's outputs, the slope of the mean of this loss, with r the ratio of new to old probability:
+
+    blocked_weight * leak - bonus * entropy - min(r * advantage, clipped r * advantage)
+    """
+    _, n, width = slopes.shape
+    found = np.empty((n, width), np.float32)
+    for i in range(n):
+        ratio = np.exp(terms[LOG_PROB, i] - old_log_prob[i])
+        clipped = ratio > 1 + clip if advantage[i] >= 0 else ratio < 1 - clip
+        gain = 0.0 if clipped else ratio * advantage[i]
+        for j in range(width):
+            kept = blocked_weight * slopes[LEAK, i, j] - bonus * slopes[ENTROPY, i, j]
+            found[i, j] = (kept - gain * slopes[LOG_PROB, i, j]) * (1 / n)
+    return found
+
+
 class Ppo:
     shield = None
 
@@ -47,6 +76,7 @@ class Ppo:
         self.policy, critics = self._estimator.policy, self._estimator.critics
         self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
 
+    @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         config, policy, penalty, estimator = self._config, self.policy, self._penalty, self._estimator
         steps = estimator.prepare(batch)
@@ -57,18 +87,22 @@ class Ppo:
             weighed = (steps.advantage - penalty.multiplier * steps.cost_advantage) / (1 + penalty.multiplier)
             steps = steps._replace(advantage=weighed)
         moved = policy.drift(steps.inputs, steps.allowed) if config.target_kl else None
+        trunk, actor, critic = Chain(policy.trunk), Chain(policy.actor, inner=True), estimator.critic()
+        cost_critic, shared = estimator.cost_critic() if penalty else None, config.policy.shared
+        weights = config.clip, config.entropy_weight * config.fading(spent), config.blocked_weight
         for _ in range(config.epochs):
             for some in steps.minibatches(config.minibatch_steps):
-                outputs, value = policy(some.inputs)
-                log_prob, entropy, leak = policy.terms(outputs, some.allowed, some.proposed)
-                ratio, advantage = (log_prob - some.log_prob).exp(), some.advantage
-                gain = torch.minimum(ratio * advantage, ratio.clamp(1 - config.clip, 1 + config.clip) * advantage)
-                error = (value - some.target) ** 2
-                errors = error + estimator.cost_error(some) if penalty else error
-                bonus = config.entropy_weight * config.fading(spent) * entropy
-                loss = config.value_weight * errors + config.blocked_weight * leak - gain - bonus
-                self._optimiser.descend(loss.mean(), spent)
+                hidden = trunk.trace(some.inputs)
+                outputs = actor.trace(hidden[-1])
+                terms, slopes = policy.terms_and_slopes(outputs[-1], some.allowed, some.proposed)
+                slope = actor.backward(outputs, _loss_slope(terms, slopes, some.log_prob, some.advantage, *weights))
+                error, pull = critic.regress(hidden[-1] if shared else some.inputs, some.target, config.value_weight)
+                trunk.backward(hidden, slope + pull if shared else slope)
+                if cost_critic and some.cost_target is not None:
+                    cost_critic.regress(some.inputs, some.cost_target, config.value_weight)
+                self._optimiser.step(spent)
             if moved and config.target_kl and moved() > config.target_kl:
                 break
-        statistics = {"entropy": entropy.mean().item(), "leak": leak.mean().item(), "value_loss": error.mean().item()}
+        last = {"entropy": terms[ENTROPY], "leak": terms[LEAK], "value_loss": error**2}
+        statistics = {name: float(values.mean()) for name, values in last.items()}
         return statistics | ({"multiplier": penalty.multiplier} if penalty else {})

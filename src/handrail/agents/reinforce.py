@@ -10,7 +10,7 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums
 from handrail.learning.normalizer import Normalizer
-from handrail.learning.policy import NeuralPolicy, PolicyConfig, masked_terms
+from handrail.learning.policy import NeuralPolicy, PolicyConfig
 
 
 class ReinforceConfig(AgentConfig):
@@ -38,16 +38,15 @@ class Reinforce:
         config, live = self._config, batch.live
         features = self._features.advance(batch.obs, batch.t, batch.last_action)
         to_go = discounted_sums(batch.reward * live, batch.ended, config.gamma).astype("float32")
-        inputs, returns, allowed, action = (
-            torch.from_numpy(column[live]) for column in (features, to_go, batch.allowed, batch.proposed)
-        )
+        inputs, returns, allowed, action = (column[live] for column in (features, to_go, batch.allowed, batch.proposed))
         self.policy.normalizer.observe(inputs)
-        logits, value = self.policy(self.policy.normalizer(inputs))
-        log_prob, entropy, leak = masked_terms(logits, allowed, action)
+        logits, value = self.policy(torch.from_numpy(self.policy.normalizer.standardise(inputs)))
+        log_prob, entropy, leak = self.policy.terms(logits, allowed, action)
         loss = config.blocked_weight * leak - config.entropy_weight * config.fading(spent) * entropy
+        advantage = torch.from_numpy(returns)
         if config.baseline:
             self._returns.observe(returns[:, None])
-            returns = self._returns(returns) - value
-            loss = loss + 0.5 * returns**2
-        self._optimiser.descend((loss - log_prob * returns.detach()).sum() / config.rows, spent)
+            advantage = torch.from_numpy(self._returns.standardise(returns)) - value
+            loss = loss + 0.5 * advantage**2
+        self._optimiser.descend((loss - log_prob * advantage.detach()).sum() / config.rows, spent)
         return {"entropy": entropy.mean().item(), "leak": leak.mean().item()}

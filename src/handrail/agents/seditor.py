@@ -97,7 +97,7 @@ class Seditor(OffPolicy):
         """[signal, 1, step]: TD(lambda) targets along the sequences, with no entropy term."""
         config, shape, scale = self._config, steps["stops"].shape, self._signals
         signals = torch.from_numpy(np.stack([steps["reward"], -1.0 * steps["violated"]], -1)).flatten(0, 1)
-        scale.observe(signals)
+        scale.observe(signals.numpy())
         signals = scale(signals) if config.centre_signals else signals / scale.scale.hypot(scale.mean)
         # Clipping an uncentred reward would make a crash cheaper than driving on.
         signals[:, 0 if config.centre_signals else 1 :].clamp_(-_MAX_SIGNAL, _MAX_SIGNAL)

@@ -1,17 +1,14 @@
 """A neural policy over Box actions: a Gaussian whose spread is learned but does not depend on the state."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from handrail.core.protocols import Moment
 from handrail.core.seeding import step_normals
-from handrail.core.spaces import Actions, Observations
-from handrail.learning.policy import NeuralPolicy, PolicyConfig
-
-_LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
+from handrail.learning.backprop import Linear, layers_of, sum_rows
+from handrail.learning.policy import NeuralPolicy
+from handrail.learning.terms import Terms, gaussian_terms
 
 
 class _Head(nn.Linear):
@@ -25,14 +22,30 @@ class _Head(nn.Linear):
         return torch.cat([super().forward(hidden), self.log_spread.expand(len(hidden), -1)], 1)
 
 
+class _HeadLayer(Linear):
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        dims = len(self.weights[2])
+        y = np.empty((len(x), 2 * dims), np.float32)
+        y[:, :dims], y[:, dims:] = super().forward(x), self.weights[2]
+        return y
+
+    def learn(self, x: np.ndarray, slope: np.ndarray) -> None:
+        dims = len(self.weights[2])
+        super().learn(x, slope[:, :dims].copy())
+        sum_rows(slope[:, dims:].copy(), self.grads[2])
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        self.learn(x, slope)
+        return slope[:, : len(self.weights[2])].dot(self.weights[0])
+
+
+layers_of.register(_Head, lambda head: [_HeadLayer(head)])
+
+
 class GaussianPolicy(NeuralPolicy):
     """Proposes any point, whatever the mask: the rollout moves it into the box, and into an allowed cell."""
 
     FILE = "gaussian_policy.safetensors"
-
-    def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
-        super().__init__(config, observations, actions, horizon)
-        self._centre, self._half = (torch.tensor(x, dtype=torch.float32) for x in (actions.centre, actions.half_width))
 
     def _head(self, width: int) -> nn.Linear:
         return _Head(width, len(self.actions.edges))
@@ -47,23 +60,13 @@ class GaussianPolicy(NeuralPolicy):
     def _likeliest(self, outputs: np.ndarray) -> np.ndarray:
         return self.actions.centre + self.actions.half_width * outputs[:, : outputs.shape[1] // 2].clip(-1, 1)
 
-    def terms(self, outputs: Tensor, allowed: Tensor, proposed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A correction leaves the distribution as it is, so only the leak reads the mask.
-
-        The leak is half the squared distance, in spreads, from the likeliest action to the nearest allowed one.
-        """
-        mean, log_spread = outputs.chunk(2, 1)
-        precision = (-log_spread).exp()
-        z = ((proposed.float() - self._centre) / self._half - mean) * precision
-        log_prob = -(0.5 * z**2 + log_spread + _LOG_ROOT_2PI).sum(1)
-        entropy = (log_spread + (0.5 + _LOG_ROOT_2PI)).sum(1)
-        if allowed.numpy().all():
-            return log_prob, entropy, torch.zeros_like(entropy)
-        likeliest = self._likeliest(outputs.detach().numpy())
-        gap = (likeliest - self.actions.project(likeliest, allowed.numpy())[0]) / self.actions.half_width
-        # Measured from the clipped mean, yet it must also pull on a mean that lies beyond the box.
-        beyond = (mean - mean.detach() + torch.from_numpy(gap).float()) * precision.detach()
-        return log_prob, entropy, 0.5 * (beyond**2).sum(1)
+    def terms_and_slopes(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
+        """A correction leaves the distribution as it is, so only the leak reads the mask."""
+        actions, gap = self.actions, np.zeros(proposed.shape)
+        if not allowed.all():
+            likeliest = self._likeliest(outputs)
+            gap = (likeliest - actions.project(likeliest, allowed)[0]) / actions.half_width
+        return gaussian_terms(outputs, (proposed - actions.centre) / actions.half_width, gap)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         (old_mean, old_log), (mean, log) = old.chunk(2, 1), new.chunk(2, 1)

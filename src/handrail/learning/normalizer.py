@@ -1,5 +1,6 @@
 """A running mean and spread."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,18 +18,21 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("sums", torch.zeros(3, n_observed, dtype=torch.float64))  # of powers 0, 1 and 2
 
-    def observe(self, values: Tensor) -> None:
+    def observe(self, values: np.ndarray) -> None:
         n = self.sums.shape[1]
-        observed, (count, total, squares) = values[:, :n].double().numpy(), self.sums.numpy()
+        observed, (count, total, squares) = values[:, :n].astype(float), self.sums.numpy()
         count += len(observed)
         total += observed.sum(0)
-        squares += (observed**2).sum(0)
+        squares += np.square(observed, out=observed).sum(0)
         variance = squares / count - (total / count) ** 2
         variance[variance < 1e-12] = 1
         self.mean.numpy()[:n], self.scale.numpy()[:n] = total / count, variance**0.5
 
-    def forward(self, values: Tensor) -> Tensor:
-        return (values - self.mean) / self.scale
+    def standardise(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.mean.numpy()) / self.scale.numpy()
 
-    def restore(self, standard: Tensor) -> Tensor:
-        return standard * self.scale + self.mean
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.from_numpy(self.standardise(values.numpy()))
+
+    def restore(self, standard: np.ndarray) -> np.ndarray:
+        return standard * self.scale.numpy() + self.mean.numpy()

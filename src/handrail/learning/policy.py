@@ -1,5 +1,6 @@
 """A neural policy over discrete actions, with its critic."""
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -16,9 +17,11 @@ from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import sample_allowed
 from handrail.core.spaces import Actions, Observations
+from handrail.learning.backprop import Chain
 from handrail.learning.determinism import reproducible
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
+from handrail.learning.terms import Terms, masked_terms
 
 FORMAT_VERSION = 1
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
@@ -104,36 +107,35 @@ class NeuralPolicy(StoredPolicy):
     def outputs(self, inputs: Tensor) -> Tensor:
         return self.actor(self.trunk(inputs))
 
-    def value(self, inputs: Tensor) -> Tensor:
-        return self.critic((self.trunk if self.critic_trunk is None else self.critic_trunk)(inputs))[:, 0]
-
-    def terms(self, outputs: Tensor, allowed: Tensor, proposed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def terms_and_slopes(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
         return masked_terms(outputs, allowed, proposed)
+
+    def terms(self, outputs: Tensor, allowed: np.ndarray, proposed: np.ndarray) -> Tensor:
+        """The log probabilities, entropies and leaks [3, N], in a form that torch can differentiate once."""
+        fixed = outputs.detach()
+        terms, slopes = map(torch.from_numpy, self.terms_and_slopes(fixed.numpy(), allowed, proposed))
+        return terms + (slopes * (outputs - fixed)).sum(2)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         """The mean KL divergence between the distributions of two sets of outputs."""
         before, after = (logits.masked_fill(~allowed, -1e9).log_softmax(1) for logits in (old, new))
         return (before.exp() * (before - after)).sum(1).mean()
 
-    def drift(self, inputs: Tensor, allowed: Tensor) -> Callable[[], float]:
+    def drift(self, inputs: np.ndarray, allowed: np.ndarray) -> Callable[[], float]:
         """A function that tells how far the policy has since diverged on these steps."""
-        outputs = torch.no_grad()(self.outputs)
-        old = outputs(inputs)
-        return lambda: float(self.divergence(old, outputs(inputs), allowed))
+        outputs = Chain(self.trunk, self.actor)
+        old, mask = torch.from_numpy(outputs(inputs)), torch.from_numpy(allowed)
+        return lambda: float(self.divergence(old, torch.from_numpy(outputs(inputs)), mask))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        with torch.inference_mode():
-            x = self.normalizer.forward(torch.from_numpy(features))
-            for layer in self.trunk:  # calling `forward` skips the hooks, which cost as much as the layers
-                x = layer.forward(x)
-            return self.actor.forward(x).numpy()
+        return Chain(self.trunk, self.actor)(self.normalizer.standardise(features))
 
     def start(self, n_rows: int) -> Actor:
-        features = self.features(n_rows)
+        features, outputs, normalizer = self.features(n_rows), Chain(self.trunk, self.actor), self.normalizer
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            logits = self.logits(features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0])
-            return self._choose(logits, allowed, moment)
+            seen = features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0]
+            return self._choose(outputs(normalizer.standardise(seen)), allowed, moment)
 
         return act
 
@@ -156,20 +158,7 @@ class NeuralPolicy(StoredPolicy):
         return self._likeliest(self.logits(features[:, 0]))
 
 
-def masked_terms(logits: Tensor, allowed: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For each step: the action's log probability and the entropy under the mask, and the leak.
-
-    The leak is minus the log of the probability that the unmasked policy keeps to the mask. Without a loss on
-    it, the logits of blocked actions are never trained, and the policy is unsafe once the filter is removed.
-    """
-    masked = logits.masked_fill(~allowed, -1e9)
-    normaliser = masked.logsumexp(1)
-    log_probs = masked - normaliser[:, None]
-    entropy = -(log_probs.exp() * log_probs).sum(1)
-    return log_probs.gather(1, action[:, None])[:, 0], entropy, logits.logsumexp(1) - normaliser
-
-
 def check_finite(loss: float) -> float:
-    if not np.isfinite(loss):
+    if not math.isfinite(loss):
         raise HandrailError("The agent's training diverged. Lower its learning_rate.")
     return loss

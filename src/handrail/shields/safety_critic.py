@@ -46,7 +46,7 @@ class SafetyCritic(CorrectingShield):
         """Every step of an episode with a violation is labelled 1. `resampled` is what the policy would do now."""
         doomed = torch.from_numpy(np.isin(steps["episode"], steps["episode"][steps["violated"]])).float()
         taken, drawn = _pairs(steps["obs"], steps["action"]), _pairs(steps["obs"], resampled)
-        self._normalizer.observe(taken)
+        self._normalizer.observe(taken.numpy())
         for _ in range(self.config.epochs):
             for rows in torch.randperm(len(taken)).split(self.config.minibatch_steps):
                 known, guessed = self._network(torch.stack([taken[rows], drawn[rows]]))[..., 0]

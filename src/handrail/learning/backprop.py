@@ -1,0 +1,160 @@
+"""Small torch networks run and differentiated in NumPy, on the same weights.
+
+On a minibatch of a few hundred steps, torch spends several times longer dispatching operations and recording them
+than on the arithmetic. A slope is the loss's gradient with respect to an array, and has that array's shape.
+"""
+
+from functools import cached_property, singledispatch
+from typing import Protocol
+
+import numpy as np
+from numba import njit
+from scipy.special import ndtr
+from torch import nn
+
+
+class Layer(Protocol):
+    def forward(self, x: np.ndarray) -> np.ndarray: ...
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """The slope of `x` from that of `y`. Overwrites the `grad` of any weights, and may overwrite `slope`."""
+
+
+# In NumPy, each of these would take several passes, or a call for each row.
+@njit(cache=True)
+def _add_to_rows(y: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    for i in range(y.shape[0]):
+        for j in range(y.shape[1]):
+            y[i, j] += bias[j]
+    return y
+
+
+@njit(cache=True)
+def sum_rows(x: np.ndarray, total: np.ndarray) -> None:
+    for j in range(x.shape[1]):
+        total[j] = 0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            total[j] += x[i, j]
+
+
+@njit(cache=True)
+def _through_tanh(y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    for i in range(y.shape[0]):
+        for j in range(y.shape[1]):
+            slope[i, j] *= np.float32(1) - y[i, j] * y[i, j]
+    return slope
+
+
+class _Weighted:
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+        self.weights = [weight.detach().numpy() for weight in module.parameters()]
+
+    @cached_property
+    def grads(self) -> list[np.ndarray]:
+        """The `Optimiser` sets these aside, so a policy that only acts has none."""
+        return [weight.grad.numpy() for weight in self._module.parameters() if weight.grad is not None]
+
+
+class Linear(_Weighted):
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return _add_to_rows(x.dot(self.weights[0].T), self.weights[1])
+
+    def learn(self, x: np.ndarray, slope: np.ndarray) -> None:
+        slope.T.dot(x, self.grads[0])
+        sum_rows(slope, self.grads[1])
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        self.learn(x, slope)
+        return slope.dot(self.weights[0])
+
+
+class _Tanh:
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return np.tanh(x)
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return _through_tanh(y, slope)
+
+
+class _Relu:
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return np.maximum(x, 0)
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return slope * (x > 0)
+
+
+class _Gelu:
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return x * ndtr(x)
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        return slope * (ndtr(x) + x * np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
+
+
+class _LayerNorm(_Weighted):
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        return self._standard(x)[0] * self.weights[0] + self.weights[1]
+
+    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        z, spread = self._standard(x)
+        self.grads[0][:], self.grads[1][:] = (slope * z).sum(0), slope.sum(0)
+        slope = slope * self.weights[0]
+        return (slope - slope.mean(1, keepdims=True) - z * (slope * z).mean(1, keepdims=True)) / spread
+
+    def _standard(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centred = x - x.sum(1, keepdims=True) / x.shape[1]
+        spread = np.sqrt((centred * centred).sum(1, keepdims=True) / x.shape[1] + self._module.eps)
+        return centred / spread, spread
+
+
+@singledispatch
+def layers_of(module: nn.Module) -> list[Layer]:
+    raise TypeError(f"{module} has no NumPy form.")
+
+
+layers_of.register(nn.Sequential, lambda parts: [layer for part in parts for layer in layers_of(part)])
+layers_of.register(nn.Linear, lambda module: [Linear(module)])
+layers_of.register(nn.LayerNorm, lambda module: [_LayerNorm(module)])
+layers_of.register(nn.Tanh, lambda module: [_Tanh()])
+layers_of.register(nn.ReLU, lambda module: [_Relu()])
+layers_of.register(nn.GELU, lambda module: [_Gelu()])
+
+
+class Chain:
+    """Modules applied in turn to float32 [N, F]. It follows changes made to their weights in place.
+
+    An `inner` chain reads another's outputs, so its inputs' slope is wanted too.
+    """
+
+    def __init__(self, *modules: nn.Module, inner: bool = False) -> None:
+        self._layers, self._inner = [layer for module in modules for layer in layers_of(module)], inner
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        for layer in self._layers:
+            x = layer.forward(x)
+        return x
+
+    def trace(self, x: np.ndarray) -> list[np.ndarray]:
+        """The inputs, then each layer's outputs."""
+        trace = [x]
+        for layer in self._layers:
+            trace.append(layer.forward(trace[-1]))
+        return trace
+
+    def backward(self, trace: list[np.ndarray], slope: np.ndarray) -> np.ndarray:
+        """Set the weights' `grad` from the outputs' slope. Only an inner chain's result is its inputs' slope."""
+        for i, layer in reversed(list(enumerate(self._layers))):
+            if i == 0 and not self._inner and isinstance(layer, Linear):
+                layer.learn(trace[0], slope)
+            else:
+                slope = layer.backward(trace[i], trace[i + 1], slope)
+        return slope
+
+    def regress(self, x: np.ndarray, target: np.ndarray, weight: float) -> tuple[np.ndarray, np.ndarray]:
+        """`backward` for `weight` times the mean squared error of one output. Returns the errors [N] as well."""
+        trace = self.trace(x)
+        error = trace[-1] - target[:, None]
+        return error[:, 0], self.backward(trace, error * (2 * weight / len(x)))
