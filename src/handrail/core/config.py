@@ -1,5 +1,6 @@
 """The base of all settings: typed, frozen, and strict about keys."""
 
+import re
 from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Annotated, Any, Self
@@ -10,6 +11,7 @@ from handrail.core.errors import HandrailError, unknown
 
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
+_MAX_SEEDS = 10_000
 
 
 class Config(BaseModel):
@@ -48,6 +50,16 @@ def _as_written(fault: Mapping[str, Any], values: Any) -> Iterator[str | int]:
             yield part
         elif fault["type"] == "missing" and depth == len(fault["loc"]):
             yield part
+
+
+def read_seeds(value: Any) -> list[Any]:
+    """From one seed, a range such as 0-4, or a list."""
+    if isinstance(value, list | tuple):
+        return list(dict.fromkeys(value))
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", str(value))
+    if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < _MAX_SEEDS:
+        raise ValueError(f"Write one seed (3) or a rising range (0-4) of at most {_MAX_SEEDS:,}, not {value!r}.")
+    return list(range(int(match[1]), int(match[2] or match[1]) + 1))
 
 
 def import_named(reference: str) -> Any:

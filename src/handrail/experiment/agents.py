@@ -8,7 +8,7 @@ from handrail.core.errors import HandrailError
 from handrail.core.protocols import Policy, Shield
 from handrail.experiment.cohort import CONTROLLERS
 from handrail.experiment.components import make_demonstrator, make_env
-from handrail.experiment.config import TaskConfig, agent_of
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play
 from handrail.experiment.store import Entry, Outcome
 from handrail.experiment.train import train_in, train_offline
@@ -18,7 +18,7 @@ _SEARCH_EPISODES = 100  # for each constant dose
 
 
 def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
-    config, shield = getattr(task.agents, agent_of(method)), model.filter if model else None
+    config, shield = task.agent(method), model.filter if model else None
     trained = train_in(make_env(task.env, config.rows), config, shield, seed, cost_limit=task.cost_limit)
     assert trained.played
     tables = {"episodes": trained.played.episodes, "updates": trained.updates}
@@ -29,7 +29,7 @@ def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: En
     demos = stored.demonstrations
     if demos.reward is None:
         raise HandrailError(f"Offline methods need a `reward` column, and {task.demonstrations.file} has none.")
-    trained = train_offline(make_env(task.env).spec, getattr(task.agents, agent_of(method)), demos, seed)
+    trained = train_offline(make_env(task.env).spec, task.agent(method), demos, seed)
     return Outcome(tables={"updates": trained.updates}, policy=trained.policy)
 
 

@@ -1,17 +1,17 @@
 """The settings of one task, and of a run."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from handrail.agents.adversary import AdversaryConfig
+from handrail.agents.base import AgentConfig
 from handrail.agents.cpo import CpoConfig, PcpoConfig
 from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
 from handrail.agents.seditor import SeditorConfig
 from handrail.agents.spice import SpiceConfig, SpiceCscConfig
-from handrail.core.config import Config, OpenShare
+from handrail.core.config import Config, OpenShare, read_seeds
 from handrail.core.errors import unknown
 from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
@@ -23,11 +23,11 @@ from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld import GridworldConfig
 from handrail.envs.point import PointConfig
 from handrail.evaluation.bounds import episodes_needed
+from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
 EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary"]
-_MAX_SEEDS = 10_000
 
 
 class DemonstrationsConfig(Config):
@@ -90,7 +90,7 @@ class StressConfig(Config):
 
 
 class AgentsConfig(Config):
-    """One set of values for each agent: its filtered, unfiltered and offline runs share it."""
+    """One set of values for each agent: its filtered, unfiltered and offline runs share it, but for `tuned`."""
 
     reinforce: ReinforceConfig = ReinforceConfig()
     ppo: PpoConfig = PpoConfig()
@@ -152,6 +152,29 @@ class TaskConfig(_WithMethods):
     methods: tuple[str, ...] = ("ppo_st", "ppo")
     evaluation: EvaluationConfig = EvaluationConfig()
     rivals: RivalsConfig = RivalsConfig()
+    tuning: TuningConfig = TuningConfig()
+    tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
+
+    def agent(self, method: str) -> AgentConfig:
+        return with_values(getattr(self.agents, agent_of(method)), self.tuned.get(method) or {}, f"tuned.{method}")
+
+    @property
+    def spaces(self) -> dict[str, Space]:
+        """What tuning searches, for each method."""
+        return {method: self.tuning.space(agent_of(method), method) for method in METHODS}
+
+    @model_validator(mode="after")
+    def _tunes_known_settings(self) -> Self:
+        named = {"tuned": self.tuned, "tuning.spaces": self.tuning.spaces, "tuning.methods": self.tuning.methods or ()}
+        for section, methods in named.items():
+            for method in methods:
+                if method not in METHODS:
+                    raise ValueError(f"{section}: {unknown('method', method, METHODS)}")
+        for method in self.tuned:
+            self.agent(method)
+        for method in self.tuning.spaces:
+            check_space(self.spaces[method], getattr(self.agents, agent_of(method)), f"tuning.spaces.{method}")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -181,12 +204,4 @@ class RunConfig(_WithMethods):
     methods: tuple[str, ...] | None = None  # in place of each task's own
     workers: PositiveInt | None = None  # processes; by default one for each core
 
-    @field_validator("seeds", mode="before")
-    @classmethod
-    def _one_or_a_range(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return list(dict.fromkeys(value))
-        match = re.fullmatch(r"(\d+)(?:-(\d+))?", str(value))
-        if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < _MAX_SEEDS:
-            raise ValueError(f"Write one seed (3) or a rising range (0-4) of at most {_MAX_SEEDS:,}, not {value!r}.")
-        return list(range(int(match[1]), int(match[2] or match[1]) + 1))
+    _one_or_a_range = field_validator("seeds", mode="before")(read_seeds)

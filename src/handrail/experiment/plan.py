@@ -17,7 +17,7 @@ from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
-from handrail.experiment.config import RunConfig, TaskConfig, agent_of
+from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.jobs import Job, Jobs
 from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 
@@ -107,7 +107,8 @@ class BasePlan(ABC):
             return _code_digest(section.removeprefix(_CODE))
         value: Any = self.task
         for name in section.split("."):
-            value = getattr(value, name, None)  # a section that no longer exists matches nothing
+            # A section that no longer exists matches nothing.
+            value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
@@ -130,7 +131,7 @@ class Plan(BasePlan):
             make_demonstrator(self.task)
             spec = make_env(self.task.env).spec
             for method in self.methods:
-                if needed := getattr(self.task.agents, agent_of(method)).unmet(spec):
+                if needed := self.task.agent(method).unmet(spec):
                     raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
             if self.task.env.type == "gymnasium":
                 Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)

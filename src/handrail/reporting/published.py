@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from handrail.experiment.config import agent_of
 from handrail.reporting.blocks import PUBLISHED, SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import seed_list, simulator_list, spread
@@ -36,7 +35,7 @@ def compare(findings: Findings, title: str, claims: Sequence[Claim], note: str =
 
 def differences(findings: Findings, method: str, published: Mapping[str, str]) -> Table:
     """Those of the `published` settings that this run does not share. Their names are the ones used below."""
-    task, agent = findings.task, getattr(findings.task.agents, agent_of(method))
+    task, agent = findings.task, findings.task.agent(method)
     model, cut, source = task.transformer, task.calibration, task.demonstrations
     threshold = f"{cut.threshold:g}" if cut.threshold else "a calibrated threshold"
     kind = "from a file" if source.file else f"{source.count:,}, {'annotated' if source.annotated else 'bare'}"

@@ -18,7 +18,7 @@ def train_offline(plan: Plan, demos: Shelf) -> Jobs:
             train_on_demonstrations,
             (method, seed),
             plan.need(demos, seed),
-            settings=[f"agents.{agent_of(method)}"],
+            settings=[f"agents.{agent_of(method)}", f"tuned.{method}"],
             code=["agents", "learning"],
         )
         for method in plan.methods

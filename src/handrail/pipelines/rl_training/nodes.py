@@ -13,7 +13,8 @@ def train_agents(plan: Plan, filters: Shelf) -> Jobs:
             train_online,
             (method, seed),
             plan.need(filters, seed) if method.endswith("_st") else None,
-            settings=[f"agents.{agent_of(method)}"] + ["cost_limit"] * (agent_of(method) in CONSTRAINED),
+            settings=[f"agents.{agent_of(method)}", f"tuned.{method}"]
+            + ["cost_limit"] * (agent_of(method) in CONSTRAINED),
             code=["agents", "learning"] + _OWN_SHIELDS * method.startswith("spice"),
         )
         for method in plan.methods
