@@ -1,5 +1,6 @@
 """The settings of one task, and of a run."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -165,7 +166,11 @@ class TaskConfig(_WithMethods):
 
     @model_validator(mode="after")
     def _tunes_known_settings(self) -> Self:
-        named = {"tuned": self.tuned, "tuning.spaces": self.tuning.spaces, "tuning.methods": self.tuning.methods or ()}
+        named: dict[str, Iterable[str]] = {
+            "tuned": self.tuned,
+            "tuning.spaces": self.tuning.spaces,
+            "tuning.methods": self.tuning.methods or (),
+        }
         for section, methods in named.items():
             for method in methods:
                 if method not in METHODS:
