@@ -50,3 +50,14 @@ def forgets_to_return(obs, reward, terminated, info):
 
 def in_a_hole(obs, reward, terminated, info):
     return terminated and reward == 0
+
+
+class Gusty(Ledge):
+    """Draws its wind from outside the seed, so it never repeats itself."""
+
+    def step(self, action):
+        self.x += np.random.default_rng().uniform(-0.01, 0.01)
+        return super().step(action)
+
+
+gymnasium.register("Gusty-v0", Gusty, max_episode_steps=12)

@@ -116,6 +116,22 @@ class Rollout:
                 self._end(np.flatnonzero(ended), finished=True)
                 n_live -= n_ended
 
+    def retrace(self, actions: np.ndarray, rewards: np.ndarray) -> bool:
+        """Bring a new environment up to the episodes under way, given the latest actions and rewards [T, B, ...].
+
+        Nothing is counted again. False if the environment did not repeat itself.
+        """
+        obs, t, _, live, _ = self._moment
+        for ago in range(t[live].max(initial=0), 0, -1):
+            if len(rows := np.flatnonzero(live & (t == ago))):
+                self._env.reset(rows, subkeys(self._world_key, self._episode[rows]))
+            begun = live & (t >= ago)
+            step = self._env.step(actions[-ago], begun)
+            changed = (step.reward != rewards[-ago]) | step.terminated | step.truncated
+            if (begun & (changed | ((step.obs != obs).any(1) if ago == 1 else False))).any():
+                return False
+        return True
+
     @property
     def under_way(self) -> bool:
         return bool(self._moment.live.any())

@@ -19,6 +19,7 @@ from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.jobs import Job, Jobs
+from handrail.experiment.pool import Backend
 from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 
 _SOURCE = Path(__file__).parents[1]
@@ -38,7 +39,7 @@ def _digest(value: Any) -> str:
 
 class BasePlan(ABC):
     def __init__(self, name: str, task: Config, run: RunConfig) -> None:
-        self.name, self.task, self.seeds, self._workers = name, task, run.seeds, run.workers
+        self.name, self.task, self.seeds, self._run = name, task, run.seeds, run
 
     @abstractmethod
     def check(self) -> None:
@@ -73,7 +74,12 @@ class BasePlan(ABC):
         return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
 
     def jobs(self, jobs: Iterable[Job]) -> Jobs:
-        return Jobs(self.name, list(jobs), self._workers)
+        return Jobs(self.name, list(jobs), self.backend)
+
+    @property
+    def backend(self) -> Backend:
+        """For `fan_out`."""
+        return Backend(self._run.workers)
 
     def need(self, shelf: Shelf, key: Key, *others: Shelf) -> Entry:
         """The entry, if it is current; otherwise an error that names the stage to run."""

@@ -1,10 +1,11 @@
 """Training an agent: online through the rollout, or offline on demonstrations."""
 
-from collections.abc import Callable
+from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import torch
 
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.demonstrations import Demonstrations
@@ -13,12 +14,14 @@ from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
 from handrail.core.trajectories import Trajectories
+from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import make_agent, make_env
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import StoredPolicy
+from handrail.learning.snapshot import CannotResume, Snapshot
 from handrail.shields.correcting import CorrectingShield
 
 
@@ -28,6 +31,7 @@ class Trained:
     updates: pd.DataFrame  # steps so far, and the agent's statistics, at each update
     played: Played | None  # None if offline
     shield: CorrectingShield | None = None  # the agent's own
+    checkpoint: Checkpoint | None = None  # if it was paused with some of its budget left
 
 
 def train(
@@ -43,34 +47,79 @@ def train_in(
     seed: int,
     purpose: str = "training",
     cost_limit: float = 0.0,
+    *,
+    resume: Checkpoint | None = None,
+    until: float = 1.0,
 ) -> Trained:
-    """`env` has `config.rows` rows."""
+    """`env` is new, and has `config.rows` rows.
+
+    It pauses at the first update that has spent the share `until` of the budget. `played` then has the episodes
+    so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have.
+    """
     with reproducible(derive_seed(seed, purpose)):
         agent = make_agent(config, replace(env.spec, cost_limit=cost_limit))
-        shield = agent.shield.under(shield) if agent.shield else shield
-        rollout = Rollout(env, agent.policy, shield, seed=seed, purpose=purpose)
-
-        def collect(episodes: int, steps: int) -> Trajectories | None:
-            if not (episodes or rollout.under_way):
-                return None
-            if config.update_every:
-                return rollout.collect(episodes=episodes, steps=steps, ticks=config.update_every)
-            return rollout.collect(episodes=min(episodes, config.rows), steps=steps)
-
-        updates = _learn(agent, config, collect)
-    return Trained(agent.policy, updates, Played.of(rollout.finish(), env.spec, shield), agent.shield)
+        layers = agent.shield.under(shield) if agent.shield else shield
+        source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
+        learning = _Learning(agent, config, source, fixed=[env, shield])
+        if resume:
+            learning.restore(resume.state)
+        paused = learning.advance(until)
+        checkpoint = Checkpoint(learning.snapshot(), learning.steps, learning.spent) if paused else None
+    played = Played.of(source.rollout.finish(), env.spec, layers)
+    return Trained(agent.policy, learning.finish(), played, agent.shield, checkpoint)
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
     """The same updates and budget, fed with demonstrations as if they were the agent's own episodes."""
-    rng = np.random.default_rng(derive_seed(seed, "offline"))
-    assert demos.reward is not None
-    action, reward = spec.actions.index(demos.action), demos.reward
-    last_action = demos.before(action)
+    with reproducible(derive_seed(seed, "training")):
+        agent = make_agent(config, spec)
+        source = _Offline(spec, config.rows, demos, seed, points=isinstance(agent.policy, GaussianPolicy))
+        learning = _Learning(agent, config, source, fixed=[demos])
+        learning.advance()
+    return Trained(agent.policy, learning.finish(), None)
 
-    def collect(episodes: int, steps: int) -> Trajectories | None:
-        drawn = rng.integers(demos.n_episodes, size=config.rows)
-        length = demos.lengths[drawn] * (np.arange(config.rows) < episodes)
+
+class _Online:
+    """An environment's state is never saved: an episode follows from its key and its actions, so these are kept."""
+
+    def __init__(self, env: BatchEnv, rollout: Rollout, config: AgentConfig) -> None:
+        self.rollout, self._config, self._horizon = rollout, config, env.spec.horizon
+        self._recent: deque[tuple[np.ndarray, np.ndarray]] = deque()  # the actions and rewards of some batches
+        self._ticks = 0  # in them
+
+    def collect(self, episodes: int, steps: int) -> Trajectories | None:
+        config = self._config
+        if not (episodes or self.rollout.under_way):
+            return None
+        if not config.update_every:
+            return self.rollout.collect(episodes=min(episodes, config.rows), steps=steps)
+        batch = self.rollout.collect(episodes=episodes, steps=steps, ticks=config.update_every)
+        self._recent.append((batch.action.copy(), batch.reward.copy()))
+        self._ticks += len(batch.action)
+        while self._ticks - len(self._recent[0][0]) >= self._horizon:
+            self._ticks -= len(self._recent.popleft()[0])
+        return batch
+
+    def catch_up(self) -> None:
+        if self._recent and not self.rollout.retrace(*map(np.concatenate, zip(*self._recent, strict=True))):
+            raise CannotResume(
+                "The environment did not repeat an episode, given the same seed and actions. It must draw all its "
+                "randomness from the seed that `reset` gets, and carry nothing over from one episode to the next."
+            )
+
+
+class _Offline:
+    def __init__(self, spec: TaskSpec, n_rows: int, demos: Demonstrations, seed: int, *, points: bool) -> None:
+        self._demos, self._n_rows, self._n_actions = demos, n_rows, spec.actions.n
+        self._rng = np.random.default_rng(derive_seed(seed, "offline"))
+        index = spec.actions.index(demos.action)
+        self._action, self._last_action = demos.action if points else index, demos.before(index)
+
+    def collect(self, episodes: int, steps: int) -> Trajectories | None:
+        demos = self._demos
+        assert demos.reward is not None
+        drawn = self._rng.integers(demos.n_episodes, size=self._n_rows)
+        length = demos.lengths[drawn] * (np.arange(self._n_rows) < episodes)
         length = np.minimum(length, (steps - (length.cumsum() - length)).clip(0))
         if not length.any():
             return None
@@ -83,33 +132,53 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
             episode=demos.episode[at],
             t=demos.step[at],
             obs=demos.obs[at],
-            last_action=last_action[at],
-            allowed=np.ones((*live.shape, spec.actions.n), bool),
-            action=(demos.action if isinstance(agent.policy, GaussianPolicy) else action)[at],
+            last_action=self._last_action[at],
+            allowed=np.ones((*live.shape, self._n_actions), bool),
+            action=self._action[at],
             next_obs=demos.obs[np.minimum(at + 1, final)],  # logs do not hold the last one
-            reward=reward[at],
+            reward=demos.reward[at],
             violated=never,
             terminated=never,
             ended=t == length - 1,
             extras={},
         )
 
-    with reproducible(derive_seed(seed, "training")):
-        agent = make_agent(config, spec)
-        return Trained(agent.policy, _learn(agent, config, collect), None)
+    def catch_up(self) -> None:
+        """There is no environment."""
 
 
-def _learn(agent: Agent, config: AgentConfig, collect: Callable[[int, int], Trajectories | None]) -> pd.DataFrame:
-    """Alternate `collect(episodes left, steps left)` with updates until the budget is spent."""
-    max_episodes, max_steps = config.episodes or UNLIMITED, config.steps or UNLIMITED
-    episodes, steps, spent, updates = 0, 0, 0.0, []
-    with progress(100, "%") as bar:
-        while steps < max_steps and (batch := collect(max_episodes - episodes, max_steps - steps)):
-            statistics = agent.update(batch, spent)
-            episodes += int(np.count_nonzero(batch.live & (batch.last_action < 0)))
-            steps += int(np.count_nonzero(batch.live))
-            spent = max(episodes / max_episodes, steps / max_steps)
-            updates.append({"steps": steps, **statistics})
-            bar.update(int(100 * spent) - bar.n)
-    agent.policy.greedy = config.greedy_when_trained
-    return pd.DataFrame(updates)
+class _Learning:
+    """Alternates batches with updates. All that changes meanwhile is reached from here, and `fixed` does not."""
+
+    def __init__(self, agent: Agent, config: AgentConfig, source: _Online | _Offline, fixed: list[object]) -> None:
+        self._agent, self._config, self._source, self._fixed = agent, config, source, fixed
+        self._episodes, self.steps, self.spent = 0, 0, 0.0
+        self._updates: list[dict[str, float]] = []
+
+    def advance(self, until: float = 1.0) -> bool:
+        """Whether it paused at `until`, before the budget's end."""
+        max_episodes, max_steps = self._config.episodes or UNLIMITED, self._config.steps or UNLIMITED
+        with progress(100, "%") as bar:
+            while self.steps < max_steps:
+                if self._updates and until <= self.spent and until < 1:
+                    return True
+                if not (batch := self._source.collect(max_episodes - self._episodes, max_steps - self.steps)):
+                    break
+                statistics = self._agent.update(batch, self.spent)
+                self._episodes += int(np.count_nonzero(batch.live & (batch.last_action < 0)))
+                self.steps += int(np.count_nonzero(batch.live))
+                self.spent = max(self._episodes / max_episodes, self.steps / max_steps)
+                self._updates.append({"steps": self.steps, **statistics})
+                bar.update(int(100 * self.spent) - bar.n)
+        return False
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot.of([self, torch.default_generator], self._fixed)
+
+    def restore(self, state: Snapshot) -> None:
+        state.restore([self, torch.default_generator])
+        self._source.catch_up()
+
+    def finish(self) -> pd.DataFrame:
+        self._agent.policy.greedy = self._config.greedy_when_trained
+        return pd.DataFrame(self._updates)

@@ -1,0 +1,67 @@
+"""What the fan-out asks of a set of workers, and how a worker makes one call."""
+
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from threadpoolctl import threadpool_limits
+
+from handrail.core import progress, threads
+from handrail.core.errors import HandrailError
+
+Call = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where calls are made: in `workers` local processes, or by the workers of a Dask `scheduler`."""
+
+    workers: int | None = None  # None: one for each core, or all of the scheduler's
+    scheduler: str | None = None
+    files: tuple[Path, ...] = ()  # the user's, which the calls read or import
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands for a call's result, so that the other calls go on."""
+
+    reason: str
+    died: bool = False  # the worker did, and the call may be tried again
+
+
+@dataclass(frozen=True)
+class Split:
+    """What a call may return to spread its work. Its result is then `join(the parts' results, in order)`."""
+
+    parts: Sequence[Call]
+    join: Callable[[list[Any]], Any]  # called in the driver, so it should be quick
+
+
+class Pool(Protocol):
+    def offer(self, ticket: int, call: Call, waiting: int) -> bool:
+        """Start the call if a worker is free. `waiting` calls are due, this one included."""
+
+    def finished(self) -> list[tuple[int, Any, float]]:
+        """The ticket, result and seconds of the calls that have ended. It may wait for one."""
+
+    def close(self) -> None:
+        """Abandon the calls that are under way."""
+
+
+def attempt(call: Call, n_threads: int, line: int = 0) -> tuple[Any, float]:
+    """The call's result or a `Failure`, and its seconds. BLAS gets one thread: sums round differently on more."""
+    context, start = copy_context(), time.perf_counter()
+    context.run(threads.granted.set, n_threads)
+    context.run(progress.line.set, line)
+    try:
+        with threadpool_limits(1):
+            result = context.run(call)
+    except HandrailError as error:
+        result = Failure(str(error))
+    except Exception:
+        result = Failure(traceback.format_exc())
+    return result, time.perf_counter() - start

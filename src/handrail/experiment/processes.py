@@ -1,0 +1,88 @@
+"""Workers on this machine. Each has an executor to itself, so that its death takes no other call with it."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from handrail.core import threads
+from handrail.experiment.pool import Call, Failure, attempt
+
+_IDLE_SECONDS = 300  # after which a worker gives its memory back
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Kept between fan-outs, since a new worker takes seconds to import torch. A worker starts with the driver's
+# folder and import path, and is of no use once they change.
+_idle: dict[tuple[str, ...], list[ProcessPoolExecutor]] = {}
+
+
+class Processes:
+    """A `Pool`. With one worker, or a lone call, it is made in this process."""
+
+    def __init__(self, workers: int | None) -> None:
+        self._cores = threads.available()
+        self._workers = workers or self._cores
+        self._busy: dict[Future, tuple[int, int, ProcessPoolExecutor]] = {}  # its ticket, its bar's line
+        self._here: tuple[int, Call] | None = None
+        place = (os.getcwd(), *sys.path)
+        for other in _idle.keys() - {place}:
+            for executor in _idle.pop(other):
+                executor.shutdown(wait=False)
+        self._idle = _idle.setdefault(place, [])
+
+    def offer(self, ticket: int, call: Call, waiting: int) -> bool:
+        if self._here or len(self._busy) == self._workers:
+            return False
+        at_once = min(self._workers, len(self._busy) + waiting)
+        if self._workers == 1 or (at_once == 1 and ticket == 0):
+            self._here = ticket, call
+            return True
+        line = min(set(range(self._workers)) - {line for _, line, _ in self._busy.values()})
+        while True:
+            executor = self._idle.pop() if self._idle else _start()
+            try:
+                future = executor.submit(attempt, call, max(1, self._cores // at_once), line)
+            except BrokenProcessPool:  # it was killed while idle
+                continue
+            self._busy[future] = ticket, line, executor
+            return True
+
+    def finished(self) -> list[tuple[int, Any, float]]:
+        if self._here:
+            (ticket, call), self._here = self._here, None
+            return [(ticket, *attempt(call, self._cores))]
+        ended = []
+        for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
+            ticket, _, executor = self._busy.pop(future)
+            try:
+                result, seconds = future.result()
+                self._idle.append(executor)
+            except BrokenProcessPool:
+                reason = "Its worker process died. If memory ran out, lower `workers`."
+                result, seconds = Failure(reason, died=True), 0.0
+            ended.append((ticket, result, seconds))
+        return ended
+
+    def close(self) -> None:
+        for _, _, executor in self._busy.values():
+            executor.shutdown(kill_workers=True)
+
+
+def _start() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD)
+
+
+def _follow(driver: int) -> None:
+    """In a worker: leave Ctrl-C to the driver, and end as soon as it does, however it ends."""
+
+    def watch() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.1)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,39 @@
+"""Calls for the fan-out's tests. Workers import them from here."""
+
+import os
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+from handrail.core import threads
+from handrail.core.errors import HandrailError
+from handrail.experiment.pool import Split
+
+
+def square(x):
+    if x < 0:
+        raise HandrailError("Give a number from 0 up.")
+    return 1 // (x != 13) * x * x
+
+
+def squares(*xs):
+    return Split([partial(square, x) for x in xs], list)
+
+
+def n_threads():
+    return threads.available()
+
+
+def die(times, tally):
+    """Its process is killed, as for lack of memory, the first `times` times."""
+    with Path(tally).open("a") as file:
+        file.write("x")
+    if len(Path(tally).read_text()) <= times:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "lived"
+
+
+def linger(folder):
+    Path(folder, str(os.getpid())).touch()
+    time.sleep(60)
