@@ -79,8 +79,7 @@ def _step(
                 p[ode.FOOD + i] = 1000.0 * eaten
                 p[ode.MEAL + i] += 1000.0 * eaten
                 plate[row] = uneaten - eaten
-            for _ in range(substeps):
-                integrate(x, p, scratch, n, 1 / substeps)
+            integrate(x, p, scratch, n, substeps)
             for i in range(n):
                 bg[first + i] += x[ode.SKIN_GLUCOSE + i]
         for i in range(n):
@@ -102,8 +101,9 @@ class Bodies:
     def __init__(self, n_rows: int, sensor: str, noisy: bool, served: np.ndarray, substeps: int) -> None:
         self._sensor, self._noisy = lookup("sensor", sensor), noisy
         n_blocks = -(-n_rows // LANES)
-        self._states = np.zeros((n_blocks, N_STATES * LANES))
-        self._parameters = np.ones((n_blocks, ode.MEAL + LANES))
+        self._states = ode.aligned(n_blocks, N_STATES)
+        self._parameters = ode.aligned(n_blocks, ode.N_QUANTITIES)
+        self._parameters += 1
         self.bg, self.cgm = np.zeros(n_rows), np.zeros(n_rows)
         self._held = np.zeros(n_rows)  # the sensor's last sample
         self._plate = np.zeros(n_rows)  # grams served and not yet eaten
@@ -112,7 +112,7 @@ class Bodies:
         self._arguments = (
             self._states,
             self._parameters,
-            np.zeros((3, N_STATES * LANES)),
+            ode.aligned(3, N_STATES),
             self.bg,
             self.cgm,
             self._held,
