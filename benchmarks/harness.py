@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 from threadpoolctl import threadpool_limits
@@ -38,3 +39,30 @@ def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None
     print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+class Figure(NamedTuple):
+    """One row of the table of targets. A module's `main` may return some."""
+
+    what: str
+    against: str
+    measured: str
+    target: str
+    met: bool
+
+    @classmethod
+    def at_least(cls, what: str, against: str, ratio: float, target: float) -> "Figure":
+        return cls(what, against, f"{ratio:,.{0 if ratio >= 20 else 1}f}x", f"{target:,}x", ratio >= target)
+
+    @classmethod
+    def at_most(cls, what: str, against: str, value: float, target: float, unit: str = "x") -> "Figure":
+        return cls(
+            what, against, f"{value:,.{2 if value < 2 else 1}f}{unit}", f"at most {target:,}{unit}", value <= target
+        )
+
+
+def report(figures: Iterable[Figure]) -> None:
+    print()
+    print_table(
+        ["", "Against", "Measured", "Target", "Met"], [(*row[:-1], "yes" if row.met else "**no**") for row in figures]
+    )
