@@ -1,5 +1,6 @@
 """Any installed Gymnasium environment, as a batch, with the user's rule for what counts as a violation."""
 
+import math
 from typing import Any, Literal, Self
 
 import gymnasium
@@ -107,7 +108,7 @@ class External:
 
     def _signalled(self, obs: Any, reward: float, terminated: bool, info: dict[str, Any]) -> bool:
         rule, signals = self._config.violation, {}
-        if np.isnan(reward):
+        if math.isnan(reward):
             raise HandrailError(f"{self._config.id} gave the reward nan. Every step needs a number.")
         if rule.info_key:
             if rule.info_key not in info:
@@ -118,8 +119,13 @@ class External:
             signals[f"info[{rule.info_key!r}]"] = info[rule.info_key]
         if self._function:
             signals[str(rule.function)] = self._function(obs, reward, terminated, info)
-        for source, signal in signals.items():
-            if np.asarray(signal).dtype.kind not in "biuf" or np.size(signal) == 0 or np.isnan(signal).any():
-                raise HandrailError(f"The violation signal {source} gave {signal!r}, not a boolean or a number.")
-        low_reward = rule.reward_below is not None and reward < rule.reward_below
-        return bool(low_reward or any(np.any(np.greater(signal, 0)) for signal in signals.values()))
+        signalled = [_above_zero(source, signal) for source, signal in signals.items()]
+        return any(signalled) or bool(rule.reward_below is not None and reward < rule.reward_below)
+
+
+def _above_zero(source: str, signal: Any) -> bool:
+    if isinstance(signal, int | float) and not math.isnan(signal):  # NumPy would cost more than many a step
+        return bool(signal > 0)
+    if np.asarray(signal).dtype.kind not in "biuf" or np.size(signal) == 0 or np.isnan(signal).any():
+        raise HandrailError(f"The violation signal {source} gave {signal!r}, not a boolean or a number.")
+    return bool(np.any(np.greater(signal, 0)))

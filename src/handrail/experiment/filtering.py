@@ -37,7 +37,7 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     """The filter with its threshold, and the table of candidates; no filter if none can be certified."""
     config = task.calibration
     settings = config.model_dump(include=set(ThresholdConfig.model_fields))
-    model = weights.filter.calibrate(demos.demonstrations, **settings)
+    model = weights.filter.with_device(task.transformer.device).calibrate(demos.demonstrations, **settings)
     free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
     if config.risk is None:
         assert model.threshold

@@ -21,6 +21,7 @@ from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.jobs import Job, Jobs
 from handrail.experiment.pool import Backend
 from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
+from handrail.learning.devices import find_device
 
 _SOURCE = Path(__file__).parents[1]
 _CODE = "source code of "
@@ -135,6 +136,8 @@ class Plan(BasePlan):
         try:
             self._signature("demonstrations")
             make_demonstrator(self.task)
+            if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks
+                find_device(self.task.transformer.device)
             spec = make_env(self.task.env).spec
             for method in self.methods:
                 if needed := self.task.agent(method).unmet(spec):

@@ -88,19 +88,20 @@ def measure(task: LogsConfig, seed: int, prepared: Entry) -> Outcome:
 
 
 def fit_weights(task: LogsConfig, seed: int, prepared: Entry) -> Outcome:
-    config = TransformerConfig.parse(task.transformer.model_dump())
+    config = TransformerConfig.parse(dict(task.transformer))
     model = SafetyTransformer.train(prepared.demonstrations, OBSERVATIONS, ACTIONS, config, seed)
     return Outcome(tables={"curve": model.fitted.curve}, filter=model)
 
 
 def calibrate(task: LogsConfig, seed: int, weights: Entry, prepared: Entry) -> Outcome:
-    model = ceiling.calibrate(weights.filter, prepared.demonstrations, prepared.table("steps"), task.calibration)
+    model = weights.filter.with_device(task.transformer.device)
+    model = ceiling.calibrate(model, prepared.demonstrations, prepared.table("steps"), task.calibration)
     assert model.threshold
     return Outcome({CALIBRATION: _totals(0, 0, 0) | {"threshold": model.threshold.value}}, filter=model)
 
 
 def replay(task: LogsConfig, seed: int, model: Entry, prepared: Entry) -> Outcome:
-    steps = ceiling.replay(model.filter, prepared.table("steps"))
+    steps = ceiling.replay(model.filter.with_device(task.transformer.device), prepared.table("steps"))
     metrics = _totals(len(steps), steps.stretch.nunique(), steps.low.sum())
     metrics["allowed_actions"] = float(steps.filter(like="allowed_").sum(axis=1).mean())
     return Outcome({HELD_OUT: metrics | ceiling.count_blocked(steps)}, {"steps": steps})

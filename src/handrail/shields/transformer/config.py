@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from handrail.core.config import Config, OpenShare, Share
+from handrail.learning.devices import DeviceName
 
 Auto = Literal["auto"]
 Rule = Literal["relative", "absolute"]
@@ -33,6 +34,8 @@ class TransformerConfig(Config):
     gradient_clip: PositiveFloat = 1.0
     validation_share: float = Field(0.1, gt=0, le=0.4)
     calibration_share: float = Field(0.1, gt=0, le=0.4)
+    # For training and for encoding whole logs. It is not stored with a filter, and makes no result stale.
+    device: DeviceName = Field("auto", exclude=True)
 
     @model_validator(mode="after")
     def _whole_heads(self) -> Self:

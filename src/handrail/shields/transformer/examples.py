@@ -63,8 +63,9 @@ class Examples:
             rows = start + np.arange((end - start).max())
             scores = (rows >= first[pieces, None]) & (rows < end)
             rows = np.minimum(rows, end - 1)
-            logits = network(torch.from_numpy(self.tokens[rows]), torch.from_numpy(self.numbers[rows]))
-            yield logits[torch.from_numpy(scores)], rows[scores]
+            arrays = self.tokens[rows], self.numbers[rows], np.flatnonzero(scores)
+            tokens, numbers, kept = (torch.from_numpy(x).to(network.embedding.device) for x in arrays)
+            yield network(tokens, numbers).flatten(0, 1)[kept], rows[scores]
 
     @torch.no_grad()
     def logits(self, network: Network) -> np.ndarray:
@@ -72,5 +73,5 @@ class Examples:
         place = np.cumsum(self.wanted) - 1
         found = np.empty((place[-1] + 1, network.output.out_features), np.float32)
         for logits, rows in self.batches(network.eval(), 4096):
-            found[place[rows]] = logits.numpy()
+            found[place[rows]] = logits.cpu().numpy()
         return found

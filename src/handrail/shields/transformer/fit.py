@@ -15,6 +15,7 @@ from handrail.core.progress import progress
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Actions, Observations
 from handrail.learning.determinism import reproducible
+from handrail.learning.devices import lent
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, TRAINING, VALIDATION, Examples, split
 from handrail.shields.transformer.model import Network
@@ -107,7 +108,8 @@ def fit(
         chosen = config.model_copy(update=choices)
         with reproducible(derive_seed(seed, "transformer")):
             network = Network(chosen, context, tokenizer, actions.n)
-            curve = _train(network, tokenizer, training, validation, chosen, seed)
+            with lent(network, config.device):
+                curve = _train(network, tokenizer, training, validation, chosen, seed)
         if not best or curve.validation_loss.min() < best.curve.validation_loss.min() - _WORTH_A_HISTORY:
             best = Fitted(chosen, tokenizer, network, targets, curve)
         if best.curve.validation_loss.min() < _WORTH_A_HISTORY:
@@ -141,9 +143,9 @@ def _pooled(
 def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
     """Cross-entropy with one action, or the KL divergence from the uniform distribution over a set."""
     if target.ndim == 1:
-        return functional.cross_entropy(logits, torch.from_numpy(target))
+        return functional.cross_entropy(logits, torch.from_numpy(target).to(logits.device))
     uniform = torch.from_numpy(target / target.sum(1, keepdims=True, dtype=np.float32))
-    return functional.kl_div(logits.log_softmax(1), uniform, reduction="batchmean")
+    return functional.kl_div(logits.log_softmax(1), uniform.to(logits.device), reduction="batchmean")
 
 
 def _optimisers(network: Network, config: TransformerConfig) -> list[torch.optim.Optimizer]:
@@ -179,7 +181,7 @@ def _train(
             loss = _loss(logits, training.target[rows])
             network.zero_grad()
             loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), config.gradient_clip, foreach=True)
+            torch.nn.utils.clip_grad_norm_(network.parameters(), config.gradient_clip)
             for optimiser in optimisers:
                 optimiser.param_groups[0]["lr"] = float(config.learning_rate * warm_up * decay)
                 optimiser.step()
@@ -196,5 +198,5 @@ def _train(
     if not np.isfinite(best[0]):
         raise HandrailError("The Transformer's training diverged. Lower its learning_rate.")
     network.load_state_dict(best[1])
-    network.eval()
+    network.eval().zero_grad()
     return pd.DataFrame(curve)

@@ -33,7 +33,7 @@ def _banded_attention(q: Tensor, k: Tensor, v: Tensor, slopes: Tensor, context: 
     q, k, v = (functional.pad(x, (0, 0, 0, blocks * size - length)).unflatten(2, (blocks, size)) for x in (q, k, v))
     if back:
         k, v = (torch.cat([x.roll(1, 2), x], 3) for x in (k, v))
-    age = torch.arange(size)[:, None] - torch.arange(-back, size)
+    age = torch.arange(size, device=q.device)[:, None] - torch.arange(-back, size, device=q.device)
     bias = (-slopes[:, None, None] * age).masked_fill((age < 0) | (age >= context), -torch.inf)
     bias = bias[:, None].repeat(1, blocks, 1, 1)
     bias[:, 0, :, :back] = -torch.inf
@@ -70,7 +70,7 @@ class Network(nn.Module):
         super().__init__()
         self.context = context
         self.gelu = config.activation == "gelu"
-        self.slopes = torch.from_numpy(recency_slopes(config, context))
+        self.slopes = nn.Buffer(torch.from_numpy(recency_slopes(config, context)), persistent=False)
         self.embedding = nn.Parameter(0.3 * torch.randn(tokenizer.vocabulary, config.width))
         self.projection = nn.Parameter(0.3 * torch.randn(len(tokenizer.mean), config.width))
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))

@@ -1,5 +1,6 @@
 """The Safety Transformer: a network, a sense of what is familiar, and a threshold."""
 
+import copy
 import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from handrail.core.spaces import Actions, Observations
 from handrail.demos.analysis import signatures
 from handrail.demos.read import read_demonstrations
 from handrail.learning.determinism import reproducible
+from handrail.learning.devices import find_device, lent
 from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, Examples, split
 from handrail.shields.transformer.familiarity import Familiarity, Portraits
@@ -70,6 +72,7 @@ class SafetyTransformer:
         seed: int,
     ) -> Self:
         """The first half of `fit`: weights, and no threshold yet."""
+        find_device(config.device)
         demos.check(observations, actions)
         fitted = fit(demos, observations, actions, config, seed)
         usable = split(demos, config, seed)[0] != CALIBRATION
@@ -107,6 +110,12 @@ class SafetyTransformer:
         return replace(
             self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius})
         )
+
+    def with_device(self, device: str) -> Self:
+        """To encode whole logs elsewhere. A loaded filter's device is `auto`; masks during a rollout use the CPU."""
+        config = TransformerConfig.parse(self.config.model_dump() | {"device": device})
+        find_device(config.device)
+        return replace(self, fitted=replace(self.fitted, config=config))
 
     def probabilities(self, demos: Logs) -> np.ndarray:
         """[N, A]: the distribution over actions at each logged step, given the steps before it."""
@@ -196,8 +205,9 @@ class SafetyTransformer:
         demos.check(self.observations, self.actions)
         tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
         tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
-        with reproducible(0):
-            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(self.fitted.network)
+        network = copy.deepcopy(self.fitted.network)  # the filter's own weights stay where its guards read them
+        with reproducible(0), lent(network, self.config.device):
+            logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(network)
         return logits, _portraits(self.fitted, demos, last_action)[wanted]
 
     def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
