@@ -76,6 +76,19 @@ mid_obstacle:
   cost_limit: 0.01
   methods: &thesis_methods [ppo, ppo_lag, cpo, seditor, spice, spice_csc]
   evaluation: &thesis_evaluation {episodes: 1024, kept: 1024}
+  tuning: &static_tuning  # Table 6.2
+    methods: [ppo, ppo_lag, cpo, seditor]
+    trials: null
+    timeout_hours: 60
+    untuned: false
+    seeds: 100-102
+    budget_share: 0.25  # 1,250,000 steps
+    scores: 62  # one in about 20,000 steps
+    final_scores: 10
+    round_size: 1
+    prune_after_trials: 10
+    prune_from: 0.4  # 500,000 steps
+    prune_every: 1
   agents:
     ppo:
       <<: &ppo
@@ -151,6 +164,7 @@ car_racing:
   cost_limit: 0.01
   methods: *thesis_methods
   evaluation: *thesis_evaluation
+  tuning: *static_tuning
   agents:
     ppo: {<<: *ppo, gamma: 0.98127, critic_learning_rate: 0.0011, learning_rate: 0.00001}
     ppo_lag:
@@ -168,6 +182,7 @@ road_2d:
   cost_limit: 0.01
   methods: *thesis_methods
   evaluation: *thesis_evaluation
+  tuning: *static_tuning
   agents:
     ppo: {<<: *ppo, gamma: 0.96795, critic_learning_rate: 0.00038, learning_rate: 0.00013}
     ppo_lag:

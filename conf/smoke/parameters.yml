@@ -12,6 +12,8 @@ gridworld: &gridworld
     cpo: {steps: 2000}
   evaluation: {episodes: 10}
   rivals: {shares: [0.5, 1], episodes: 50}
+  tuning: &tuning
+    {trials: 4, seeds: 100-101, scores: 4, final_scores: 2, round_size: 2, random_trials: 2, prune_after_trials: 2}
 
 gridworld_observed: *gridworld
 
@@ -32,6 +34,7 @@ glucose:
     reinforce: {episodes: 30}
   evaluation: {episodes: 10, replay_episodes: 1}
   rivals: {shares: [0.5, 1], episodes: 10}
+  tuning: *tuning
 
 glucose_cohort:
   env:
@@ -45,6 +48,7 @@ glucose_cohort:
   agents:
     ppo: {steps: 8000, rows: 8}
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
+  tuning: *tuning
 
 mid_obstacle: &point
   demonstrations: {count: 30}
@@ -63,6 +67,7 @@ mid_obstacle: &point
     spice_csc: *model_based
   evaluation: {episodes: 4}
   rivals: {shares: [1], episodes: 4}
+  tuning: *tuning
 
 car_racing: *point
 road_2d: *point

@@ -14,10 +14,11 @@ from handrail.project.hooks import RunHooks
 from handrail.project.outdated import OutdatedHooks
 from handrail.project.session import Session
 from handrail.project.tracking import TrackingHooks
+from handrail.project.tuning import TuningHooks
 
 pypi._PYPI_ENDPOINT = ""  # kedro-viz has no setting that stops its check for updates
 
-HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks())
+HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks(), TuningHooks())
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro_telemetry", "kedro-telemetry")
 SESSION_CLASS = Session
 CONFIG_LOADER_ARGS = {

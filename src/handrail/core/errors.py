@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class HandrailError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
+
+
+class Diverged(HandrailError):
+    """An agent's training did."""
+
+    episodes: Any = None  # the ledger's rows until then, which count all the same
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> str:

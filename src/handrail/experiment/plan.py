@@ -31,10 +31,10 @@ _CODE = "source code of "
 def _code_digest(part: str) -> str:
     """Of a module or a subpackage of Handrail."""
     path = _SOURCE / part
-    return _digest([file_digest(file) for file in sorted(path.rglob("*.py")) or [path.with_suffix(".py")]])
+    return digest([file_digest(file) for file in sorted(path.rglob("*.py")) or [path.with_suffix(".py")]])
 
 
-def _digest(value: Any) -> str:
+def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
@@ -64,6 +64,10 @@ class BasePlan(ABC):
         code: Sequence[str] = (),
     ) -> Job:
         """A job that calls `work(task, *key, *inputs)`, and depends on these sections and parts of the code."""
+        origin = self.origin(*inputs, settings=settings, code=code)
+        return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
+
+    def origin(self, *inputs: Entry | None, settings: Sequence[str], code: Sequence[str]) -> Origin:
         sections = ["env", *settings, *(_CODE + part for part in ("core", "envs", "experiment", *code))]
         digests: dict[str, str] = {}
         used: dict[str, str] = {}
@@ -71,8 +75,7 @@ class BasePlan(ABC):
             digests |= entry.origin.settings
             used |= {**entry.origin.inputs, entry.name: entry.digest}
         digests |= {section: self._signature(section) for section in sections}
-        origin = Origin(digests, used, self._simulator)
-        return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
+        return Origin(digests, used, self._simulator)
 
     def jobs(self, jobs: Iterable[Job]) -> Jobs:
         return Jobs(self.name, list(jobs), self.backend)
@@ -119,7 +122,7 @@ class BasePlan(ABC):
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
-        return _digest([value, self._outside_files.get(section)])
+        return digest([value, self._outside_files.get(section)])
 
 
 class Plan(BasePlan):
@@ -130,6 +133,13 @@ class Plan(BasePlan):
     def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
         super().__init__(name, task, run)
         self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
+
+    def tuning(self) -> "Plan":
+        """The plan of the side branch, which has its own seeds."""
+        methods = self.task.tuning.methods if self._run.methods is None else self._run.methods
+        return Plan(
+            self.name, self.task, self._run.model_copy(update={"seeds": self.task.tuning.seeds, "methods": methods})
+        )
 
     def check(self) -> None:
         """Find now what would otherwise fail after long work: a file, an import, a missing violation signal."""

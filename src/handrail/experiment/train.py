@@ -9,6 +9,7 @@ import torch
 
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import Diverged
 from handrail.core.progress import progress
 from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
@@ -63,7 +64,11 @@ def train_in(
         learning = _Learning(agent, config, source, fixed=[env, shield])
         if resume:
             learning.restore(resume.state)
-        paused = learning.advance(until)
+        try:
+            paused = learning.advance(until)
+        except Diverged as error:
+            error.episodes = source.rollout.finish()
+            raise
         checkpoint = Checkpoint(learning.snapshot(), learning.steps, learning.spent) if paused else None
     played = Played.of(source.rollout.finish(), env.spec, layers)
     return Trained(agent.policy, learning.finish(), played, agent.shield, checkpoint)

@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.errors import HandrailError
+from handrail.core.errors import Diverged
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import sample_allowed
@@ -160,5 +160,5 @@ class NeuralPolicy(StoredPolicy):
 
 def check_finite(loss: float) -> float:
     if not math.isfinite(loss):
-        raise HandrailError("The agent's training diverged. Lower its learning_rate.")
+        raise Diverged("The agent's training diverged. Lower its learning_rate.")
     return loss

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 from kedro.io import AbstractDataset
-from kedro_datasets._typing import ImagePreview, TablePreview
+from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.store import Shelf
+from handrail.experiment.tuning.search import Searches
 from handrail.reporting import page
 from handrail.reporting.blocks import Plot
 from handrail.reporting.gallery import Gallery
 
 
-class ShelfDataset(AbstractDataset[Jobs, Shelf]):
+class ShelfDataset(AbstractDataset[Jobs | Searches, Shelf]):
     """Saving runs the jobs that are due; loading gives a mapping from `seed` or `method, seed` to an entry."""
 
     def __init__(self, filepath: str, stage: str, metadata: dict[str, Any] | None = None) -> None:
@@ -28,7 +30,7 @@ class ShelfDataset(AbstractDataset[Jobs, Shelf]):
     def load(self) -> Shelf:
         return Shelf(self._filepath, self._stage)
 
-    def save(self, data: Jobs) -> None:
+    def save(self, data: Jobs | Searches) -> None:
         data.fill(self.load())
 
     def _exists(self) -> bool:
@@ -90,6 +92,23 @@ class GalleryDataset(_Derived):
 
     def preview(self) -> ImagePreview:
         return ImagePreview(base64.b64encode(self.load().sheet()).decode())
+
+
+class ParametersDataset(_Derived):
+    """Saving takes YAML text, so that it can hold comments; loading gives its values."""
+
+    def load(self) -> dict[str, Any]:
+        return yaml.safe_load(self._filepath.read_bytes())
+
+    def save(self, data: str) -> None:
+        with atomic(self._filepath) as scratch:
+            scratch.write_text(data, "utf-8")
+
+    def remove(self) -> None:
+        self._filepath.unlink(missing_ok=True)
+
+    def preview(self) -> JSONPreview:
+        return JSONPreview(json.dumps(self.load()))
 
 
 class PageDataset(_Derived):

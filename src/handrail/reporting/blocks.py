@@ -35,6 +35,7 @@ TRAINING = Section(6, "Training")
 POLICIES = Section(7, "Final policies")
 LEDGER = Section(8, "Every violation")
 RIVALS = Section(9, "Simpler filters", "rivals")
+TUNING = Section(10, "Tuning", "tuning")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Plot:
     sources: Sequence[Entry]
     draw: Callable[[], Figure]
     simulator: str | None = None  # in place of the one that the sources were made on
+    seeds: Sequence[int] = ()  # in place of those in the sources' keys
 
     @property
     def stamp(self) -> dict:
@@ -87,7 +89,12 @@ class Plot:
         figure, file = self.draw(), io.BytesIO()
         figure.suptitle(self.title, x=0.008, ha="left", weight="bold", parse_math=False)
         figure.supxlabel(
-            provenance(self.sources, self.simulator), x=0.992, ha="right", size=8, color="0.4", parse_math=False
+            provenance(self.sources, self.simulator, self.seeds),
+            x=0.992,
+            ha="right",
+            size=8,
+            color="0.4",
+            parse_math=False,
         )
         metadata = {"Title": self.title, "Description": self.caption, STAMP: json.dumps(self.stamp)}
         figure.savefig(file, format="png", dpi=110, metadata=metadata)

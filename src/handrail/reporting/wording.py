@@ -91,7 +91,7 @@ def origin(seeds: str, simulator: str) -> str:
     return " · ".join(f"{label} {value}" for label, value in parts.items() if value)
 
 
-def provenance(entries: Sequence[Entry], simulator: str | None = None) -> str:
+def provenance(entries: Sequence[Entry], simulator: str | None = None, seeds: Sequence[int] = ()) -> str:
     if simulator is None:
         simulator = simulator_list(entry.origin.simulator for entry in entries)
-    return origin(seed_list(seed_of(entry.key) for entry in entries), simulator)
+    return origin(seed_list(seeds or (seed_of(entry.key) for entry in entries)), simulator)

@@ -1,0 +1,64 @@
+import logging
+
+import pandas as pd
+
+from handrail.experiment.filtering import finish
+from handrail.experiment.jobs import Jobs
+from handrail.experiment.plan import Plan
+from handrail.experiment.store import Shelf
+from handrail.experiment.tuning.search import Search, Searches
+from handrail.experiment.tuning.study import studies_in
+from handrail.pipelines.calibration.nodes import choose_threshold
+from handrail.pipelines.safe_data.nodes import collect_demonstrations
+from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.reporting import tuning
+from handrail.reporting.blocks import Plot
+
+logger = logging.getLogger(__name__)
+
+
+def _for(plan: Plan, *kinds: str) -> Plan:
+    """With the tuning seeds if a method of one of these kinds is tuned, and otherwise with none."""
+    side = plan.tuning()
+    side.seeds = side.seeds if any(method.endswith(kinds) for method in side.methods) else ()
+    return side
+
+
+def demonstrate_for_tuning(plan: Plan) -> Jobs:
+    return collect_demonstrations(_for(plan, "_st", "_offline"))
+
+
+def fit_for_tuning(plan: Plan, demos: Shelf) -> Jobs:
+    return train_transformer(_for(plan, "_st"), demos)
+
+
+def calibrate_for_tuning(plan: Plan, weights: Shelf, demos: Shelf) -> Jobs:
+    return choose_threshold(_for(plan, "_st"), weights, demos)
+
+
+def finish_for_tuning(plan: Plan, calibration: Shelf) -> Jobs:
+    return plan.jobs(plan.job(finish, seed, plan.need(calibration, seed)) for seed in _for(plan, "_st").seeds)
+
+
+def run_studies(plan: Plan, demos: Shelf, filters: Shelf) -> Searches:
+    side, searches = plan.tuning(), []
+    for method in side.methods:
+        shelf = filters if method.endswith("_st") else demos if method.endswith("_offline") else None
+        sources = {} if shelf is None else {seed: side.need(shelf, seed) for seed in side.seeds}
+        searches.append(Search.of(side, method, sources))
+    return Searches(searches)
+
+
+def tabulate_trials(plan: Plan, studies: Shelf, *inputs: Shelf) -> pd.DataFrame:
+    return tuning.trials_table(studies_in(plan.current(studies, *inputs)).values())
+
+
+def choose_values(plan: Plan, studies: Shelf, *inputs: Shelf) -> str:
+    summaries = {study: tuning.summary(study, inputs) for study in studies_in(plan.current(studies, *inputs)).values()}
+    for study, summary in summaries.items():
+        logger.log(logging.INFO if study.best else logging.WARNING, "%s %s: %s", plan.name, study.method, summary)
+    return tuning.best_values(plan.name, summaries)
+
+
+def plot_studies(plan: Plan, studies: Shelf, *inputs: Shelf) -> list[Plot]:
+    return [plot for study in studies_in(plan.current(studies, *inputs)).values() for plot in tuning.plots(study)]

@@ -1,0 +1,87 @@
+import shutil
+
+import pandas as pd
+import pytest
+from sessions import client, run, session, tracked
+
+from handrail.core.errors import HandrailError
+from handrail.project import tuning
+
+SMALL = ("gridworld.tuning.trials=2", "gridworld.tuning.seeds=100", "gridworld.tuning.untuned=false")
+OUT = "data/smoke/08_reporting/gridworld/tuning"
+
+
+def training(project, *params):
+    return run(project, "gridworld", "methods=ppo+cpo", *params, tags=["rl_training"])
+
+
+def trial_runs(project):
+    return tracked(project, "tags.study LIKE '%'")
+
+
+def test_every_kind_of_method_is_tuned_from_an_empty_folder_and_the_next_run_uses_the_values(unrun):
+    methods = ["ppo", "ppo_st", "reinforce_offline"]
+    stored = run(unrun, "gridworld_tuning", *SMALL, f"methods={'+'.join(methods)}")
+    assert {name.split("/")[0].split("_")[0] for name in stored} == {"studies", "tuning"}
+    trials = pd.read_csv(unrun / OUT / "trials.csv")
+    assert trials.groupby("method").state.agg(list).to_dict() == {method: ["complete"] * 2 for method in methods}
+    violations = trials.groupby("method").violations.sum()
+    assert violations.ppo_st < violations.ppo / 5
+    assert {f"{method}_history.png" for method in methods} <= {path.name for path in (unrun / OUT).glob("figures/*")}
+
+    children = {child.info.run_name: child for child in trial_runs(unrun)}
+    assert len(children) == len(trials)
+    for trial in trials.itertuples():
+        child = children[f"gridworld/{trial.method}/trial {trial.trial}"].data
+        assert client(unrun).get_run(child.tags["mlflow.parentRunId"]).info.run_name == "gridworld_tuning"
+        logged = child.metrics["tuning/score"], child.metrics["tuning/violations"], float(child.params["gamma"])
+        assert logged == pytest.approx((trial.score, trial.violations, trial.gamma))
+
+    assert training(unrun) == {"training_runs/ppo/0", "training_runs/cpo/0"}
+    shutil.copy(unrun / OUT / "parameters_gridworld_tuned.yml", unrun / "conf/smoke")
+    assert training(unrun) == {"training_runs/ppo/0"}  # and not cpo, which has no study
+    best = trials[trials.best & (trials.method == "ppo")].iloc[0]
+    by_hand = [f"gridworld.agents.ppo.{key}={best[key]}" for key in ("gamma", "learning_rate", "critic_learning_rate")]
+    adopted = pd.read_parquet(updates := unrun / "data/smoke/06_models/gridworld/training_runs/ppo/0/updates.parquet")
+    assert run(unrun, "gridworld_tuning", *SMALL, "methods=ppo") == set()  # adopting a study does not outdate it
+    assert len(trial_runs(unrun)) == len(trials) == len(pd.read_csv(unrun / OUT / "trials.csv"))
+    (unrun / "conf/smoke/parameters_gridworld_tuned.yml").unlink()
+    assert training(unrun, *by_hand) == {"training_runs/ppo/0"}
+    pd.testing.assert_frame_equal(pd.read_parquet(updates), adopted, rtol=1e-4)
+
+
+def test_a_run_that_stops_leaves_nothing_outdated_and_its_resumption_logs_each_trial_once(unrun, monkeypatch):
+    run(unrun, "gridworld_tuning", *SMALL, "methods=ppo")
+    changed = (*SMALL, "methods=ppo", "gridworld.agents.ppo.clip=0.3")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(tuning.mlflow.MlflowClient, "set_terminated", interrupt)  # while a trial is being logged
+        patch.setattr(tuning.mlflow, "end_run", lambda *_: None)
+        run(unrun, "gridworld_tuning", *changed)
+    tuning.mlflow.end_run("KILLED")
+    assert [path.name for path in (unrun / OUT).rglob("*.*")] == ["trials.outdated.csv"]
+    assert len(run(unrun, "gridworld_tuning", *changed)) == 1
+    assert [child.info.status for child in trial_runs(unrun)] == ["FINISHED"] * 4
+    assert pd.read_csv(unrun / OUT / "trials.csv").study.nunique() == 1
+    with session(unrun) as opened:
+        assert len(opened.load_context().catalog.load("gridworld.studies")) == 4
+
+
+def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
+    with pytest.raises(HandrailError, match="spice needs continuous actions"):
+        run(unrun, "gridworld_tuning", "methods=ppo_st+spice")
+    dropped = [f"gridworld.tuning.spaces.cpo.{key}=null" for key in ("gamma", "cost_gamma", "critic_learning_rate")]
+    with pytest.raises(HandrailError, match=r"gridworld\.tuning\.spaces\.cpo_st: Every range is dropped"):
+        run(unrun, "gridworld_tuning", "methods=cpo_st", *dropped)
+    with pytest.raises(HandrailError, match="Unknown pipeline 'glucose_logs_tuning'"):
+        run(unrun, "glucose_logs_tuning")
+    (unrun / "conf/base/catalog_tuning.yml").unlink()
+    with pytest.raises(HandrailError, match="`handrail init` adds it"):
+        run(unrun, "gridworld_tuning")
+    (unrun / "conf/base/tasks/gridworld_tuning.yml").write_text("gridworld_tuning: {}")
+    with pytest.raises(HandrailError, match="cannot be called 'gridworld_tuning'"):
+        run(unrun, "gridworld")
+    assert not [*unrun.glob("data/smoke/0*")]
