@@ -68,7 +68,8 @@ def test_a_bad_task_file_is_named(conf_only, name, text, message):
 
 
 def test_a_conf_with_only_a_task_in_it_points_to_init(conf_only):
-    (conf_only / "conf/base/catalog.yml").unlink()
+    for catalog in conf_only.glob("conf/base/catalog*"):
+        catalog.unlink()
     with pytest.raises(HandrailError, match="handrail init"):
         run(conf_only, "gridworld")
 

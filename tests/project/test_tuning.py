@@ -59,7 +59,7 @@ def test_a_run_that_stops_leaves_nothing_outdated_and_its_resumption_logs_each_t
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(tuning.mlflow.MlflowClient, "set_terminated", interrupt)  # while a trial is being logged
-        patch.setattr(tuning.mlflow, "end_run", lambda *_: None)
+        patch.setattr(tuning.mlflow, "end_run", lambda *_: None)  # which would call it again
         run(unrun, "gridworld_tuning", *changed)
     tuning.mlflow.end_run("KILLED")
     assert [path.name for path in (unrun / OUT).rglob("*.*")] == ["trials.outdated.csv"]

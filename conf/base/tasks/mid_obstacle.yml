@@ -22,3 +22,4 @@ mid_obstacle:
     spice_csc: {steps: 25000}
   methods: [ppo_st, ppo, ppo_lag, ipo, cpo, pcpo, seditor, spice, spice_csc]
   evaluation: {episodes: 200, kept: 40}
+  tuning: {methods: [cpo]}  # all nine would take hours: docs/tuning.md

@@ -24,7 +24,7 @@ _STATUS = {COMPLETE: "FINISHED", PRUNED: "KILLED", FAILED: "FAILED"}
 
 
 class TuningHooks:
-    @hook_impl
+    @hook_impl(tryfirst=True)  # before MLflow opens a run
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         for task, plan in running_plans(pipeline, catalog).items():
             if not (isinstance(plan, Plan) and f"{task}.studies" in pipeline.all_outputs()):
