@@ -1,10 +1,12 @@
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from sessions import client, run, session, tracked
 
 from handrail.core.errors import HandrailError
+from handrail.experiment.config import TaskConfig
 from handrail.project import tuning
 
 SMALL = ("gridworld.tuning.trials=2", "gridworld.tuning.seeds=100", "gridworld.tuning.untuned=false")
@@ -85,3 +87,14 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
     with pytest.raises(HandrailError, match="cannot be called 'gridworld_tuning'"):
         run(unrun, "gridworld")
     assert not [*unrun.glob("data/smoke/0*")]
+
+
+@pytest.mark.parametrize("name", ["mid_obstacle", "car_racing", "road_2d"])
+def test_the_paper_environment_has_table_6_2(name):
+    with session(Path(__file__).parents[2], "paper") as opened:
+        task = TaskConfig.parse(opened._get_config_loader()["parameters"][name])
+    config = task.tuning
+    steps = {task.agent(method).steps * config.budget_share for method in config.methods}
+    assert steps == {1_250_000} and config.prune_from * steps.pop() == 500_000
+    assert (config.timeout_hours, config.trials, config.seeds) == (60, None, (100, 101, 102))
+    assert (task.cost_limit, config.prune_after_trials, config.final_scores) == (0.01, 10, 10)
