@@ -2,6 +2,9 @@
 
 import os
 
+from handrail.core.garbage import collect_seldom
+
+collect_seldom()
 os.environ["DO_NOT_TRACK"] = "1"  # Kedro, kedro-viz and MLflow send telemetry by default
 os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")  # MLflow's UI would download a price list of language models
 os.environ.setdefault("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")  # and start job processes that nothing here uses

@@ -11,6 +11,7 @@ from typing import Any
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from handrail.core import threads
+from handrail.core.garbage import collect_seldom
 from handrail.experiment.pool import Call, Failure, attempt
 
 _IDLE_SECONDS = 300  # after which a worker gives its memory back
@@ -84,5 +85,6 @@ def _follow(driver: int) -> None:
             time.sleep(0.1)
         os._exit(1)
 
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -5,7 +5,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat, model_validator
-from scipy.signal import lfilter
 
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
@@ -97,6 +96,8 @@ def _steps(readings: pd.DataFrame, records: _Records, step: float, low: float, l
     minute, value = readings.minute.to_numpy(), readings.value.to_numpy()
     earlier = int(_WARM_UP_MINUTES / step)  # insulin given during a gap still acts after it
     edges = minute[0] + step * np.arange(-earlier, (minute[-1] - minute[0] + _SLIP_MINUTES) // step + 2)
+    from scipy.signal import lfilter  # slow to import, and every run reads this module's settings
+
     steps = records.totals(edges)
     for name, spans in _MEMORY_MINUTES.items():
         for span in spans:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import gammaincinv
 
 from handrail.core.protocols import Step, TaskSpec
 from handrail.learning.hinges import Hinges
@@ -34,7 +34,8 @@ class WorldModel:
         inputs = np.hstack([steps["obs"], steps["action"]])[kept]
         following, reward = steps["next_obs"][kept], steps["reward"][kept]
         dynamics = Hinges.fit(inputs, following, max_terms)
-        allowance = slack * np.sqrt(chi2.ppf(0.9, following.shape[1])) * following.std(0)
+        chi_squared = 2 * gammaincinv(following.shape[1] / 2, 0.9)  # its 0.9 quantile; scipy.stats is slow to import
+        allowance = slack * np.sqrt(chi_squared) * following.std(0)
         error = abs(dynamics(inputs) - following).max(0) + allowance
         return cls(dynamics, error, Hinges.fit(inputs, reward[:, None], max_terms), float(reward.min()), starts)
 

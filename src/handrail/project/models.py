@@ -28,6 +28,7 @@ _REQUIREMENTS = (
     "pydantic",
     "safetensors",
     "scipy",
+    "threadpoolctl",
     "torch",
     "tqdm",
 )
