@@ -1,7 +1,27 @@
-"""`make bench`: every speed comparison, in one run on one thread."""
+"""`make bench`: the speed comparisons, then the table of their targets. ARGS may name the modules to run."""
 
+import sys
 from importlib import import_module
 
-for name in ("simulator", "training", "constrained", "library"):
-    print(f"\n## {name}\n", flush=True)
-    import_module(f"benchmarks.{name}").main()
+from benchmarks.harness import report
+
+# Each has a `main` that prints its tables, and may return rows for the table of targets.
+MODULES = (
+    "simulator",
+    "masked_ppo",
+    "training",
+    "constrained",
+    "scaling",
+    "library",
+)
+ON_REQUEST = ("stages", "fidelity")
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - {*MODULES, *ON_REQUEST}:
+        sys.exit(f"No benchmark is named {', '.join(unknown)}. Choose from {', '.join(MODULES + ON_REQUEST)}.")
+    figures = []
+    for name in sys.argv[1:] or MODULES:
+        print(f"\n## {name}\n", flush=True)
+        figures += import_module(f"benchmarks.{name}").main() or []
+    if figures:
+        report(figures)

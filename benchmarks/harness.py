@@ -1,9 +1,14 @@
 """What the benchmarks share."""
 
+import multiprocessing
+import resource
+import sys
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import yaml
 from threadpoolctl import threadpool_limits
@@ -26,12 +31,32 @@ def default_filter(task: TaskConfig, seed: int) -> SafetyTransformer:
     return SafetyTransformer.train(demos, spec.observations, spec.actions, task.transformer, seed).calibrate(demos)
 
 
-def rate(work: Callable[[], object], steps: int) -> float:
-    """Steps for each second of processor time, on one thread."""
+@cache
+def shared_filter(name: str) -> SafetyTransformer:
+    """Seed 0's, trained once for all the benchmarks of a run."""
+    return default_filter(default_task(name), 0)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """Of processor time, on one thread."""
     with threadpool_limits(1), reproducible(0):
         start = time.process_time()
         work()
-        return steps / (time.process_time() - start)
+        return time.process_time() - start
+
+
+def rate(work: Callable[[], object], steps: int) -> float:
+    return steps / seconds(work)
+
+
+def peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def in_fresh_process(function: Callable, *arguments: object) -> Any:
+    """For measuring memory, since a process's peak never falls."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

@@ -1,7 +1,6 @@
-"""Reading and fitting as a log grows, and what `ShieldedEnv` adds to a step."""
+"""Importing, reading and fitting as a log grows, and what `ShieldedEnv` adds to a step."""
 
-import multiprocessing
-import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import handrail
-from benchmarks.harness import default_filter, default_task, print_table, rate
+from benchmarks.harness import Figure, default_task, in_fresh_process, peak_mb, print_table, rate, report, shared_filter
 from benchmarks.training import Reencoding
 from handrail.experiment.data import demonstrate
 
@@ -30,10 +29,6 @@ def noisy_log(rows: int) -> pd.DataFrame:
     return pd.DataFrame({"episode": episode, "step": step, "action": action, **{f"obs_{i}": obs[i] for i in range(4)}})
 
 
-def peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def read_and_fit(path: Path) -> list[float]:
     """Seconds, and the peak memory so far above that of a warmed-up process: after reading, then after fitting."""
     handrail.SafetyTransformer.fit(noisy_log(2 * EPISODE), *SPACES, updates=1, threshold=0.5)
@@ -47,10 +42,9 @@ def read_and_fit(path: Path) -> list[float]:
 def growth() -> Iterator[list[str]]:
     found = []
     for rows in SIZES:
-        # A fresh process for each size, since a process's peak memory never falls.
-        with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("forkserver").Pool(1) as pool:
+        with tempfile.TemporaryDirectory() as folder:
             noisy_log(rows).to_csv(path := Path(folder) / "log.csv", index=False)
-            found.append(pool.apply(read_and_fit, [path]))
+            found.append(in_fresh_process(read_and_fit, path))
         yield [f"{rows:,}", *(f"{value:.{digits}f}" for value, digits in zip(found[-1], (2, 0, 1, 0), strict=True))]
     yield [f"Growth for {SIZES[1] // SIZES[0]}x", *(f"{large / small:.1f}x" for small, large in np.transpose(found))]
 
@@ -88,7 +82,7 @@ def milliseconds(env: handrail.ShieldedEnv | Reencoding, episodes: int) -> float
 def overhead() -> Iterator[list[str]]:
     task, glucose = default_task("glucose"), gymnasium.make("handrail/Glucose-v0")
     demos, spaces = demonstrate(task, 0).demonstrations, (glucose.observation_space, glucose.action_space)
-    models = {"Default, glucose": default_filter(task, 0)}
+    models = {"Default, glucose": shared_filter("glucose")}
     for width in (64, 128):  # speed does not depend on the weights
         models[f"Published size, {width} wide"] = handrail.SafetyTransformer.fit(
             demos.first(20), *spaces, width=width, updates=1, threshold=0.5, **PUBLISHED
@@ -99,11 +93,18 @@ def overhead() -> Iterator[list[str]]:
         yield [name, f"{ours:.3f}", f"{theirs:.2f}", f"{theirs / ours:.0f}x"]
 
 
-def main() -> None:
+def import_seconds() -> float:
+    """On the clock, in a new interpreter: the median of five."""
+    code = "import time; start = time.perf_counter(); import handrail; print(time.perf_counter() - start)"
+    return float(np.median([float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5)]))
+
+
+def main() -> list[Figure]:
     print_table(["CSV rows", "Reading, s", "Peak MB", "Fitting, s", "Peak MB"], growth())
     print()
     print_table(["Model", "ShieldedEnv, ms a step", "Re-encoding, ms a step", "Speed-up"], overhead())
+    return [Figure.at_most("`import handrail`", "", import_seconds(), 1, " s")]
 
 
 if __name__ == "__main__":
-    main()
+    report(main())

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
 
-from benchmarks.harness import default_filter, default_task, print_table, rate
+from benchmarks.harness import Figure, default_task, print_table, rate, report, shared_filter
 from handrail.experiment.train import train
 from handrail.shields.transformer.shield import SafetyTransformer
 
@@ -38,9 +38,9 @@ class Reencoding(gymnasium.Wrapper):
         return self.model.threshold.decide(logits, np.zeros(1, bool)).allowed[0]
 
 
-def main() -> None:
+def main() -> list[Figure]:
     task = default_task("glucose")
-    model, ppo = default_filter(task, seed=0), task.agents.ppo
+    model, ppo = shared_filter("glucose"), task.agents.ppo
     train(task.env, ppo.model_copy(update={"steps": 1000}), model, 0)  # compiles
     env = Reencoding(gymnasium.make("handrail/Glucose-v0", simulator="simglucose"), model)
     settings = {"n_epochs": ppo.epochs, "batch_size": ppo.minibatch_steps, "gamma": ppo.gamma}
@@ -48,11 +48,9 @@ def main() -> None:
     theirs = rate(lambda: peer.learn(PEER_STEPS), PEER_STEPS)
     ours = rate(lambda: train(task.env, ppo, model, 0), ppo.steps)
     rows = [("MaskablePPO on simglucose, re-encoding", PEER_STEPS, theirs), ("Ours", ppo.steps, ours)]
-    print_table(
-        ["Filtered PPO", "Steps", "Steps/s", "Against MaskablePPO"],
-        [(name, f"{steps:,}", f"{value:,.0f}", f"{value / theirs:,.0f}x") for name, steps, value in rows],
-    )
+    print_table(["Filtered PPO", "Steps", "Steps/s"], [(name, f"{n:,}", f"{value:,.0f}") for name, n, value in rows])
+    return [Figure.at_least("Filtered PPO on glucose, end to end", rows[0][0], ours / theirs, 500)]
 
 
 if __name__ == "__main__":
-    main()
+    report(main())

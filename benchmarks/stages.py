@@ -1,0 +1,62 @@
+"""Where a `kedro run` spends its time, from nothing and then with nothing to do. Any arguments go to Kedro.
+
+It runs on a copy of conf/ in a scratch folder, so stored results are neither used nor touched.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from benchmarks.harness import Figure, print_table, report
+
+PROJECT = Path(__file__).parents[1]
+
+
+def run(folder: Path, arguments: Sequence[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "kedro", "run", *arguments], cwd=folder, stdout=sys.stderr, check=True)
+    return time.perf_counter() - start
+
+
+def job_seconds(folder: Path) -> pd.DataFrame:
+    """[task, stage], from the manifests."""
+    rows = []
+    for dataset in yaml.safe_load((folder / "conf" / "base" / "catalog.yml").read_text()).values():
+        if "stage" in dataset:
+            layer, _, shelf = dataset["filepath"].split("/")[1:]
+            for place in folder.glob(f"**/{layer}/*/{shelf}"):
+                spent = sum(json.loads(path.read_text())["seconds"] for path in place.rglob("manifest.json"))
+                rows.append((place.parent.name, dataset["stage"], spent))
+    table = pd.DataFrame(rows, columns=["task", "stage", "seconds"])
+    return table.pivot_table("seconds", "task", "stage", aggfunc="sum", sort=False, fill_value=0)
+
+
+def main(arguments: Sequence[str] = ()) -> list[Figure]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shutil.copytree(PROJECT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
+        (folder / "conf" / "local").mkdir()
+        shutil.copy(PROJECT / "pyproject.toml", folder)
+        (folder / "src").symlink_to(PROJECT / "src")
+        first, again = run(folder, arguments), run(folder, arguments)
+        table = job_seconds(folder)
+    print_table(
+        ["Seconds in jobs", *table.columns], [(task, *(f"{x:.1f}" for x in row)) for task, row in table.iterrows()]
+    )
+    command = " ".join(["kedro run", *arguments])
+    return [
+        Figure.at_most(f"`{command}`", "", first, 300, " s"),
+        Figure.at_most("The same, with nothing to do", "", again, 15, " s"),
+    ]
+
+
+if __name__ == "__main__":
+    report(main(sys.argv[1:]))
