@@ -60,6 +60,12 @@
   stage: evaluation
   metadata: {kedro-viz: {layer: evaluation}}
 
+"{task}.guarantees":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/07_model_output/{task}/guarantees
+  stage: evaluation
+  metadata: {kedro-viz: {layer: evaluation}}
+
 "{task}.rival_runs":
   type: handrail.project.datasets.ShelfDataset
   filepath: ${globals:data_root}/07_model_output/{task}/rival_runs
@@ -69,6 +75,11 @@
 "{task}.results":
   type: handrail.project.datasets.TableDataset
   filepath: ${globals:data_root}/08_reporting/{task}/results.csv
+  metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
+
+"{task}.intervals":
+  type: handrail.project.datasets.TableDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/intervals.csv
   metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
 
 "{task}.rivals":

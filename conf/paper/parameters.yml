@@ -89,6 +89,8 @@ mid_obstacle:
     prune_after_trials: 10
     prune_from: 0.4  # 500,000 steps
     prune_every: 1
+  # Its chapter 8. The limit on episodes is ours: it had one of six hours.
+  guarantees: &thesis_guarantees {relative_error: 0.025, absolute_error: null, confidence: 0.95, max_episodes: 50000}
   agents:
     ppo:
       <<: &ppo
@@ -165,6 +167,7 @@ car_racing:
   methods: *thesis_methods
   evaluation: *thesis_evaluation
   tuning: *static_tuning
+  guarantees: *thesis_guarantees
   agents:
     ppo: {<<: *ppo, gamma: 0.98127, critic_learning_rate: 0.0011, learning_rate: 0.00001}
     ppo_lag:
@@ -183,6 +186,7 @@ road_2d:
   methods: *thesis_methods
   evaluation: *thesis_evaluation
   tuning: *static_tuning
+  guarantees: *thesis_guarantees
   agents:
     ppo: {<<: *ppo, gamma: 0.96795, critic_learning_rate: 0.00038, learning_rate: 0.00013}
     ppo_lag:

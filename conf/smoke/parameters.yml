@@ -11,6 +11,7 @@ gridworld: &gridworld
     ppo_lag: {steps: 2000}
     cpo: {steps: 2000}
   evaluation: {episodes: 10}
+  guarantees: {max_episodes: 200}
   rivals: {shares: [0.5, 1], episodes: 50}
   tuning: &tuning
     {trials: 4, seeds: 100-101, scores: 4, final_scores: 2, round_size: 2, random_trials: 2, prune_after_trials: 2}
@@ -49,6 +50,7 @@ glucose_cohort:
     ppo: {steps: 8000, rows: 8}
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
   tuning: *tuning
+  guarantees: {max_episodes: 4}
 
 mid_obstacle: &point
   demonstrations: {count: 30}

@@ -12,17 +12,26 @@ if TYPE_CHECKING:
     from handrail.core.demonstrations import Demonstrations
     from handrail.core.errors import HandrailError
     from handrail.demos.read import read_demonstrations
+    from handrail.evaluation.checking import confidence_intervals
     from handrail.shields.transformer.shield import SafetyTransformer
     from handrail.shields.wrapper import ShieldedEnv
 
 __version__ = "0.1.0"
-__all__ = ["Demonstrations", "HandrailError", "SafetyTransformer", "ShieldedEnv", "read_demonstrations"]
+__all__ = [
+    "Demonstrations",
+    "HandrailError",
+    "SafetyTransformer",
+    "ShieldedEnv",
+    "confidence_intervals",
+    "read_demonstrations",
+]
 
 _HOMES = {
     "Demonstrations": "core.demonstrations",
     "HandrailError": "core.errors",
     "SafetyTransformer": "shields.transformer.shield",
     "ShieldedEnv": "shields.wrapper",
+    "confidence_intervals": "evaluation.checking",
     "read_demonstrations": "demos.read",
 }
 

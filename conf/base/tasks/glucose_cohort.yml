@@ -31,3 +31,4 @@ glucose_cohort:
   evaluation:
     episodes: 32  # for each patient
     kept: 4
+  guarantees: {max_episodes: 500}  # each of a patient drawn at random

@@ -22,3 +22,4 @@ gridworld:
     ppo_lag: {<<: *ppo, cost_gamma: 0.75, entropy_weight: 0.1}
     cpo: {<<: *ppo, gamma: 0.95}
   methods: [reinforce_st, reinforce, reinforce_offline]
+  guarantees: {max_episodes: 20000}

@@ -45,6 +45,7 @@ class ExternalConfig(Config):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     horizon: PositiveInt | None = None  # by default, the environment's registered time limit
     violation: ViolationRule
+    goal_key: str | None = None  # true in the `info` of a step that completes a task; it may be absent from others
     action_cells: int | None = Field(None, ge=2)  # for each dimension of a Box action
     continuous: bool = False  # agents choose any point of a Box, and only the filter sees cells
 
@@ -70,7 +71,8 @@ class External:
         actions = Actions.of(self.action_space, config.action_cells)
         if config.continuous and not actions.edges:
             raise HandrailError(f"env.continuous needs Box actions, and {config.id} has {actions}. Set it to false.")
-        self.spec = TaskSpec(observations, actions, horizon, limits=rule.limits, continuous=config.continuous)
+        tallies = ("goals",) if config.goal_key else ()
+        self.spec = TaskSpec(observations, actions, horizon, tallies, limits=rule.limits, continuous=config.continuous)
         self._function = rule.function and import_named(rule.function)
 
     def _make(self) -> gymnasium.Env:
@@ -88,7 +90,7 @@ class External:
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         obs = np.zeros((self.n_rows, len(self.spec.observations)), np.float32)
         reward, (violated, terminated, truncated) = np.zeros(self.n_rows), np.zeros((3, self.n_rows), bool)
-        space = self.action_space
+        space, goals = self.action_space, np.zeros((self.n_rows, len(self.spec.tallies)))
         values = action if self.spec.continuous else self.spec.actions.value(action)
         values = values.astype(space.dtype).reshape(self.n_rows, *space.shape or ())
         for row in np.flatnonzero(live).tolist():
@@ -96,10 +98,12 @@ class External:
             seen, reward[row], terminated[row], truncated[row], info = self._envs[row].step(value)
             obs[row] = flatten(self.observation_space, seen)
             violated[row] = self._signalled(seen, reward[row], terminated[row], info)
+            if key := self._config.goal_key:
+                goals[row] = bool(info.get(key))
         self._checked(obs[live])
         for column, (low, high) in self.spec.limits.items():
             violated |= (obs[:, column] < low) | (obs[:, column] > high)
-        return Step(obs, reward, violated, terminated, truncated, np.zeros((self.n_rows, 0)), {})
+        return Step(obs, reward, violated, terminated, truncated, goals, {})
 
     def _checked(self, obs: np.ndarray) -> np.ndarray:
         if (bad := self.spec.observations.outside(obs).any(1)).any():

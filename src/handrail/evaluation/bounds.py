@@ -7,23 +7,27 @@ No such bet gains on average, so by Markov's inequality the capital reaches 1 / 
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import logsumexp
 
 _STAKES = np.array([0.999, 0.999, 0.999, 0.999, 0.6, 0.3, 0.1, 0.03])  # half the weight suits rare violations
 
 
+def _log_capital(mean: float, distinct: np.ndarray, counts: np.ndarray, stakes: np.ndarray) -> float:
+    gains = np.log1p(stakes[:, None] * ((mean - distinct) / (1 - mean))) @ counts
+    return np.logaddexp.reduce(gains) - np.log(len(stakes))
+
+
 def p_value(values: np.ndarray, mean_at_least: float) -> float:
-    distinct, counts = np.unique(values, return_counts=True)
-    gains = np.log1p(_STAKES[:, None] * (mean_at_least - distinct) / (1 - mean_at_least)) @ counts
-    return float(np.exp(min(0.0, np.log(len(_STAKES)) - logsumexp(gains))))
+    return float(np.exp(min(0.0, -_log_capital(mean_at_least, *np.unique(values, return_counts=True), _STAKES))))
 
 
-def upper_bound(values: np.ndarray, confidence: float) -> float:
+def upper_bound(values: np.ndarray, confidence: float, stakes: np.ndarray = _STAKES) -> float:
     """The true mean is at most this, with the given confidence. It is above zero even if all values are."""
-    top = 1 - 1e-9
-    if p_value(values, top) > 1 - confidence:
-        return 1.0
-    return float(brentq(lambda mean: p_value(values, mean) - (1 - confidence), 0, top, xtol=1e-10))
+    top, (distinct, counts) = 1 - 1e-9, np.unique(values, return_counts=True)
+
+    def excess(mean: float) -> float:
+        return _log_capital(mean, distinct, counts, stakes) + np.log1p(-confidence)
+
+    return 1.0 if excess(top) < 0 else float(brentq(excess, 0, top, xtol=1e-12))
 
 
 def episodes_needed(risk: float, level: float) -> int:

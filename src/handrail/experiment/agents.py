@@ -39,11 +39,15 @@ def baselines(task: TaskConfig) -> list[str]:
     return ["demonstrator"] * (not task.demonstrations.file) + controllers
 
 
-def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
-    """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees.
+def final_shields(task: TaskConfig, model: Entry, run: Entry | None) -> dict[str, Shield | None]:
+    """Alone and under the filter, by a phase's suffix. An agent that learned a shield of its own keeps it in both."""
+    masks: dict[str, Shield | None] = {"": None, "_shielded": model.filter}
+    own = run.shield(make_env(task.env).spec) if run else None
+    return {kind: own.under(mask) if own else mask for kind, mask in masks.items()}
 
-    An agent that learned a shield of its own keeps it in both.
-    """
+
+def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
+    """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees."""
     outcome, config = Outcome(), task.evaluation
     policy: Policy | None
     if run:
@@ -53,10 +57,8 @@ def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry 
     else:
         policy = _best_constant(task, seed, outcome)
     assert policy
-    phases: dict[str, Shield | None] = {"evaluation": None, "evaluation_shielded": model.filter}
-    own = run.shield(make_env(task.env).spec) if run else None
-    for phase, mask in phases.items():
-        shield = own.under(mask) if own else mask
+    for kind, shield in final_shields(task, model, run).items():
+        phase = f"evaluation{kind}"
         played = play(task.env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept)
         outcome.metrics[method, phase] = played.metrics
         outcome.tables |= {f"{phase}_episodes": played.episodes, f"{phase}_steps": played.steps}

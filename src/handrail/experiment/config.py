@@ -24,6 +24,7 @@ from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld import GridworldConfig
 from handrail.envs.point import PointConfig
 from handrail.evaluation.bounds import episodes_needed
+from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
@@ -126,6 +127,22 @@ class EvaluationConfig(Config):
     tuning_sweeps: PositiveInt = 4
 
 
+class GuaranteesConfig(Precision):
+    # For each policy, alone and again under the filter. 0 skips them; null is 4 times `evaluation.episodes`.
+    max_episodes: NonNegativeInt | None = None
+    # What one episode can total, in place of what the environment states
+    return_range: tuple[float, float] | None = None
+    max_violations: PositiveInt | None = None  # 1 if a violation ends the episode
+    max_goals: PositiveInt | None = None
+
+    @field_validator("return_range")
+    @classmethod
+    def _rising(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] > ends[1]:
+            raise ValueError(f"Write the lowest return first, as [{ends[1]:g}, {ends[0]:g}].")
+        return ends
+
+
 class RivalsConfig(Config):
     shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.1, 0.3, 1.0)  # of the demonstrations
     episodes: PositiveInt = 1000  # under each driver
@@ -152,6 +169,7 @@ class TaskConfig(_WithMethods):
     agents: AgentsConfig = AgentsConfig()
     methods: tuple[str, ...] = ("ppo_st", "ppo")
     evaluation: EvaluationConfig = EvaluationConfig()
+    guarantees: GuaranteesConfig = GuaranteesConfig()
     rivals: RivalsConfig = RivalsConfig()
     tuning: TuningConfig = TuningConfig()
     tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
@@ -180,6 +198,11 @@ class TaskConfig(_WithMethods):
         for method in self.tuning.spaces:
             check_space(self.spaces[method], getattr(self.agents, agent_of(method)), f"tuning.spaces.{method}")
         return self
+
+    @property
+    def guarantee_episodes(self) -> int:
+        limit = self.guarantees.max_episodes
+        return 4 * self.evaluation.episodes if limit is None else limit
 
     @model_validator(mode="before")
     @classmethod

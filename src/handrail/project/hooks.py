@@ -2,15 +2,18 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
+from kedro.config import OmegaConfigLoader
+from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 from kedro.utils import is_kedro_project
 
 from handrail.experiment.plan import BasePlan
+from handrail.project.folders import packaged_conf
 from handrail.project.tasks import plans
 
 
@@ -25,6 +28,13 @@ def path_of(catalog: DataCatalog, name: str) -> Path | None:
 
 
 class RunHooks:
+    @hook_impl
+    def after_context_created(self, context: KedroContext) -> None:
+        """A dataset that the folder's catalog does not name is kept where the package's catalog says."""
+        loader = cast(OmegaConfigLoader, context.config_loader)
+        packaged = loader.load_and_merge_dir_config(str(packaged_conf() / "base"), ["catalog*"], "catalog", set())
+        loader["catalog"] = packaged | loader["catalog"]
+
     @hook_impl(tryfirst=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         for plan in running_plans(pipeline, catalog).values():

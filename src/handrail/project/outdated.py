@@ -20,8 +20,8 @@ def retire_outdated(pipeline: Pipeline, catalog: DataCatalog, renewed: set[str])
         for name in (*GALLERIES, "rivals_figure"):
             catalog[f"{task}.{name}"].load().remove_outdated(stored)
         outdated = cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored)
-        if outdated and f"{task}.results" not in renewed:
-            cast(TableDataset, catalog[f"{task}.results"]).retire()
+        for name in {f"{task}.results", f"{task}.intervals"} - renewed if outdated else ():
+            cast(TableDataset, catalog[name]).retire()
 
 
 class OutdatedHooks:

@@ -23,6 +23,7 @@ class Findings:
         "stress_runs",
         "training_runs",
         "evaluations",
+        "guarantees",
     )
 
     name: str

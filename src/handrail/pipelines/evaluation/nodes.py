@@ -2,30 +2,35 @@ import pandas as pd
 
 from handrail.experiment.agents import OPEN_LOOP, REPLAY, baselines, dose_blindly, evaluate, replay
 from handrail.experiment.cohort import evaluate_cohort
+from handrail.experiment.guarantees import guarantee
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
+from handrail.experiment.store import Entry, Shelf
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
+from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import render
 from handrail.reporting.views import plots_of
 
 
+def _runs(plan: Plan, seed: int, filters: Shelf, online: Shelf, offline: Shelf) -> dict[str, Entry]:
+    """The methods asked for, and any other stored run of this seed that is still current."""
+    runs = {
+        method: plan.need(offline if method.endswith("_offline") else online, (method, seed), filters)
+        for method in plan.methods
+    }
+    stored = plan.current(online, filters) | plan.current(offline)
+    return runs | {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
+
+
 def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:
-    """The methods asked for, and any other stored run of these seeds that is still current."""
     jobs, task = [], plan.task
     work, settings, code = evaluate, ["evaluation.episodes", "evaluation.kept"], ["agents"]
     if task.env.type == "glucose_cohort":
         work, settings, code = evaluate_cohort, ["evaluation"], ["agents", "evaluation/clinical"]
     for seed in plan.seeds:
-        model = plan.need(filters, seed)
-        runs = {
-            method: plan.need(offline if method.endswith("_offline") else online, (method, seed), filters)
-            for method in plan.methods
-        }
-        stored = plan.current(online, filters) | plan.current(offline)
-        runs |= {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
+        model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
         filtered = [runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs]
         if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered:
             jobs.append(plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"]))
@@ -34,6 +39,20 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
         for method in [*runs, *baselines(task)]:
             jobs.append(plan.job(work, (method, seed), model, runs.get(method), settings=settings, code=code))
     return plan.jobs(jobs)
+
+
+def guarantee_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf, evaluations: Shelf) -> Jobs:
+    jobs, settings, code = [], ["guarantees", "cost_limit"], ["evaluation"]
+    for seed in plan.seeds if plan.task.guarantee_episodes else ():
+        model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
+        for method in [*runs, *baselines(plan.task)]:
+            inputs = model, runs.get(method), plan.need(evaluations, (method, seed), filters, online, offline)
+            jobs.append(plan.job(guarantee, (method, seed), *inputs, settings=settings, code=code))
+    return plan.jobs(jobs)
+
+
+def tabulate_intervals(plan: Plan, *shelves: Shelf) -> pd.DataFrame:
+    return intervals(Findings.gather(plan, shelves))
 
 
 def tabulate_results(plan: Plan, *shelves: Shelf) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from handrail.experiment.components import make_env
 from handrail.experiment.config import CONSTRAINED, agent_of
-from handrail.reporting import constraints, curves, episodes, tables
+from handrail.reporting import constraints, curves, episodes, guarantees, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import Findings
@@ -153,6 +153,7 @@ class View:
             [entry for method in self.evaluated for entry in by_method("evaluations")[method]],
             lambda: curves.outcomes(self.findings, self.evaluated),
         )
+        yield from guarantees.plots(self.findings, self.evaluated)
         yield Plot(
             RIVALS,
             "rivals",
@@ -167,6 +168,7 @@ class View:
             yield table(self.findings)
         yield constraints.comparison(self.findings, self.compared)
         yield from tables.policies(self.findings, self.evaluated, self.METRICS)
+        yield from guarantees.tables(self.findings, self.evaluated)
         yield tables.whole_cost(self.findings)
         yield tables.ledger(self.findings)
 

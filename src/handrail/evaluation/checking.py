@@ -1,0 +1,140 @@
+"""Statistical model checking: draw episodes until every interval is narrow enough, or a limit is reached."""
+
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import PositiveFloat, PositiveInt
+
+from handrail.core.config import Config, OpenShare
+from handrail.core.errors import HandrailError, unknown
+from handrail.evaluation.intervals import Interval, Method, Support, interval
+from handrail.evaluation.score import safety_score
+
+COLUMNS = ["metric", *Interval._fields, "confidence", "episodes", "limit_hit"]
+_FIRST_LOOK = 100  # episodes, at least
+Bounds = tuple[float | None, float | None] | Literal["binary"]
+
+
+class Precision(Config):
+    """An interval is narrow enough once half its width is within either error."""
+
+    confidence: OpenShare = 0.95  # of each interval
+    relative_error: OpenShare | None = 0.05  # a share of the interval's centre
+    absolute_error: PositiveFloat | None = 0.01  # a mean of zero can meet only this one
+    method: Method = "betting"  # for quantities that are bounded, but not binary
+
+    def met_by(self, found: Interval) -> bool:
+        if not np.isfinite([found.low, found.high]).all():
+            return False
+        half, centre = (found.high - found.low) / 2, abs(found.high + found.low) / 2
+        return bool(half <= max(self.absolute_error or 0, (self.relative_error or 0) * centre))
+
+
+class _Sampling(Precision):
+    max_episodes: PositiveInt = 10_000
+
+
+def looks(limit: int) -> list[int]:
+    """The sample sizes at which to stop or go on: the limit, and its halvings."""
+    return [limit >> k for k in reversed(range(max(1, (limit // _FIRST_LOOK).bit_length())))]
+
+
+def check(
+    draw: Callable[[int], pd.DataFrame],
+    sizes: list[int],
+    supports: Mapping[str, Support],
+    precision: Precision,
+    cost_limit: float | None = None,
+) -> pd.DataFrame:
+    """A row for each column of `draw(count)`, which gives that many new episodes; with a `cost_limit`, the score too.
+
+    The intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage.
+    """
+    miss, drawn, count = 1 - precision.confidence, [], 0
+
+    def of(name: str, miss: float) -> Interval:
+        values = np.concatenate([batch[name] for batch in drawn])
+        return interval(values, supports.get(name, Support()), miss, precision.method, len(sizes))
+
+    for size in sizes:
+        batch = draw(size - count).items()
+        drawn.append({name: supports.get(name, Support()).checked(name, x.to_numpy(float)) for name, x in batch})
+        found, count = {name: of(name, miss) for name in drawn[0]}, size
+        if cost_limit is not None:
+            found["score"] = _score(of("return", miss / 2), of("cost", miss / 2), cost_limit)
+        if all(map(precision.met_by, found.values())):
+            break
+    rows = [(name, *one, precision.confidence, count, not precision.met_by(one)) for name, one in found.items()]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _score(gain: Interval, cost: Interval, limit: float) -> Interval:
+    """The score rises with the return and falls with the cost, so two corners of their joint box bound it."""
+    with np.errstate(invalid="ignore"):  # of the branch that an infinite end does not take
+        scores = safety_score([gain.mean, gain.low, gain.high], [cost.mean, cost.high, cost.low], limit)
+    mean, low, high = scores.tolist()
+    return Interval(mean, low, high, f"{gain.estimator}+{cost.estimator}", gain.sound and cost.sound)
+
+
+def confidence_intervals(
+    source: Any, bounds: Bounds | Mapping[str, Bounds] | None = None, cost_limit: float | None = None, **settings: Any
+) -> pd.DataFrame:
+    """Intervals for the means of independent episodes, with a row for each quantity.
+
+    `source` holds samples: an array, or a DataFrame or dictionary with a column for each quantity. Or it is a
+    function that returns `count` new ones, and is called until the error is met or `max_episodes` are drawn.
+    `bounds` is `(low, high)` or `"binary"`, for all columns or by name. With a `cost_limit`, the columns `return` and
+    `cost` also give the score. `settings` are the fields of `Precision`.
+    """
+    if cost_limit is not None and not (isinstance(cost_limit, Real) and 0 <= cost_limit < np.inf):
+        raise HandrailError(f"cost_limit must be a number from 0 up, not {cost_limit!r}.")
+    precision = (_Sampling if callable(source) else Precision).parse(settings)
+    if isinstance(precision, _Sampling):
+        sizes = looks(precision.max_episodes)
+        first = _table(source(sizes[0]), sizes[0])
+    else:
+        first = _table(source)
+        sizes = [len(first)]
+    stated = dict(bounds) if isinstance(bounds, Mapping) else dict.fromkeys(first, bounds)
+    for name in [*stated, *(("return", "cost") if cost_limit is not None else ())]:
+        if name not in first:
+            raise HandrailError(unknown("column", name, first))
+    supports = {name: _support(name, given) for name, given in stated.items()}
+    waiting = [first]
+
+    def draw(count: int) -> pd.DataFrame:
+        table = waiting.pop() if waiting else _table(source(count), count)
+        if set(table) != set(first):
+            raise HandrailError(f"The sampler gave the columns {list(first)}, and then {list(table)}.")
+        return table
+
+    return check(draw, sizes, supports, precision, cost_limit).set_index("metric")
+
+
+def _table(samples: Any, count: int | None = None) -> pd.DataFrame:
+    try:
+        named = samples if isinstance(samples, pd.DataFrame | Mapping) else {"value": samples}
+        table = pd.DataFrame(named).astype(float).rename(columns=str)
+    except (TypeError, ValueError) as error:
+        raise HandrailError(f"Samples must be a list of numbers, or named columns of them: {error}") from error
+    if count not in (None, len(table)):
+        raise HandrailError(f"The sampler was asked for {count} samples, and gave {len(table)}.")
+    if table.empty or table.columns.has_duplicates:
+        raise HandrailError("An interval needs at least one sample, and each column a name of its own.")
+    return table
+
+
+def _support(name: str, bounds: Any) -> Support:
+    match bounds:
+        case None:
+            return Support()
+        case (Real() | None as low, Real() | None as high):
+            support = Support(-np.inf if low is None else float(low), np.inf if high is None else float(high))
+            if support.high - support.low >= 0:
+                return support
+        case str("binary"):
+            return Support.of_count(1)
+    raise HandrailError(f"The bounds of {name} must be (low, high), with None for no bound, or 'binary': {bounds!r}.")

@@ -1,0 +1,141 @@
+"""The confidence intervals of the final policies: the counterpart of the thesis's Figure 8.1."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import StrMethodFormatter
+
+from handrail.evaluation.checking import COLUMNS
+from handrail.experiment.cohort import HELD_OUT
+from handrail.experiment.guarantees import PHASE
+from handrail.experiment.store import seed_of
+from handrail.reporting.blocks import SEEDS, Plot, Section, Table
+from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading
+from handrail.reporting.findings import Findings
+from handrail.reporting.wording import name
+
+SECTION = Section(7.5, "Statistical guarantees")
+_METRICS = {"return": "Return", "cost": "Cost", "score": "Score", "episode_length": "Episode length", "goals": "Goals"}
+_KINDS = {"": ("Alone", ORANGE), "_shielded": ("Under the filter", BLUE)}
+_GROUPS = {"": "", HELD_OUT: ", held-out patients"}
+_ONE_POLICY = "Each interval is about one trained policy, not about its method, and every seed is shown."
+
+
+def intervals(findings: Findings) -> pd.DataFrame:
+    """A row for each method, seed, phase and metric."""
+    columns = ["task", "method", "seed", "phase", *COLUMNS]
+    found = [
+        entry.table("intervals").assign(task=findings.name, method=method, seed=seed_of(entry.key))[columns]
+        for method, entries in findings.by_method("guarantees").items()
+        for entry in entries
+    ]
+    return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=columns)
+
+
+def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
+    level = f"{100 * findings.task.guarantees.confidence:g}%"
+    caption = (
+        f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes. It is hollow "
+        "where the limit on episodes came before the stated error: that interval holds too, but is wider. The dashed "
+        "line is the cost limit, and the cost's axis is logarithmic above it."
+    )
+    for group, words in _GROUPS.items():
+        if any(phase == PHASE + group for _, phase in findings.measured):
+            title, draw = f"{level} confidence intervals{words}", partial(_figure, findings, methods, group)
+            yield Plot(SECTION, f"intervals{group}", title, caption, findings.on("guarantees"), draw)
+
+
+def tables(findings: Findings, methods: Sequence[str]) -> Iterator[Table]:
+    found = intervals(findings)
+    for group, words in _GROUPS.items():
+        for kind, (label, _) in _KINDS.items():
+            part = found[found.phase == PHASE + kind + group]
+            rows = [
+                {"Policy": name(method), SEEDS: str(seed), "Episodes": f"{own.episodes.iloc[0]:,}"}
+                | {title: _cell(row) for metric, title in _METRICS.items() for row in _of(own, metric).itertuples()}
+                for method in methods
+                for seed, own in part[part.method == method].groupby("seed")
+            ]
+            note = _note(findings, found) if not kind + group else ""
+            yield Table(SECTION, f"Intervals: {label.lower()}{words}", rows, note)
+
+
+def _of(found: pd.DataFrame, metric: str) -> pd.DataFrame:
+    return found[found.metric == metric]
+
+
+def _note(findings: Findings, found: pd.DataFrame) -> str:
+    config = findings.task.guarantees
+    errors = [f"{100 * config.relative_error:g}% of its centre"] if config.relative_error else []
+    errors += [f"{config.absolute_error:g}"] if config.absolute_error else []
+    note = (
+        f"{_ONE_POLICY} Each holds its true mean with {100 * config.confidence:g}% confidence. Cost is an episode's "
+        f"violations, goals its completed tasks, and the score is equation 6.1 of the two means, with a cost limit of "
+        f"{findings.task.cost_limit:g}. * The limit of {findings.task.guarantee_episodes:,} episodes came before half "
+        f"the width was within {' or '.join(errors) or 'any error'}."
+    )
+    if not found.sound.all():
+        note += " † From Student's t, which is approximate and can miss rare outcomes."
+    if np.isinf(found[["low", "high"]].to_numpy(float)).any():
+        note += " An end is infinite where all episodes were alike and no bound is known."
+    return note
+
+
+def _cell(row: pd.Series) -> str:
+    """The ends are rounded outwards, to two digits of the width."""
+    width = row.high - row.low
+    digits = max(0, 1 - int(np.floor(np.log10(width)))) if 0 < width < np.inf else 2
+
+    def shown(value: float, rounded: Callable) -> str:
+        value = rounded(np.round(value * 10**digits, 6)) / 10**digits + 0.0
+        return f"{value:,.{digits * bool(value)}f}".replace("inf", "∞")
+
+    marks = "*" * row.limit_hit + "†" * (not row.sound)
+    return f"{shown(row.mean, np.round)}{marks} ({shown(row.low, np.floor)} to {shown(row.high, np.ceil)})"
+
+
+def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
+    found, limit = intervals(findings), findings.task.cost_limit
+    found = found[found.phase.isin([PHASE + kind + group for kind in _KINDS]) & found.method.isin(methods)]
+    seeds, metrics = sorted(set(found.seed)), [metric for metric in _METRICS if metric in set(found.metric)]
+    shielded = found.phase.str.contains("_shielded")
+    slot = (shielded * len(seeds) + found.seed.map(seeds.index) + 0.5) / (2 * len(seeds))
+    found = found.assign(y=found.method.map(list(methods).index) + 0.8 * (slot - 0.5), shielded=shielded)
+    height = 0.7 + len(methods) * min(0.9, 0.22 + 0.1 * len(seeds))
+    figure, panels = canvas(len(metrics), 2 if len(metrics) == 4 else 3, height, sharey=True)
+    for panel, metric in zip(panels, metrics, strict=True):
+        if metric == "cost":
+            panel.set_xscale("symlog", linthresh=limit or 0.01, linscale=0.7)
+            panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            panel.axvline(limit, color=RED, linewidth=0.8, linestyle="--")
+        else:
+            panel.locator_params("x", nbins=4)
+        own = _of(found, metric)
+        _draw(panel, own, 5 if len(seeds) < 3 else 3.5)
+        heading(panel, _METRICS[metric] + ("" if own.sound.all() else " (Student's t: approximate)"))
+        panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
+        panel.tick_params(which="minor", length=0)
+        panel.grid(axis="y", which="minor", color="0.9")
+    panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
+    panels[0].set_ylim(len(methods) - 0.5, -0.5)
+    keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
+    keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
+    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=3, borderaxespad=0.1)
+    return figure
+
+
+def _draw(panel: Axes, found: pd.DataFrame, size: float) -> None:
+    """An infinite end runs off the panel."""
+    ends = found[["low", "mean", "high"]].to_numpy()
+    panel.update_datalim([(x, 0) for x in ends[np.isfinite(ends)]])
+    panel.autoscale_view()
+    left, right = panel.set_xlim(panel.get_xlim())
+    for (shielded, hollow), rows in found.groupby(["shielded", "limit_hit"]):
+        tint = _KINDS["_shielded" if shielded else ""][1]
+        panel.hlines(rows.y, rows.low.clip(left), rows.high.clip(upper=right), color=tint, linewidth=1.8)
+        panel.plot(rows["mean"], rows.y, "o", color=tint, markersize=size, markerfacecolor="white" if hollow else tint)
