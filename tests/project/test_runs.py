@@ -80,7 +80,8 @@ def test_a_stage_pipeline_serves_both_default_tasks(unrun):
 
 
 def test_other_methods_join_the_stored_ones_in_the_results(project):
-    assert run(project, "gridworld", "methods=ppo_st") == {"training_runs/ppo_st/0", "evaluations/ppo_st/0"}
+    stored = run(project, "gridworld", "methods=ppo_st")
+    assert stored == {f"{shelf}/ppo_st/0" for shelf in ("training_runs", "evaluations", "guarantees")}
     trained = results(project, "gridworld").query("phase == 'training'")
     assert set(trained.method) == {"ppo_st", "reinforce_st", "reinforce"}
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
 from handrail.evaluation.checking import COLUMNS
 from handrail.experiment.cohort import HELD_OUT
@@ -42,7 +42,7 @@ def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
     caption = (
         f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes. It is hollow "
         "where the limit on episodes came before the stated error: that interval holds too, but is wider. The dashed "
-        "line is the cost limit, and the cost's axis is logarithmic above it."
+        "line is the cost limit, and the cost's axis is logarithmic above it. So is the score's, far from zero."
     )
     for group, words in _GROUPS.items():
         if any(phase == PHASE + group for _, phase in findings.measured):
@@ -109,14 +109,9 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     height = 0.7 + len(methods) * min(0.9, 0.22 + 0.1 * len(seeds))
     figure, panels = canvas(len(metrics), 2 if len(metrics) == 4 else 3, height, sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
-        if metric == "cost":
-            panel.set_xscale("symlog", linthresh=limit or 0.01, linscale=0.7)
-            panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-            panel.axvline(limit, color=RED, linewidth=0.8, linestyle="--")
-        else:
-            panel.locator_params("x", nbins=4)
         own = _of(found, metric)
-        _draw(panel, own, 5 if len(seeds) < 3 else 3.5)
+        _scale(panel, metric, own["mean"].abs(), limit)
+        _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
         heading(panel, _METRICS[metric] + ("" if own.sound.all() else " (Student's t: approximate)"))
         panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
         panel.tick_params(which="minor", length=0)
@@ -125,8 +120,23 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
     keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
-    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=3, borderaxespad=0.1)
+    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=3, borderaxespad=0.2)
     return figure
+
+
+def _scale(panel: Axes, metric: str, sizes: pd.Series, limit: float) -> None:
+    """An unsafe policy's cost and score can be thousands of times the others', and must not flatten them."""
+    usual = 10 ** np.ceil(np.log10(max(sizes.median(), 1)))
+    if metric == "cost":
+        panel.set_xscale("symlog", linthresh=limit or 0.01, linscale=0.7)
+        panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        panel.axvline(limit, color=RED, linewidth=0.8, linestyle="--")
+        panel.update_datalim([(0, 0)])
+    elif metric == "score" and sizes.max() > 10 * usual:
+        panel.set_xscale("symlog", linthresh=usual)
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    else:
+        panel.locator_params("x", nbins=4)
 
 
 def _draw(panel: Axes, found: pd.DataFrame, size: float) -> None:
