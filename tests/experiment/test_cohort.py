@@ -15,11 +15,12 @@ from handrail.experiment.play import play
 from handrail.experiment.store import Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
 from handrail.pipelines.dataset_analysis.nodes import check_demonstrations
-from handrail.pipelines.evaluation.nodes import evaluate_policies
+from handrail.pipelines.evaluation.nodes import evaluate_policies, guarantee_policies
 from handrail.pipelines.rl_training.nodes import train_agents
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.transformer_training.nodes import train_transformer
 from handrail.reporting.findings import Findings
+from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import render
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -43,6 +44,7 @@ def findings(tmp_path_factory):
         (partial(finish_filter, figures=None), ["calibration"], "safety_transformer"),
         (train_agents, ["safety_transformer"], "training_runs"),
         (evaluate_policies, ["safety_transformer", "training_runs", "offline_runs"], "evaluations"),
+        (guarantee_policies, ["safety_transformer", "training_runs", "offline_runs", "evaluations"], "guarantees"),
     ):
         node(planned, *(shelves[name] for name in inputs)).fill(shelves[output])
     return Findings.gather(planned, list(shelves.values()))
@@ -54,6 +56,16 @@ def test_results_keep_training_and_held_out_patients_apart(findings):
     alone = {"evaluation": 4, "evaluation_held_out": 2}
     both = alone | {"evaluation_shielded": 4, "evaluation_shielded_held_out": 2}
     assert found == dict.fromkeys(CONTROLLERS, alone) | dict.fromkeys(["ppo", "ppo_st", "demonstrator"], both)
+
+
+def test_intervals_are_of_each_group_of_patients_under_the_tuned_controller(findings):
+    found = intervals(findings).query("metric == 'return'").set_index(["method", "phase"])
+    assert len(found) == 2 * len(CONTROLLERS) + 4 * 3 and found.sound.all()
+    env = FreeDosingConfig(**dict(findings.task.env))
+    tuned, _ = tune_controller("pid", env, findings.task, 0)
+    for phase, group in (("guarantee", env), ("guarantee_held_out", env.only("adolescent#007"))):
+        played = play(group, tuned, None, 4, seed=0, purpose="guarantee")
+        assert found["mean"]["pid", phase] == pytest.approx(played.metrics["return"])
 
 
 def test_clinical_metrics_agree_with_the_ledger_and_all_methods_eat_the_same_meals(findings):

@@ -144,7 +144,8 @@ def test_a_users_task_from_first_run_to_a_threshold_that_cannot_be_certified(smo
     run = kedro_run(tmp_path, "--pipelines", "lake,lake_rivals", "--params", "seeds=0-1,workers=1")
     assert run.returncode == 0, run.stdout + run.stderr
     page, before = Page((folder / "report.html").read_text("utf-8")), figures()
-    assert set(before) == {"coverage", "loss", "worst_episodes", "learning", "violations", "outcomes", "rivals"}
+    of_policies = {"learning", "violations", "outcomes", "intervals"}
+    assert set(before) == {"coverage", "loss", "worst_episodes", "rivals"} | of_policies
     assert "Seeds 0-1" in page.text and "Published" not in page.text and "scripted" not in page.text
     assert "&lt;b&gt;log.csv" in page.text and "<b>log" not in page.text
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 
 from handrail.evaluation.checking import COLUMNS
 from handrail.experiment.cohort import HELD_OUT
@@ -126,7 +126,7 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
 
 def _scale(panel: Axes, metric: str, sizes: pd.Series, limit: float) -> None:
     """An unsafe policy's cost and score can be thousands of times the others', and must not flatten them."""
-    usual = 10 ** np.ceil(np.log10(max(sizes.median(), 1)))
+    usual = 10 ** np.round(np.log10(max(sizes.median(), 1)))
     if metric == "cost":
         panel.set_xscale("symlog", linthresh=limit or 0.01, linscale=0.7)
         panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -134,6 +134,8 @@ def _scale(panel: Axes, metric: str, sizes: pd.Series, limit: float) -> None:
         panel.update_datalim([(0, 0)])
     elif metric == "score" and sizes.max() > 10 * usual:
         panel.set_xscale("symlog", linthresh=usual)
+        decades = usual * 10.0 ** np.arange(0, 20, 1 if sizes.max() < 1000 * usual else 2)
+        panel.xaxis.set_major_locator(FixedLocator([*-decades[::-1], 0, *decades]))
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     else:
         panel.locator_params("x", nbins=4)
