@@ -53,7 +53,7 @@ def check(
 
     The intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage.
     """
-    miss, drawn, count = 1 - precision.confidence, [], 0
+    miss, drawn, count = 1 - precision.confidence, list[dict[str, np.ndarray]](), 0
 
     def of(name: str, miss: float) -> Interval:
         values = np.concatenate([batch[name] for batch in drawn])
