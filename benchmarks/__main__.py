@@ -14,7 +14,7 @@ MODULES = (
     "scaling",
     "library",
 )
-ON_REQUEST = ("stages", "fidelity")
+ON_REQUEST = ("stages", "fidelity", "intervals")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - {*MODULES, *ON_REQUEST}:

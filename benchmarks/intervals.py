@@ -1,7 +1,6 @@
 """How often the confidence intervals cover a known truth, and their speed against PyDSMC's own loop."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterator
 
 import gymnasium
@@ -76,10 +75,9 @@ def _peer(env_id: str, name: str, episodes: int) -> tuple[float, tuple[float, fl
     def predict(obs: np.ndarray, *_: object) -> tuple[np.ndarray, None]:
         return rng.integers(spec.actions.n, size=len(obs)), None
 
-    with tempfile.TemporaryDirectory() as folder:
-        evaluator = pydsmc.Evaluator(envs, log_dir=folder, log_level=logging.ERROR)
-        evaluator.register_properties([gain, length])
-        speed = rate(lambda: evaluator.eval(predict_fn=predict, episode_limit=episodes, stop_on_convergence=False), 1)
+    evaluator = pydsmc.Evaluator(envs, log_dir=None, log_level=logging.ERROR)
+    evaluator.register_properties([gain, length])
+    speed = rate(lambda: evaluator.eval(predict_fn=predict, episode_limit=episodes, stop_on_convergence=False), 1)
     return speed * gain.num_episodes, gain.get_interval()[1]
 
 

@@ -30,9 +30,9 @@ def path_of(catalog: DataCatalog, name: str) -> Path | None:
 class RunHooks:
     @hook_impl
     def after_context_created(self, context: KedroContext) -> None:
-        """A dataset that the folder's catalog does not name is kept where the package's catalog says."""
+        """A dataset that the folder's catalog does not name is kept where the package's catalog.yml says."""
         loader = cast(OmegaConfigLoader, context.config_loader)
-        packaged = loader.load_and_merge_dir_config(str(packaged_conf() / "base"), ["catalog*"], "catalog", set())
+        packaged = loader.load_and_merge_dir_config(str(packaged_conf() / "base"), ["catalog.yml"], "catalog", set())
         loader["catalog"] = packaged | loader["catalog"]
 
     @hook_impl(tryfirst=True)
