@@ -20,4 +20,6 @@ cartpole:  # the task's name, which is also the file's
     adversary: {steps: 20000, search_episodes: 16}
   agents:
     ppo: {steps: 50000}
+  guarantees:
+    return_range: [1, 200]  # the least and most that an episode can earn, for sound confidence intervals
   methods: [ppo_st, ppo]  # _st: trained under the Safety Transformer
