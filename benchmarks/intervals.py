@@ -42,7 +42,8 @@ CASES: dict[str, tuple[Callable, float, dict]] = {
     ),
     "Rare loss": (_rare_loss, 9.5, {"bounds": (-91, 11), "relative_error": 0.1}),
     "Rare loss, no bounds stated": (_rare_loss, 9.5, {"relative_error": 0.1}),
-    "Normal(2, 1)": (lambda rng, n: rng.normal(2, 1, n), 2, {}),
+    "Rare loss, `method: student_t`": (_rare_loss, 9.5, {"relative_error": 0.1, "method": "student_t"}),
+    "Normal(2, 1), no bounds": (lambda rng, n: rng.normal(2, 1, n), 2, {}),
     "Score, cost 0.12 against 0.1": (
         _crashes,
         float(safety_score(8.2, 0.12, 0.1)),

@@ -26,7 +26,7 @@ def assert_covers(found, truth, confidence):
         (lambda rng, n: 5 * rng.beta(0.3, 3, n), 5 / 11, (0, 5), {"relative_error": 0.2}),
         (lambda rng, n: 5 * rng.beta(0.3, 3, n), 5 / 11, (0, 5), {"relative_error": 0.45, "method": "dkw"}),
         (lambda rng, n: 10 - 100 * (rng.random(n) < 0.005), 9.5, (-90, 10), {"relative_error": 0.1}),
-        (lambda rng, n: rng.normal(2, 1, n), 2, None, {"relative_error": 0.055}),
+        (lambda rng, n: rng.normal(2, 1, n), 2, None, {"relative_error": 0.055, "method": "student_t"}),
     ],
     ids=["coin", "rare", "skewed", "skewed by DKW", "rare crash", "normal"],
 )
@@ -83,9 +83,17 @@ def test_sampling_goes_on_for_the_widest_quantity_and_flags_only_that():
         asked.append(n)
         return pd.DataFrame({"steady": rng.normal(100, 1, n), "noisy": rng.normal(0, 1, n)})
 
-    found = confidence_intervals(sample, max_episodes=1000)
+    found = confidence_intervals(sample, max_episodes=1000, method="student_t")
     assert asked == [125, 125, 250, 500] and found.episodes.tolist() == [1000, 1000]
     assert found.limit_hit.to_dict() == {"steady": False, "noisy": True}
+
+
+def test_an_unbounded_quantity_stops_early_only_if_students_method_was_asked_for():
+    def steady(n):
+        return np.resize([9.0, 11.0], n)
+
+    assert confidence_intervals(steady, max_episodes=800).equals(confidence_intervals(steady(800)))
+    assert confidence_intervals(steady, max_episodes=800, method="student_t").episodes.item() == 100
 
 
 def test_looks_end_at_the_limit():

@@ -49,20 +49,26 @@ def check(
     precision: Precision,
     cost_limit: float | None = None,
 ) -> pd.DataFrame:
-    """A row for each column of `draw(count)`, which gives that many new episodes; with a `cost_limit`, the score too.
+    """A row for each of `supports` and, with a `cost_limit`, the score. `draw(count)` gives that many new episodes.
 
-    The intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage.
+    The intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage. Student's
+    is the exception: it is narrowest just when a rare outcome has not yet been seen. So unless that method was asked
+    for, an unbounded quantity leaves the last size as the only stop.
     """
     miss, drawn, count = 1 - precision.confidence, list[dict[str, np.ndarray]](), 0
+    bounded = all(np.isfinite(support[:2]).all() for support in supports.values())
+    stops = sizes if bounded or precision.method == "student_t" else sizes[-1:]
 
     def of(name: str, miss: float) -> Interval:
         values = np.concatenate([batch[name] for batch in drawn])
-        return interval(values, supports.get(name, Support()), miss, precision.method, len(sizes))
+        return interval(values, supports[name], miss, precision.method, len(stops))
 
     for size in sizes:
-        batch = draw(size - count).items()
-        drawn.append({name: supports.get(name, Support()).checked(name, x.to_numpy(float)) for name, x in batch})
-        found, count = {name: of(name, miss) for name in drawn[0]}, size
+        batch, count = draw(size - count), size
+        drawn.append({name: support.checked(name, batch[name].to_numpy(float)) for name, support in supports.items()})
+        if size not in stops:
+            continue
+        found = {name: of(name, miss) for name in supports}
         if cost_limit is not None:
             found["score"] = _score(of("return", miss / 2), of("cost", miss / 2), cost_limit)
         if all(map(precision.met_by, found.values())):
@@ -102,7 +108,7 @@ def confidence_intervals(
     for name in [*stated, *(("return", "cost") if cost_limit is not None else ())]:
         if name not in first:
             raise HandrailError(unknown("column", name, first))
-    supports = {name: _support(name, given) for name, given in stated.items()}
+    supports = {name: _support(name, stated.get(name)) for name in first}
     waiting = [first]
 
     def draw(count: int) -> pd.DataFrame:

@@ -19,7 +19,6 @@ from handrail.experiment.play import Played, play
 from handrail.experiment.store import Entry, Outcome
 
 PHASE = "guarantee"
-_METRICS = {"return": "return", "violations": "cost", "steps": "episode_length", "goals": "goals"}  # by ledger column
 
 
 def guarantee(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None, evaluation: Entry) -> Outcome:
@@ -50,7 +49,7 @@ def check_policy(
     def draw(count: int) -> pd.DataFrame:
         done = sum(map(len, ledgers))
         ledgers.append(play(env, policy, shield, count, seed=seed, purpose=PHASE, first_episode=done).episodes)
-        return ledgers[-1].filter(list(_METRICS)).rename(columns=_METRICS)
+        return ledgers[-1].rename(columns={"violations": "cost", "steps": "episode_length"})
 
     try:
         table = check(
@@ -64,12 +63,14 @@ def check_policy(
 def supports(spec: TaskSpec, config: GuaranteesConfig) -> dict[str, Support]:
     """What the settings state, and otherwise what the environment does."""
     known = spec.extremes
-    return {
+    found = {
         "return": Support(*(config.return_range or known.returns or (-np.inf, np.inf))),
         "cost": Support.of_count(config.max_violations or known.violations or spec.horizon),
         "episode_length": Support(1, spec.horizon),
-        "goals": Support.of_count(config.max_goals or known.goals),
     }
+    if "goals" in spec.tallies:
+        found["goals"] = Support.of_count(config.max_goals or known.goals)
+    return found
 
 
 def _groups(task: TaskConfig, method: str) -> Iterator[tuple[str, EnvConfig]]:
