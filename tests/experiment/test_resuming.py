@@ -15,7 +15,6 @@ from handrail.experiment.components import _ENVS, make_env
 from handrail.experiment.config import METHODS, TaskConfig, agent_of
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
-from handrail.learning.snapshot import CannotResume
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
@@ -114,7 +113,9 @@ def test_a_pause_gives_the_episodes_so_far_and_its_checkpoint_can_be_used_twice(
         assert_same(trained("point", "ppo_lag", resume=paused.checkpoint), whole)
 
 
-def test_an_environment_that_does_not_repeat_itself_is_not_resumed():
-    checkpoint = trained("gusty", "ppo", until=0.5).checkpoint
-    with pytest.raises(CannotResume, match="did not repeat an episode"):
-        trained("gusty", "ppo", resume=checkpoint)
+def test_an_environment_that_does_not_repeat_itself_goes_on_with_new_episodes_and_a_warning(caplog):
+    paused = trained("gusty", "ppo", until=0.6)
+    episodes = trained("gusty", "ppo", resume=paused.checkpoint).played.episodes
+    assert "did not repeat an episode" in caplog.text
+    assert episodes.steps.sum() == 300 and not paused.played.episodes.finished.all()
+    pd.testing.assert_frame_equal(episodes[: len(paused.played.episodes)], paused.played.episodes)

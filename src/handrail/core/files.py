@@ -30,6 +30,12 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_scratch(folder: Path) -> None:
+    """Of what a killed process was writing. Nothing else may be writing under `folder`."""
+    for scratch in folder.rglob(f".{'[0-9a-f]' * 32}.*"):
+        scratch.unlink()
+
+
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,9 +1,18 @@
 """The settings of one task, and of a run."""
 
 from collections.abc import Iterable
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from handrail.agents.adversary import AdversaryConfig
 from handrail.agents.base import AgentConfig
@@ -231,5 +240,15 @@ class RunConfig(_WithMethods):
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((0,), min_length=1)
     methods: tuple[str, ...] | None = None  # in place of each task's own
     workers: PositiveInt | None = None  # processes; by default one for each core
+    scheduler: str | None = None  # a Dask scheduler's address: its workers do the jobs
+    scheduler_wait_seconds: PositiveFloat = 20  # for it to answer, and for it to have a worker
+    checkpoint_seconds: NonNegativeFloat | None = 60  # between a training's checkpoints; null keeps none
+
+    @field_validator("scheduler")
+    @classmethod
+    def _an_address(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"(tcp|tls)://\S+:\d{1,5}", value):
+            raise ValueError(f"Write the address that `dask scheduler` prints, as tcp://host:port, not {value!r}.")
+        return value
 
     _one_or_a_range = field_validator("seeds", mode="before")(read_seeds)

@@ -1,16 +1,20 @@
 """The transformer_training, calibration and stress_test stages."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from handrail.agents.drivers import DRIVERS
 from handrail.core.errors import HandrailError
-from handrail.core.protocols import Shield
+from handrail.core.protocols import Policy, Shield
 from handrail.evaluation.bounds import learn_then_test, upper_bound
 from handrail.experiment.attack import prepare_adversary
 from handrail.experiment.components import make_env
-from handrail.experiment.config import TaskConfig
+from handrail.experiment.config import StressConfig, TaskConfig
 from handrail.experiment.play import Played, play
+from handrail.experiment.pool import Split
+from handrail.experiment.shards import play_in_shards
 from handrail.experiment.store import Entry, Outcome
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.shield import SafetyTransformer
@@ -22,15 +26,18 @@ def fit_weights(task: TaskConfig, seed: int, demos: Entry) -> Outcome:
     return Outcome(tables={"curve": model.fitted.curve}, filter=model)
 
 
+def _driver(task: TaskConfig, driver: str, shield: Shield, seed: int, purpose: str) -> tuple[Policy, Played | None]:
+    if driver == "adversary":
+        return prepare_adversary(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
+    return DRIVERS[driver], None
+
+
 def drive(
-    task: TaskConfig, driver: str, shield: Shield, episodes: int, seed: int, purpose: str, keep: int = 0
+    task: TaskConfig, driver: str, shield: Shield, episodes: int, seed: int, purpose: str
 ) -> tuple[Played, Played | None]:
     """Episodes under one stress driver; and, for the adversary, the other episodes that it trained on."""
-    if driver == "adversary":
-        policy, training = prepare_adversary(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
-    else:
-        policy, training = DRIVERS[driver], None
-    return play(task.env, policy, shield, episodes, seed=seed, purpose=purpose, keep=keep, worst=True), training
+    policy, training = _driver(task, driver, shield, seed, purpose)
+    return play(task.env, policy, shield, episodes, seed=seed, purpose=purpose), training
 
 
 def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outcome:
@@ -96,10 +103,14 @@ def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
     return Outcome(filter=calibration.filter)
 
 
-def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome:
-    config, driver = task.stress, method.removesuffix("_st")
-    episodes = getattr(config.episodes, driver)
-    played, training = drive(task, driver, model.filter, episodes, seed, "stress", config.worst_kept)
+def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | Split:
+    config, driver, shield = task.stress, method.removesuffix("_st"), model.filter
+    policy, training = _driver(task, driver, shield, seed, "stress")
+    episodes, then = getattr(config.episodes, driver), partial(_stressed, config, method, training)
+    return play_in_shards(task.env, policy, shield, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
+
+
+def _stressed(config: StressConfig, method: str, training: Played | None, played: Played) -> Outcome:
     shares = played.unsafe_shares
     risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
     outcome = Outcome({(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps})

@@ -1,15 +1,24 @@
 """Do the jobs whose outcome is missing or stale, and store each as it finishes."""
 
+import hashlib
 import logging
+import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
+
+import numpy as np
+import torch
 
 from handrail.core import progress
 from handrail.core.errors import HandrailError
 from handrail.experiment.parallel import fan_out
-from handrail.experiment.pool import Backend, Failure
+from handrail.experiment.pool import Backend, Call, Failure, Split
 from handrail.experiment.store import Key, Origin, Outcome, Shelf, label
+from handrail.learning import resuming
+from handrail.learning.resuming import Checkpoints
+from handrail.learning.snapshot import CannotResume
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +26,14 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Job:
     key: Key
-    work: Callable[[], Outcome]
+    work: Callable[[], Outcome | Split]
     origin: Origin
+    sections: tuple[str, ...] = ()  # of the settings: it may read the user's files that they name
+    lacks: str | None = None  # an input whose own job failed, so that this one is skipped
+
+
+class SomeFailed(HandrailError):
+    """Some jobs failed, and their shelf says which. Later stages can go on without them."""
 
 
 @dataclass(frozen=True)
@@ -28,25 +43,81 @@ class Jobs:
     task: str
     jobs: list[Job]
     backend: Backend
+    checkpoint_seconds: float | None = None
 
     def fill(self, shelf: Shelf) -> None:
+        name = f"{self.task} {shelf.folder.name}"
         with shelf.lock():
-            due = [job for job in self.jobs if job.key not in shelf or shelf[job.key].origin != job.origin]
-            name = f"{self.task} {shelf.folder.name}"
-            logger.info("%s: %d to do, %d up to date", name, len(due), len(self.jobs) - len(due))
-            failures = []
-            for number, outcome, seconds in fan_out((partial(_do, job, name) for job in due), self.backend):
-                job = due[number]
-                if isinstance(outcome, Failure):
-                    failures.append(f"{name} failed for {label(job.key)}: {outcome.reason}")
-                else:
-                    shelf.put(job.key, outcome, job.origin, seconds)
+            due = self._due(shelf, name)
+            calls = [partial(_do, job, name, self._checkpoints(shelf, job, name)) for job in due]
+            with closing(fan_out(calls, self.backend)) as results:
+                for number, outcome, seconds in results:
+                    job = due[number]
                     progress.clear()
-                    logger.info("%s: stored %s (%.1f s)", name, label(job.key), seconds)
-        if failures:
-            raise HandrailError("\n".join(failures))
+                    if isinstance(outcome, Failure):
+                        logger.error("%s: %s failed. %s", name, label(job.key), outcome.reason.splitlines()[-1])
+                        shelf.put_failure(job.key, outcome.reason, job.origin)
+                    else:
+                        shelf.put(job.key, outcome, job.origin, seconds)
+                        logger.info("%s: stored %s (%.1f s)", name, label(job.key), seconds)
+        if failures := self.failures(shelf):
+            # Every method of a seed builds on the entries that are kept by seed alone.
+            nothing_left = all(isinstance(job.key, int) and job.key in shelf.failures for job in self.jobs)
+            raise (HandrailError if nothing_left else SomeFailed)("\n".join(failures))
+
+    def failures(self, shelf: Shelf) -> list[str]:
+        """Once the shelf is filled: a line for each job that failed, or was skipped, and why."""
+        records = [shelf.failures[job.key] for job in self.jobs if job.key in shelf.failures]
+        return [
+            f"{self.task} {shelf.folder.name} {'was skipped' if record.manifest['skipped'] else 'failed'} for "
+            f"{label(record.key)}: {record.failure}"
+            for record in records
+        ]
+
+    def _due(self, shelf: Shelf, name: str) -> list[Job]:
+        fresh = {job.key for job in self.jobs if job.key in shelf and shelf[job.key].origin == job.origin}
+        skipped = [job for job in self.jobs if job.lacks]
+        due = [job for job in self.jobs if job.key not in fresh and not job.lacks]
+        logger.info("%s: %d to do, %d up to date", name, len(due), len(fresh))
+        for key in fresh & shelf.failures.keys():  # of a run with other settings in between
+            shelf.forget_failure(key)
+        for job in skipped:
+            logger.warning("%s: skipped %s, for want of %s", name, label(job.key), job.lacks)
+            shelf.put_failure(job.key, f"It needs {job.lacks}, which was not made.", job.origin, skipped=True)
+        return due
+
+    def _checkpoints(self, shelf: Shelf, job: Job, name: str) -> Checkpoints | None:
+        if self.checkpoint_seconds is None:
+            return None
+        made_from = job.key, sorted(job.origin.settings.items()), sorted(job.origin.inputs.items())
+        identity = repr([made_from, job.origin.simulator, np.__version__, torch.__version__])
+        fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:16]
+        found = Checkpoints(shelf.checkpoints(job.key), fingerprint, self.checkpoint_seconds)
+        for file in set(found.folder.glob("*")) - set(own := found.files()):
+            file.unlink(missing_ok=True)
+            if not file.name.startswith("."):
+                logger.info("%s: dropped a checkpoint of %s, made with other settings or code", name, label(job.key))
+        if own:
+            logger.info("%s: %s goes on from a checkpoint", name, label(job.key))
+        return found
 
 
-def _do(job: Job, name: str) -> Outcome:
-    progress.label.set(f"{name}, {label(job.key)}")
-    return job.work()
+def _do(job: Job, name: str, checkpoints: Checkpoints | None) -> Outcome | Split:
+    title = f"{name}, {label(job.key)}"
+    try:
+        result = _titled(title, job.work, checkpoints)
+    except CannotResume as error:
+        if not checkpoints:
+            raise
+        logger.warning("%s: starting afresh, as its checkpoint cannot be used. %s", title, error)
+        shutil.rmtree(checkpoints.folder, ignore_errors=True)
+        result = _titled(title, job.work, checkpoints)
+    if isinstance(result, Split):
+        return replace(result, parts=[partial(_titled, title, part) for part in result.parts])
+    return result
+
+
+def _titled(title: str, work: Call, checkpoints: Checkpoints | None = None) -> Outcome | Split:
+    progress.label.set(title)
+    resuming.current.set(checkpoints and replace(checkpoints))  # a copy, whose trainings count from 0
+    return work()

@@ -3,12 +3,14 @@
 import itertools
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from handrail.core.errors import HandrailError
 from handrail.experiment.pool import Backend, Call, Failure, Pool, Split, attempt
 from handrail.experiment.processes import Processes
 
@@ -34,7 +36,7 @@ class _Task:
     deaths: int = 0
 
 
-def fan_out(calls: Iterable[Call], backend: Backend) -> Iterator[Done]:
+def fan_out(calls: Iterable[Call], backend: Backend) -> Generator[Done, None, None]:
     """`calls` take no argument and can be pickled. One that raises gives a `Failure`, and the others go on.
 
     A call whose worker dies is made again. Calls that are under way when the iterator is closed are abandoned.
@@ -56,8 +58,19 @@ def fan_out(calls: Iterable[Call], backend: Backend) -> Iterator[Done]:
                 ready += _settle(running.pop(ended), result, seconds, waiting)
 
 
+def check_backend(backend: Backend) -> None:
+    """Find now a scheduler that does not answer, or a worker that lacks something."""
+    _open(backend).close()
+
+
 def _open(backend: Backend) -> Pool:
-    return Processes(backend.workers)
+    if not backend.scheduler:
+        return Processes(backend.workers)
+    if not find_spec("distributed"):
+        raise HandrailError("`scheduler` needs Dask's `distributed`. Install Handrail with its `dask` extra.")
+    from handrail.experiment.cluster import Cluster
+
+    return Cluster(backend)
 
 
 def _settle(task: _Task, result: Any, seconds: float, waiting: deque[_Task]) -> list[Done]:

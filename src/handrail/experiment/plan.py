@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,22 @@ from handrail.core.config import Config
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
+from handrail.core.source import source_digests
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.jobs import Job, Jobs
-from handrail.experiment.pool import Backend
+from handrail.experiment.parallel import check_backend
+from handrail.experiment.pool import Backend, Split
 from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 from handrail.learning.devices import find_device
 
-_SOURCE = Path(__file__).parents[1]
 _CODE = "source code of "
 
 
 @cache
 def _code_digest(part: str) -> str:
-    """Of a module or a subpackage of Handrail."""
-    path = _SOURCE / part
-    return digest([file_digest(file) for file in sorted(path.rglob("*.py")) or [path.with_suffix(".py")]])
+    return digest(source_digests(part))
 
 
 def digest(value: Any) -> str:
@@ -52,12 +51,16 @@ class BasePlan(ABC):
 
     @cached_property
     @abstractmethod
+    def _user_files(self) -> dict[str, list[Path]]:
+        """The user's data and code, under the section of the settings that names them."""
+
+    @cached_property
     def _outside_files(self) -> dict[str, list[str]]:
-        """Digests of the user's files, under the section of the settings that names them."""
+        return {section: [file_digest(path) for path in paths] for section, paths in self._user_files.items()}
 
     def job(
         self,
-        work: Callable[..., Outcome],
+        work: Callable[..., Outcome | Split],
         key: Key,
         *inputs: Entry | None,
         settings: Sequence[str] = (),
@@ -65,7 +68,8 @@ class BasePlan(ABC):
     ) -> Job:
         """A job that calls `work(task, *key, *inputs)`, and depends on these sections and parts of the code."""
         origin = self.origin(*inputs, settings=settings, code=code)
-        return Job(key, partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs), origin)
+        call = partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs)
+        return Job(key, call, origin, tuple(settings), next((e.name for e in inputs if e and e.failure), None))
 
     def origin(self, *inputs: Entry | None, settings: Sequence[str], code: Sequence[str]) -> Origin:
         sections = ["env", *settings, *(_CODE + part for part in ("core", "envs", "experiment", *code))]
@@ -78,15 +82,32 @@ class BasePlan(ABC):
         return Origin(digests, used, self._simulator)
 
     def jobs(self, jobs: Iterable[Job]) -> Jobs:
-        return Jobs(self.name, list(jobs), self.backend)
+        jobs = list(jobs)
+        backend = self._backend({section for job in jobs for section in job.sections})
+        return Jobs(self.name, jobs, backend, self._run.checkpoint_seconds)
 
     @property
     def backend(self) -> Backend:
-        """For `fan_out`."""
-        return Backend(self._run.workers)
+        """For `fan_out`, with calls that may make the environment."""
+        return self._backend(())
+
+    def check_backend(self) -> None:
+        check_backend(self._backend(self._user_files))
+
+    def _backend(self, sections: Collection[str]) -> Backend:
+        """With all the user's code, and the data that the environment and these sections name."""
+        run, wanted = self._run, {"env", *sections}
+        named = self._user_files.items() if run.scheduler else ()
+        files = [path for section, paths in named for path in paths if section in wanted or path.suffix == ".py"]
+        return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, tuple(files))
 
     def need(self, shelf: Shelf, key: Key, *others: Shelf) -> Entry:
-        """The entry, if it is current; otherwise an error that names the stage to run."""
+        """The entry, if it is current; otherwise an error that names the stage to run.
+
+        If the entry's job failed, it gives the record of that, and a job that takes it as an input is skipped.
+        """
+        if key in shelf.failures and not self._changes(shelf.failures[key], others):
+            return shelf.failures[key]
         if key not in shelf:
             reason = "is missing"
         elif changed := self._changes(shelf[key], others):
@@ -101,6 +122,11 @@ class BasePlan(ABC):
     def current(self, shelf: Shelf, *others: Shelf) -> dict[Key, Entry]:
         """The entries made with today's settings and code, from inputs that `others` still hold."""
         return {key: entry for key, entry in shelf.items() if not self._changes(entry, others)}
+
+    def failed(self, *shelves: Shelf) -> list[Entry]:
+        """The records of the jobs that failed with today's settings and code; not of those that were then skipped."""
+        records = (record for shelf in shelves for record in shelf.failures.values())
+        return [record for record in records if not (record.manifest["skipped"] or self._changes(record, shelves))]
 
     def _changes(self, entry: Entry, others: Sequence[Shelf]) -> str:
         changed = [
@@ -162,9 +188,8 @@ class Plan(BasePlan):
         return getattr(self.task.env, "simulator", None)
 
     @cached_property
-    def _outside_files(self) -> dict[str, list[str]]:
-        """Digests of the user's logs and code, under the section that names them."""
+    def _user_files(self) -> dict[str, list[Path]]:
         source = self.task.demonstrations
         files = user_code(self.task)
         files["demonstrations"] += log_files(source.file) if source.file else []
-        return {section: [file_digest(path) for path in paths] for section, paths in files.items()}
+        return files

@@ -36,6 +36,10 @@ class Played:
         return (self.episodes.violations / self.episodes.steps).to_numpy()
 
 
+def first_or_worst(episodes: pd.DataFrame, count: int, *, worst: bool) -> pd.DataFrame:
+    return episodes.iloc[np.lexsort((episodes.episode, -episodes.violations / episodes.steps * worst))[:count]]
+
+
 def play(
     env_config: EnvConfig,
     policy: Policy,
@@ -64,8 +68,7 @@ def play(
             count = min(wave, episodes - first)
             if keep and (worst or first < keep):
                 batch = rollout.collect(episodes=count)
-                kept = pd.concat([kept, rollout.episodes()])
-                kept = kept.iloc[np.lexsort((kept.episode, -kept.violations / kept.steps * worst))[:keep]]
+                kept = first_or_worst(pd.concat([kept, rollout.episodes()]), keep, worst=worst)
                 steps = pd.concat([steps, batch.to_frame(kept.episode.to_numpy())])
                 steps = steps[steps.episode.isin(kept.episode)].reset_index(drop=True)
             else:

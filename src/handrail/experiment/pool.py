@@ -22,6 +22,7 @@ class Backend:
 
     workers: int | None = None  # None: one for each core, or all of the scheduler's
     scheduler: str | None = None
+    wait_seconds: float = 20  # for the scheduler to answer, and for it to have a worker
     files: tuple[Path, ...] = ()  # the user's, which the calls read or import
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +27,7 @@ from handrail.shields.transformer.shield import SafetyTransformer
 FORMAT_VERSION = 1
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
 _MANIFEST = "manifest.json"
+_NEW, _OLD, _FAILED, _CHECKPOINTS = ".new-", ".old-", ".failed-", ".checkpoints-"  # before a seed, beside its folder
 _POLICIES: tuple[type[StoredPolicy], ...] = (NeuralPolicy, GaussianPolicy, SquashedPolicy, EditedPolicy)
 _SHIELDS: tuple[type[CorrectingShield], ...] = (PreconditionShield, SafetyCritic)
 Key = int | tuple[str, int]  # a seed, or a method and a seed
@@ -69,6 +71,7 @@ class Entry:
         self.manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_text())
         self.origin = Origin(**self.manifest["origin"])
         self.files: dict[str, str] = self.manifest["files"]
+        self.failure: str | None = self.manifest.get("failure")  # why its job made nothing
         self.digest = hashlib.sha256(json.dumps([self.files, self.manifest["metrics"]]).encode()).hexdigest()
 
     def __repr__(self) -> str:
@@ -116,20 +119,31 @@ class Shelf(Mapping[Key, Entry]):
 
     @cached_property
     def _entries(self) -> dict[Key, Entry]:
+        return self._find("")
+
+    @cached_property
+    def failures(self) -> dict[Key, Entry]:
+        """For each job whose latest attempt failed, an entry with a `failure` and no files."""
+        return self._find(_FAILED)
+
+    def _find(self, prefix: str) -> dict[Key, Entry]:
         entries = {}
-        for manifest in sorted([*self.folder.glob(f"*/{_MANIFEST}"), *self.folder.glob(f"*/*/{_MANIFEST}")]):
-            *method, seed = parts = manifest.parent.relative_to(self.folder).parts
-            if not seed.isdecimal():
+        for manifest in self._glob(f"{prefix}[0-9]*/{_MANIFEST}"):
+            *method, last = manifest.parent.relative_to(self.folder).parts
+            if not (seed := last.removeprefix(prefix)).isdecimal():
                 continue
             key = (method[0], int(seed)) if method else int(seed)
             try:
                 check_version(manifest, json.loads(manifest.read_text())["version"], FORMAT_VERSION)
             except (json.JSONDecodeError, UnicodeDecodeError):
                 continue  # damaged, and so made again
-            entry = Entry(manifest.parent, "/".join([self.folder.name, *parts]), key)
+            entry = Entry(manifest.parent, "/".join([self.folder.name, *method, seed]), key)
             if entry.intact:
                 entries[key] = entry
         return entries
+
+    def _glob(self, pattern: str) -> list[Path]:
+        return sorted([*self.folder.glob(pattern), *self.folder.glob(f"[!.]*/{pattern}")])
 
     def __getitem__(self, key: Key) -> Entry:
         return self._entries[key]
@@ -143,18 +157,52 @@ class Shelf(Mapping[Key, Entry]):
     def __repr__(self) -> str:
         return f"Shelf({self.folder.name}: {list(self)})"
 
-    def lock(self) -> FileLock:
-        """Held while filling the shelf, so that two runs take turns."""
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Held while filling the shelf, so that two runs take turns. It first finishes what a killed run left."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / ".lock")
+        with FileLock(self.folder / ".lock"):
+            for new in self._glob(f"{_NEW}*"):
+                if (new / _MANIFEST).exists():  # it is written last
+                    _swap_in(new)
+            for leftover in self._glob(f"{_NEW}*") + self._glob(f"{_OLD}*"):
+                shutil.rmtree(leftover)
+            self._changed()
+            yield
+
+    def checkpoints(self, key: Key) -> Path:
+        """The folder for those of the entry's job. Storing the entry removes it."""
+        return self._place(key, _CHECKPOINTS)
 
     def put(self, key: Key, outcome: Outcome, origin: Origin, seconds: float) -> None:
-        """Write beside the entry's place, then swap it in. The caller holds the lock."""
-        folder = self.folder.joinpath(*map(str, [key] if isinstance(key, int) else key))
-        new, old = folder.with_name(f".new-{folder.name}"), folder.with_name(f".old-{folder.name}")
-        for leftover in (new, old):
-            shutil.rmtree(leftover, ignore_errors=True)
-        new.mkdir(parents=True)
+        """The caller holds the lock."""
+        self.forget_failure(key)
+        _write(self._place(key), outcome, origin, seconds=round(seconds, 2))
+        shutil.rmtree(self.checkpoints(key), ignore_errors=True)
+        self._changed()
+
+    def put_failure(self, key: Key, reason: str, origin: Origin, *, skipped: bool = False) -> None:
+        """A job is `skipped` if it was an input's job that failed."""
+        _write(self._place(key, _FAILED), Outcome(), origin, failure=reason, skipped=skipped)
+        self._changed()
+
+    def forget_failure(self, key: Key) -> None:
+        shutil.rmtree(self._place(key, _FAILED), ignore_errors=True)
+        self.__dict__.pop("failures", None)
+
+    def _place(self, key: Key, prefix: str = "") -> Path:
+        return self.folder.joinpath(*([] if isinstance(key, int) else key[:1]), f"{prefix}{seed_of(key)}")
+
+    def _changed(self) -> None:
+        for cached in ("_entries", "failures"):
+            self.__dict__.pop(cached, None)
+
+
+def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None:
+    """Write beside the entry's place, then swap it in."""
+    new = folder.with_name(_NEW + folder.name)
+    new.mkdir(parents=True)
+    try:
         for name, table in outcome.tables.items():
             with atomic(new / f"{name}.parquet") as scratch:
                 table.to_parquet(scratch, index=False)
@@ -169,14 +217,24 @@ class Shelf(Mapping[Key, Entry]):
         manifest = {
             "version": FORMAT_VERSION,
             "origin": asdict(origin),
-            "seconds": round(seconds, 2),
+            **facts,
             "files": {path.name: file_digest(path) for path in sorted(new.iterdir())},
             "metrics": [[*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()],
         }
         with atomic(new / _MANIFEST) as scratch:
             scratch.write_text(json.dumps(manifest, indent=1))
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
-        self.__dict__.pop("_entries", None)
+    except BaseException:
+        shutil.rmtree(new, ignore_errors=True)
+        raise
+    _swap_in(new)
+
+
+def _swap_in(new: Path) -> None:
+    """A folder cannot replace another in one step. If killed between the two, the next `lock` does this again."""
+    name = new.name.removeprefix(_NEW)
+    folder, old = new.with_name(name), new.with_name(_OLD + name)
+    shutil.rmtree(old, ignore_errors=True)
+    if folder.exists():
+        folder.rename(old)
+    new.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)

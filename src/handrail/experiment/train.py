@@ -1,16 +1,16 @@
 """Training an agent: online through the rollout, or offline on demonstrations."""
 
+import logging
 from collections import deque
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
-from handrail.core.progress import progress
+from handrail.core.progress import label, progress
 from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
@@ -22,8 +22,10 @@ from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import StoredPolicy
-from handrail.learning.snapshot import CannotResume, Snapshot
+from handrail.learning.resuming import Resumable
 from handrail.shields.correcting import CorrectingShield
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,13 @@ def train_in(
         agent = make_agent(config, replace(env.spec, cost_limit=cost_limit))
         layers = agent.shield.under(shield) if agent.shield else shield
         source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
-        learning = _Learning(agent, config, source, fixed=[env, shield])
-        if resume:
-            learning.restore(resume.state)
+        learning = _Learning(agent, config, source, fixed=[env, shield], resume=resume)
         try:
             paused = learning.advance(until)
         except Diverged as error:
             error.episodes = source.rollout.finish()
             raise
-        checkpoint = Checkpoint(learning.snapshot(), learning.steps, learning.spent) if paused else None
+        checkpoint = Checkpoint(learning.resumable.snapshot(), learning.steps, learning.spent) if paused else None
     played = Played.of(source.rollout.finish(), env.spec, layers)
     return Trained(agent.policy, learning.finish(), played, agent.shield, checkpoint)
 
@@ -107,9 +107,12 @@ class _Online:
 
     def catch_up(self) -> None:
         if self._recent and not self.rollout.retrace(*map(np.concatenate, zip(*self._recent, strict=True))):
-            raise CannotResume(
-                "The environment did not repeat an episode, given the same seed and actions. It must draw all its "
-                "randomness from the seed that `reset` gets, and carry nothing over from one episode to the next."
+            self.rollout.finish()
+            logger.warning(
+                "%s: the environment did not repeat an episode, given the same seed and actions. So the episodes "
+                "that were under way at the checkpoint end there, as unfinished, and no two runs will agree. Let it "
+                "draw all its randomness from the seed that `reset` gets, and carry nothing between episodes.",
+                label.get() or "Resuming",
             )
 
 
@@ -155,10 +158,20 @@ class _Offline:
 class _Learning:
     """Alternates batches with updates. All that changes meanwhile is reached from here, and `fixed` does not."""
 
-    def __init__(self, agent: Agent, config: AgentConfig, source: _Online | _Offline, fixed: list[object]) -> None:
-        self._agent, self._config, self._source, self._fixed = agent, config, source, fixed
+    def __init__(
+        self,
+        agent: Agent,
+        config: AgentConfig,
+        source: _Online | _Offline,
+        fixed: list[object],
+        resume: Checkpoint | None = None,
+    ) -> None:
+        self._agent, self._config, self._source = agent, config, source
         self._episodes, self.steps, self.spent = 0, 0, 0.0
         self._updates: list[dict[str, float]] = []
+        self.resumable = Resumable([self], fixed)
+        if self.resumable.resume(resume.state if resume else None):
+            source.catch_up()
 
     def advance(self, until: float = 1.0) -> bool:
         """Whether it paused at `until`, before the budget's end."""
@@ -175,14 +188,9 @@ class _Learning:
                 self.spent = max(self._episodes / max_episodes, self.steps / max_steps)
                 self._updates.append({"steps": self.steps, **statistics})
                 bar.update(int(100 * self.spent) - bar.n)
+                self.resumable.keep()
+        self.resumable.keep(finished=True)
         return False
-
-    def snapshot(self) -> Snapshot:
-        return Snapshot.of([self, torch.default_generator], self._fixed)
-
-    def restore(self, state: Snapshot) -> None:
-        state.restore([self, torch.default_generator])
-        self._source.catch_up()
 
     def finish(self) -> pd.DataFrame:
         self._agent.policy.greedy = self._config.greedy_when_trained

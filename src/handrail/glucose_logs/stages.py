@@ -43,12 +43,16 @@ class LogsPlan(BasePlan):
         return None if self.task.logs else "handrail"
 
     @cached_property
-    def _outside_files(self) -> dict[str, list[str]]:
-        """With their names, which may be the patients'."""
+    def _user_files(self) -> dict[str, list[Path]]:
         logs, table = self.task.logs, self.task.simulated and self.task.simulated.patient_table
-        if logs:
-            return {"logs": [f"{path} {file_digest(path)}" for path in logs.files()]}
-        return {"simulated": [file_digest(Path(table))] if table else []}
+        return {"logs": logs.files()} if logs else {"simulated": [Path(table)] if table else []}
+
+    @cached_property
+    def _outside_files(self) -> dict[str, list[str]]:
+        """Logs with their names, which may be the patients'."""
+        if not self.task.logs:
+            return super()._outside_files
+        return {"logs": [f"{path} {file_digest(path)}" for path in self._user_files["logs"]]}
 
 
 def unit_of(task: LogsConfig) -> Unit:

@@ -14,9 +14,9 @@ def _planned(func: Callable, task: str) -> Callable:
     """Calls `func(plan, *datasets)`. It keeps its own annotations, which Kedro matches to the node's inputs."""
 
     @wraps(func, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
-    def call(settings: Any, seeds: Any, methods: Any, workers: Any, *datasets: Any) -> Any:
-        run = RunConfig.parse({"seeds": seeds, "methods": methods, "workers": workers})
-        return func(plan_of(task, settings, run), *datasets)
+    def call(settings: Any, *inputs: Any) -> Any:
+        run = dict(zip(RunConfig.model_fields, inputs, strict=False))
+        return func(plan_of(task, settings, RunConfig.parse(run)), *inputs[len(run) :])
 
     return call
 

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
-from handrail.experiment.jobs import Jobs
+from handrail.experiment.jobs import Jobs, SomeFailed
 from handrail.experiment.store import Shelf
 from handrail.experiment.tuning.search import Searches
 from handrail.reporting import page
@@ -31,7 +32,8 @@ class ShelfDataset(AbstractDataset[Jobs | Searches, Shelf]):
         return Shelf(self._filepath, self._stage)
 
     def save(self, data: Jobs | Searches) -> None:
-        data.fill(self.load())
+        with suppress(SomeFailed):  # the run goes on with the others, and names these at its end
+            data.fill(self.load())
 
     def _exists(self) -> bool:
         """Never, so that --only-missing-outputs still asks the jobs: only they know what is missing or stale."""

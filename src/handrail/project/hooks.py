@@ -12,6 +12,9 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 from kedro.utils import is_kedro_project
 
+from handrail.core.errors import HandrailError
+from handrail.experiment.config import RunConfig
+from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import BasePlan
 from handrail.project.folders import packaged_conf
 from handrail.project.tasks import plans
@@ -35,14 +38,27 @@ class RunHooks:
         packaged = loader.load_and_merge_dir_config(str(packaged_conf() / "base"), ["catalog.yml"], "catalog", set())
         loader["catalog"] = packaged | loader["catalog"]
 
+    @hook_impl
+    def after_catalog_created(self, catalog: DataCatalog, parameters: dict[str, Any]) -> None:
+        """Every node reads the run's settings, and parameters.yml need not list them all."""
+        for name in RunConfig.model_fields.keys() - parameters.keys():
+            catalog[f"params:{name}"] = RunConfig.model_fields[name].default
+
     @hook_impl(tryfirst=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+        self._catalog, self._failures = catalog, list[str]()
         for plan in running_plans(pipeline, catalog).values():
             plan.check()
+            plan.check_backend()
+
+    @hook_impl
+    def after_dataset_saved(self, dataset_name: str, data: Any) -> None:
+        if isinstance(data, Jobs):
+            self._failures += data.failures(self._catalog.load(dataset_name))
 
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:
-        """Names every results table and report or, if the run made none, its final outputs."""
+        """Names every results table and report or, if the run made none, its final outputs; then what failed."""
         shown = {name for name in pipeline.all_outputs() if name.endswith((".results", ".report", ".rivals"))}
         shown |= {name for name in pipeline.outputs() if not shown or name.endswith(".rivals_figure")}
         click.echo("\nDone. The results are in:")
@@ -51,3 +67,6 @@ class RunHooks:
         env = f" --env {run_params['env']}" if run_params["env"] not in (None, "local") else ""
         first = "" if is_kedro_project(run_params["project_path"]) else ", after `handrail init`"
         click.echo(f"Browse the runs with `kedro mlflow ui{env}` and the lineage with `kedro viz run{env}`{first}.")
+        if self._failures:
+            lines = dict.fromkeys(self._failures)
+            raise HandrailError("\n".join(["The results lack these. A rerun tries them again.", *lines]))

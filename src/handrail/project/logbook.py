@@ -1,5 +1,6 @@
 """One task's records in MLflow: a nested run for each method and seed, with its metrics, curves and model."""
 
+import hashlib
 import json
 import re
 import time
@@ -29,6 +30,14 @@ class Logbook:
         self._settings = dict(_flattened(plan.task))
         self._runs: dict[tuple[str, int], str] = {}
 
+    def close_killed_runs(self, place: str) -> None:
+        """Runs of a task in one place take turns, so an earlier one that is still open was killed."""
+        tag, value = f"place.{self._task}", hashlib.sha256(place.encode()).hexdigest()[:16]
+        query = f"tags.`{tag}` = '{value}' and attributes.status = 'RUNNING'"
+        for run in self._client.search_runs([self._experiment.experiment_id], query):
+            self._client.set_terminated(run.info.run_id, "KILLED")
+        self._client.set_tag(self._parent.run_id, tag, value)
+
     def log_settings(self) -> None:
         """Every setting of the task, the defaults included."""
         params = [Param(f"{self._task}.{key}", value) for key, value in self._settings.items()]
@@ -42,7 +51,7 @@ class Logbook:
     def log_entry(self, entry: Entry) -> None:
         """Log it, unless a run of the experiment holds it already. Either way its model takes the seed's alias."""
         shelf, seed = entry.name.split("/")[0], seed_of(entry.key)
-        owner = _FILTER if isinstance(entry.key, int) else entry.key[0]
+        owner = _owner(entry)
         has_model = shelf == _FILTER or models.POLICY_FILE in entry.files
         model = f"{self._experiment.name}.{self._task}.{owner}" if has_model else None
         marker = _valid(f"entry.{entry.name}")
@@ -52,6 +61,12 @@ class Logbook:
         if model:
             for version in self._client.search_model_versions(f"run_id = '{run_id}'"):
                 self._client.set_registered_model_alias(version.name, f"seed_{seed}", version.version)
+
+    def log_failure(self, record: Entry) -> None:
+        if not record.manifest["skipped"]:
+            run_id = self._run(_owner(record), seed_of(record.key))
+            self._client.set_tag(run_id, _valid(f"failure.{record.name}"), str(record.failure)[-MAX_PARAM_VAL_LENGTH:])
+            self._client.set_terminated(run_id, "FAILED")
 
     def _log_new(self, entry: Entry, owner: str, model: str | None, marker: str) -> str | None:
         seed, now = seed_of(entry.key), int(1000 * time.time())
@@ -86,6 +101,10 @@ class Logbook:
             self._client.set_terminated(run.info.run_id)  # its work is stored before it is logged
             self._runs[method, seed] = run.info.run_id
         return self._runs[method, seed]
+
+
+def _owner(entry: Entry) -> str:
+    return _FILTER if isinstance(entry.key, int) else entry.key[0]
 
 
 def _valid(key: str) -> str:

@@ -31,5 +31,5 @@ class OutdatedHooks:
 
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        with suppress(HandrailError):  # an unreadable shelf must not hide the error of the run
+        with suppress(HandrailError, OSError):  # an unreadable shelf or a full disk must not hide the error of the run
             retire_outdated(pipeline, catalog, set())

@@ -19,6 +19,7 @@ from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.project.folders import conf_of
+from handrail.project.guards import lacked_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf, task_names
 
 with warnings.catch_warnings(record=True):  # MLflow warns of a class of the plugin's, past any filter
@@ -49,7 +50,7 @@ class Session(KedroSession):
         try:
             return super().load_context()
         except MlflowException as error:
-            raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error.message}") from None
+            raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error.message}") from error
 
     def run(  # type: ignore[override]
         self,
@@ -60,13 +61,19 @@ class Session(KedroSession):
         **options: Any,
     ) -> dict[str, Any]:
         try:
-            self._check(pipeline_names or ["__default__"], tags or (), runner)
-            with chdir(self._project_path):  # a task's relative paths start where the catalog's do
+            tasks = self._check(pipeline_names or ["__default__"], tags or (), runner)
+            # A task's relative paths start where the catalog's do.
+            with chdir(self._project_path), sole_run(self._data_root(), tasks):
                 return super().run(pipeline_names=pipeline_names, tags=tags, runner=runner, **options)
         except KeyboardInterrupt:
             mlflow.end_run("KILLED")  # left open, it would be marked finished on exit
             raise
         except Exception as error:
+            if lacked_room(error, self._data_root):
+                raise UserError(
+                    f"The disk, or your quota, is full under {self._data_root()}. Nothing that was stored is damaged: "
+                    "make room and run again, and the run goes on from there."
+                ) from None
             cause: BaseException | None = error
             while cause and not isinstance(cause, HandrailError):  # Kedro wraps what a dataset raises
                 cause = cause.__cause__
@@ -74,11 +81,13 @@ class Session(KedroSession):
                 raise UserError(str(cause)) from None
             raise
 
-    def _check(self, names: list[str], tags: Iterable[str], runner: AbstractRunner | None) -> None:
+    def _check(self, names: list[str], tags: Iterable[str], runner: AbstractRunner | None) -> set[str]:
+        """Returns the tasks that the pipelines belong to."""
         if isinstance(runner, ParallelRunner | ThreadRunner):
             raise HandrailError(
                 f"{type(runner).__name__} is not supported: each node already spreads its methods and seeds over "
-                "the cores, and MLflow is written from one thread. Leave --runner out, and set --params workers=N."
+                "the cores, and MLflow is written from one thread. Leave --runner out, and set --params workers=N "
+                "or scheduler=tcp://host:port."
             )
         try:
             parameters = self._get_config_loader()["parameters"]
@@ -94,4 +103,7 @@ class Session(KedroSession):
         for tag in tags:
             if tag not in stages:
                 raise HandrailError(unknown("stage", tag, stages))
-        plans(parameters, {str(node.namespace) for node in nodes})
+        return set(plans(parameters, {str(node.namespace) for node in nodes}))
+
+    def _data_root(self) -> Path:
+        return self._project_path / self._get_config_loader()["globals"]["data_root"]

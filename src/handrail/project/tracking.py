@@ -1,6 +1,8 @@
 """What a Kedro run tells MLflow. kedro-mlflow opens and closes the run; these hooks fill it."""
 
+import socket
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -12,6 +14,7 @@ from kedro.pipeline import Node, Pipeline
 from omegaconf import OmegaConf
 from sqlalchemy import URL
 
+from handrail.core.files import atomic, remove_scratch
 from handrail.experiment.jobs import Jobs
 from handrail.project.hooks import path_of, running_plans
 from handrail.project.logbook import Logbook
@@ -32,21 +35,25 @@ class TrackingHooks:
         data_root = context.project_path / loader["globals"]["data_root"]
         folder, self._reporting = data_root / "mlflow", data_root / "08_reporting"
         defaults = {"tracking.experiment.name": "handrail" + f"-{context.env}" * (context.env not in (None, "local"))}
-        if not OmegaConf.select(config, "server.mlflow_tracking_uri"):
-            defaults["server.mlflow_tracking_uri"] = str(URL.create("sqlite", database=str(folder / "mlflow.db")))
+        if local := not OmegaConf.select(config, "server.mlflow_tracking_uri"):
+            defaults["server.mlflow_tracking_uri"] = _uri(folder / "mlflow.db")
             defaults["tracking.experiment.create_experiment_kwargs.artifact_location"] = (folder / "artifacts").as_uri()
         for key, value in defaults.items():
             OmegaConf.update(config, key, OmegaConf.select(config, key) or value)
         loader["mlflow"] = OmegaConf.to_container(config)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):  # two first runs would both create the tables
+            if local and not (folder / "mlflow.db").exists():
+                _create(folder / "mlflow.db")
             return (yield)
 
     @hook_impl(trylast=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         self._catalog, run = catalog, mlflow.active_run()  # none if mlflow.yml turns tracking off
         self._logbooks = {name: Logbook(run, plan) for name, plan in running_plans(pipeline, catalog).items() if run}
+        self._run, self._failed = run, False
         for logbook in self._logbooks.values():
+            logbook.close_killed_runs(f"{socket.gethostname()}:{self._reporting}")
             logbook.log_settings()
 
     @hook_impl
@@ -55,6 +62,29 @@ class TrackingHooks:
         if logbook and isinstance(data, Jobs):
             shelf = self._catalog.load(dataset_name)
             for job in data.jobs:
-                logbook.log_entry(shelf[job.key])
+                if record := shelf.failures.get(job.key):
+                    self._failed = True
+                    logbook.log_failure(record)
+                else:
+                    logbook.log_entry(shelf[job.key])
         elif logbook and path and path.is_relative_to(self._reporting):
             logbook.log_files(path, self._reporting)
+
+    @hook_impl(wrapper=True)
+    def after_pipeline_run(self) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        finally:
+            if self._run and self._failed and not mlflow.active_run():  # kedro-mlflow has called it finished
+                mlflow.MlflowClient().set_terminated(self._run.info.run_id, "FAILED")
+
+
+def _uri(database: Path) -> str:
+    return str(URL.create("sqlite", database=str(database)))
+
+
+def _create(database: Path) -> None:
+    """Aside, since MLflow builds its tables in many steps, and cannot open a database that has had only some."""
+    remove_scratch(database.parent)
+    with atomic(database) as scratch:
+        mlflow.MlflowClient(_uri(scratch), _uri(scratch)).search_registered_models()

@@ -29,11 +29,13 @@ class Findings:
     name: str
     task: Any  # the settings of its plan
     entries: dict[str, dict[Key, Entry]]  # by shelf
+    failures: Sequence[Entry] = ()  # the records of the jobs that made nothing
 
     @classmethod
     def gather(cls, plan: BasePlan, shelves: Sequence[Shelf]) -> Self:
         """From any of the task's shelves; the others count as empty."""
-        return cls(plan.name, plan.task, {shelf.folder.name: plan.current(shelf, *shelves) for shelf in shelves})
+        entries = {shelf.folder.name: plan.current(shelf, *shelves) for shelf in shelves}
+        return cls(plan.name, plan.task, entries, plan.failed(*shelves))
 
     def on(self, *shelves: str) -> list[Entry]:
         """The entries of these shelves, lowest seed first."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from handrail.core.files import atomic
+from handrail.experiment.store import label
 from handrail.reporting.blocks import Plot, lineage
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
@@ -38,6 +39,7 @@ def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
     return environment.get_template("page.html").render(
         name=findings.name,
         view=view,
+        failures=[(label(job.key), job.name.partition("/")[0], job.failure) for job in findings.failures],
         provenance=provenance(entries),
         sources=lineage(entries),
         sections=sorted({table.section for table in tables} | {plot.section for plot in plots}),

@@ -1,7 +1,8 @@
 """Demonstrations as the network reads them: split into parts, cut into pieces, and batched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -40,8 +41,8 @@ class Examples:
 
     def batches(
         self, network: Network, batch_steps: int, rng: np.random.Generator | None = None
-    ) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-        """One pass. Yields the network's logits [M, A] for some wanted steps, and which steps they are."""
+    ) -> Iterator[Callable[[], tuple[torch.Tensor, np.ndarray]]]:
+        """One pass. Calling a batch gives the network's logits [M, A] for some wanted steps, and which they are."""
         at = np.flatnonzero(self.wanted)
         begins = (np.diff(at, prepend=-2) != 1) | (self.position[at] % (_PIECE if network.reach else 1) == 0)
         first, scored = at[begins], np.diff(np.flatnonzero(begins), append=len(at))
@@ -56,22 +57,25 @@ class Examples:
             groups += np.array_split(alike, n_batches)
         for number in rng.permutation(len(groups)) if rng else range(len(groups)):
             pieces = groups[number]
-            start, end = (
-                first[pieces, None] - warm_up[pieces, None],
-                first[pieces, None] + scored[pieces, None],
-            )
-            rows = start + np.arange((end - start).max())
-            scores = (rows >= first[pieces, None]) & (rows < end)
-            rows = np.minimum(rows, end - 1)
-            arrays = self.tokens[rows], self.numbers[rows], np.flatnonzero(scores)
-            tokens, numbers, kept = (torch.from_numpy(x).to(network.embedding.device) for x in arrays)
-            yield network(tokens, numbers).flatten(0, 1)[kept], rows[scores]
+            yield partial(self._forward, network, *(x[pieces, None] for x in (first, warm_up, scored)))
+
+    def _forward(
+        self, network: Network, first: np.ndarray, warm_up: np.ndarray, scored: np.ndarray
+    ) -> tuple[torch.Tensor, np.ndarray]:
+        start, end = first - warm_up, first + scored
+        rows = start + np.arange((end - start).max())
+        scores = (rows >= first) & (rows < end)
+        rows = np.minimum(rows, end - 1)
+        arrays = self.tokens[rows], self.numbers[rows], np.flatnonzero(scores)
+        tokens, numbers, kept = (torch.from_numpy(x).to(network.embedding.device) for x in arrays)
+        return network(tokens, numbers).flatten(0, 1)[kept], rows[scores]
 
     @torch.no_grad()
     def logits(self, network: Network) -> np.ndarray:
         """[wanted steps, A], in order."""
         place = np.cumsum(self.wanted) - 1
         found = np.empty((place[-1] + 1, network.output.out_features), np.float32)
-        for logits, rows in self.batches(network.eval(), 4096):
+        for batch in self.batches(network.eval(), 4096):
+            logits, rows = batch()
             found[place[rows]] = logits.cpu().numpy()
         return found

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Actions, Observations
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import lent
+from handrail.learning.resuming import Resumable
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, TRAINING, VALIDATION, Examples, split
 from handrail.shields.transformer.model import Network
@@ -173,11 +175,17 @@ def _train(
     batches = itertools.chain.from_iterable(
         examples.batches(network, config.batch_steps, rng) for _ in itertools.count()
     )
-    curve, losses, best = [], [], (np.inf, network.state_dict())
+    curve: list[dict[str, float]] = []
+    losses: list[float] = []  # of every update so far
+    best: dict[str, Any] = {"score": np.inf}
+    card = [torch.cuda.default_generators[device.index]] if (device := network.embedding.device).type == "cuda" else []
+    resumable = Resumable([network, optimisers, curve, losses, best, *card])
+    resumable.resume()
     with progress(updates, "update") as bar:
-        for update in range(1, updates + 1):
+        bar.update(len(losses))
+        for update, batch in itertools.islice(enumerate(batches, 1), len(losses), updates):
             warm_up, decay = min(1, 20 * update / updates), (1 + np.cos(np.pi * (update - 1) / updates)) / 2
-            logits, rows = next(batches)
+            logits, rows = batch()
             loss = _loss(logits, training.target[rows])
             network.zero_grad()
             loss.backward()
@@ -190,13 +198,15 @@ def _train(
             if (updates - update) % max(1, updates // _CHECKS) == 0:
                 logits = torch.from_numpy(held_out.logits(network))
                 score = _loss(logits, validation.target[validation.wanted]).item()
-                curve.append({"update": update, "training_loss": np.mean(losses), "validation_loss": score})
-                if score < best[0]:
-                    best = score, copy.deepcopy(network.state_dict())
-                losses = []
+                recent = np.mean(losses[int(curve[-1]["update"]) if curve else 0 :]).item()
+                curve.append({"update": update, "training_loss": recent, "validation_loss": score})
+                if score < best["score"]:
+                    best.update(score=score, weights=copy.deepcopy(network.state_dict()))
                 network.train()
-    if not np.isfinite(best[0]):
+            resumable.keep()
+    resumable.keep(finished=True)
+    if not np.isfinite(best["score"]):
         raise HandrailError("The Transformer's training diverged. Lower its learning_rate.")
-    network.load_state_dict(best[1])
+    network.load_state_dict(best["weights"])
     network.eval().zero_grad()
     return pd.DataFrame(curve)

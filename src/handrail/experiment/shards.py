@@ -1,0 +1,48 @@
+"""Spreading many episodes over the workers, in shards whose size does not depend on how many workers there are."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import pandas as pd
+
+from handrail.core.protocols import Policy, Shield, TaskSpec
+from handrail.experiment.components import make_env
+from handrail.experiment.config import EnvConfig
+from handrail.experiment.play import Played, first_or_worst, play
+from handrail.experiment.pool import Split
+
+# The most steps in a shard: enough to pay for sending it, on simulators whose speeds are far apart.
+_STEPS = {"simglucose": 1000, "gymnasium": 100_000, "navigation": 100_000}
+_OTHERS_STEPS = 1_000_000
+
+
+def play_in_shards(
+    env: EnvConfig,
+    policy: Policy,
+    shield: Shield,
+    episodes: int,
+    then: Callable[[Played], Any],
+    *,
+    seed: int,
+    purpose: str,
+    keep: int,
+) -> Any:
+    """`then` of the episodes, with the steps of the `keep` worst; or a `Split` that comes to that."""
+    kind, spec = getattr(env, "simulator", env.type), make_env(env).spec
+    size = max(1, _STEPS.get(kind, _OTHERS_STEPS) // spec.horizon)
+    count = -(-episodes // size)
+    firsts = [episodes * shard // count for shard in range(count + 1)]
+    some = partial(play, env, policy, shield, seed=seed, purpose=purpose, keep=keep, worst=True)
+    if count == 1:
+        return then(some(episodes))
+    parts = [partial(some, end - first, first_episode=first) for first, end in pairwise(firsts)]
+    return Split(parts, partial(_join, spec, shield, keep, then))
+
+
+def _join(spec: TaskSpec, shield: Shield, keep: int, then: Callable[[Played], Any], shards: list[Played]) -> Any:
+    episodes = pd.concat([shard.episodes for shard in shards], ignore_index=True)
+    steps = pd.concat([shard.steps for shard in shards])
+    steps = steps[steps.episode.isin(first_or_worst(episodes, keep, worst=True).episode)]
+    return then(Played.of(episodes, spec, shield, steps.reset_index(drop=True)))

@@ -1,0 +1,45 @@
+"""What keeps a project's folder whole: runs of one task take turns, and a full disk is called by its name."""
+
+import errno
+import logging
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from handrail.core.files import remove_scratch
+
+logger = logging.getLogger(__name__)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NEARLY_FULL = 1 << 20  # bytes
+
+
+@contextmanager
+def sole_run(data_root: Path, tasks: Iterable[str]) -> Iterator[None]:
+    """Otherwise another run could replace an entry between a job's fingerprint of it and the job's reading it."""
+    (folder := data_root / ".locks").mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        for task in sorted(tasks):  # in one order, so that no two runs wait for each other
+            lock = FileLock(folder / task)
+            try:
+                held.enter_context(lock.acquire(blocking=False))
+            except Timeout:
+                logger.info("%s: waiting for another run of it in this folder to end", task)
+                held.enter_context(lock)
+            remove_scratch(data_root / "08_reporting" / task)
+        yield
+
+
+def lacked_room(error: BaseException | None, data_root: Callable[[], Path]) -> bool:
+    """Whether a full disk or quota is behind an error, however it was wrapped since."""
+    while error:
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            return True
+        if isinstance(error, sqlite3.OperationalError):  # it may only say that it cannot open or write a file
+            full = error.sqlite_errorcode == sqlite3.SQLITE_FULL
+            return full or shutil.disk_usage(data_root()).free < _NEARLY_FULL
+        error = error.__cause__ or error.__context__
+    return False

@@ -1,0 +1,199 @@
+"""Jobs that are interrupted, that fail, or that are spread out; and what is left on their shelves."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from handrail import HandrailError
+from handrail.agents.drivers import Uniform
+from handrail.experiment import shards
+from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.jobs import SomeFailed
+from handrail.experiment.parallel import fan_out
+from handrail.experiment.plan import Plan
+from handrail.experiment.play import play
+from handrail.experiment.pool import Backend, Split
+from handrail.experiment.store import Outcome, Shelf
+from handrail.learning import resuming
+from handrail.learning.snapshot import Snapshot
+from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
+from handrail.pipelines.dataset_analysis.nodes import train_offline
+from handrail.pipelines.rl_training.nodes import train_agents
+from handrail.pipelines.safe_data.nodes import collect_demonstrations
+from handrail.pipelines.stress_test.nodes import stress_filter
+from handrail.pipelines.transformer_training.nodes import train_transformer
+
+AGENT = {"steps": 400, "rows": 2, "update_every": 20}
+TASK = {
+    "env": {"type": "gridworld"},
+    "demonstrations": {"count": 40},
+    "transformer": {"updates": 8, "loss": "cross_entropy", "dropout": 0.1, "batch_steps": 128},
+    "stress": {"episodes": {"uniform": 0, "adversary": 9}, "adversary": AGENT | {"search_episodes": 1}},
+    "agents": {"ppo": AGENT},
+    "methods": ["ppo_st", "ppo_offline"],
+}
+
+
+def plan(seeds=0, checkpoint_seconds=None, **settings):
+    run = RunConfig(seeds=seeds, workers=1, checkpoint_seconds=checkpoint_seconds)
+    return Plan("grid", TaskConfig.parse(TASK | settings), run)
+
+
+def filled(folder, jobs):
+    jobs.fill(Shelf(folder, "some_stage"))
+    return Shelf(folder, "some_stage")
+
+
+def digests(shelf):
+    return {key: entry.digest for key, entry in shelf.items()}
+
+
+@pytest.fixture(scope="module")
+def stages(tmp_path_factory):
+    """By name: a node, and its inputs."""
+    folder = tmp_path_factory.mktemp("jobs")
+    demos = filled(folder / "demonstrations", collect_demonstrations(plan()))
+    weights = filled(folder / "weights", train_transformer(plan(), demos))
+    calibration = filled(folder / "calibration", choose_threshold(plan(), weights, demos))
+    filters = filled(folder / "filters", finish_filter(plan(), calibration, None))
+    return {
+        "transformer": (train_transformer, demos),
+        "offline": (train_offline, demos),
+        "online": (train_agents, filters),
+        "adversary": (stress_filter, filters),
+    }
+
+
+@pytest.fixture
+def saves(monkeypatch):
+    """Every update is saved, and the run is interrupted after as many saves as `saves.left` says."""
+    real = Snapshot.save
+
+    def save(*arguments):
+        real(*arguments)
+        save.made, save.left = save.made + 1, save.left - 1
+        if not save.left:
+            raise KeyboardInterrupt
+
+    save.made = save.left = 0
+    monkeypatch.setattr(resuming, "_MAX_SHARE", float("inf"))
+    monkeypatch.setattr(Snapshot, "save", save)
+    return save
+
+
+def interrupted(folder, jobs, saves, after):
+    saves.left = after
+    with pytest.raises(KeyboardInterrupt):
+        filled(folder, jobs)
+
+
+@pytest.mark.parametrize("stage", ["transformer", "offline", "online", "adversary"])
+def test_an_interrupted_job_goes_on_from_its_checkpoint_to_the_same_files(stages, stage, saves, tmp_path):
+    node, source = stages[stage]
+    expected, jobs = filled(tmp_path / "plain", node(plan(), source)), node(plan(checkpoint_seconds=0), source)
+    filled(tmp_path / "whole", jobs)
+    in_all, saves.made = saves.made, 0
+    for after in (2, in_all - 5):  # the Transformer tries two contexts, and the second time it is in its second
+        interrupted(tmp_path / "cut", jobs, saves, after)
+    assert digests(filled(tmp_path / "cut", jobs)) == digests(expected)
+    assert saves.made <= in_all + 1  # no update was made twice
+    assert not list(tmp_path.rglob(".checkpoints*"))
+
+
+def test_a_checkpoint_that_is_damaged_or_of_other_settings_is_not_used(stages, saves, tmp_path, caplog):
+    node, filters = stages["online"]
+    jobs = node(plan(checkpoint_seconds=0), filters)
+    expected = digests(filled(tmp_path / "plain", jobs))
+    other = node(plan(checkpoint_seconds=0, agents={"ppo": AGENT | {"gamma": 0.5}}), filters)
+    interrupted(tmp_path / "other", other, saves, 3)
+    with caplog.at_level("INFO", "handrail"):
+        assert digests(filled(tmp_path / "other", jobs)) == expected
+    assert "dropped a checkpoint of ppo_st, seed 0, made with other settings" in caplog.text
+
+    interrupted(tmp_path / "damaged", jobs, saves, 3)
+    (file,) = tmp_path.glob("damaged/*/.checkpoints-0/*")
+    file.write_bytes(file.read_bytes()[:-1] + b"?")
+    assert digests(filled(tmp_path / "damaged", jobs)) == expected
+    assert "ppo_st, seed 0: starting afresh" in caplog.text and "is damaged" in caplog.text
+
+
+def test_a_training_goes_on_when_its_checkpoint_finds_no_room(stages, tmp_path, monkeypatch, caplog):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Snapshot, "save", full)
+    node, filters = stages["online"]
+    assert len(filled(tmp_path, node(plan(checkpoint_seconds=0), filters))) == 1
+    assert "Cannot write a checkpoint" in caplog.text
+
+
+def table(task, seed, *inputs):
+    return Outcome(tables={"table": pd.DataFrame({"count": [task.demonstrations.count]})})
+
+
+def counting(count):
+    planned = plan(demonstrations={"count": count})
+    return planned.jobs([planned.job(table, 0, settings=["demonstrations"])])
+
+
+@pytest.mark.parametrize("renames", [0, 1])
+def test_an_entry_that_was_written_but_not_yet_swapped_in_is_not_lost(tmp_path, monkeypatch, renames):
+    filled(tmp_path, counting(1))
+    real, done = Path.rename, []
+
+    def rename(*paths):
+        if len(done) == renames:
+            raise KeyboardInterrupt
+        done.append(real(*paths))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "rename", rename)
+        filled(tmp_path, counting(2))
+    shutil.copytree(tmp_path / ".new-0", tmp_path / ".new-7", ignore=shutil.ignore_patterns("manifest.json"))
+    with (shelf := Shelf(tmp_path, "some_stage")).lock():
+        assert shelf[0].table("table")["count"].item() == 2
+    assert {path.name for path in tmp_path.iterdir()} <= {"0", ".lock"}
+
+
+def test_what_builds_on_a_failed_job_is_skipped_until_a_rerun_mends_it(tmp_path):
+    planned, broken = plan("0-1"), {1}
+
+    def first(task, seed):
+        if seed in broken:
+            raise HandrailError("It diverged.")
+        return table(task, seed)
+
+    def run():
+        shelves = Shelf(tmp_path / "first", "one"), Shelf(tmp_path / "second", "two")
+        try:
+            planned.jobs(planned.job(first, seed) for seed in (0, 1)).fill(shelves[0])
+        except SomeFailed as error:
+            assert str(error) == "grid first failed for seed 1: It diverged."
+        try:
+            planned.jobs(planned.job(table, seed, planned.need(shelves[0], seed)) for seed in (0, 1)).fill(shelves[1])
+        except SomeFailed as error:
+            assert str(error) == "grid second was skipped for seed 1: It needs first/1, which was not made."
+        return shelves
+
+    shelves = run()
+    assert list(shelves[1]) == [0] and list(shelves[1].failures) == [1]
+    assert [(record.name, record.failure) for record in planned.failed(*shelves)] == [("first/1", "It diverged.")]
+    assert not plan(env={"type": "gridworld", "horizon": 40}).failed(*shelves)
+    broken.clear()
+    shelves = run()
+    assert list(shelves[1]) == [0, 1] and not any(shelf.failures for shelf in shelves)
+
+
+def test_shards_give_the_episodes_and_the_worst_steps_of_one_batch(stages, monkeypatch):
+    env, shield = plan().task.env, stages["online"][1][0].filter.with_threshold(1e-9)
+    monkeypatch.setattr(shards, "_OTHERS_STEPS", 30 * env.horizon)
+    split = shards.play_in_shards(env, Uniform(), shield, 100, lambda played: played, seed=0, purpose="test", keep=7)
+    assert isinstance(split, Split) and len(split.parts) == 4
+    (done,) = fan_out([lambda: split], Backend(1))
+    whole = play(env, Uniform(), shield, 100, seed=0, purpose="test", keep=7, worst=True)
+    assert done.result.metrics == whole.metrics and whole.metrics["violations"] > 7
+    pd.testing.assert_frame_equal(done.result.episodes, whole.episodes)
+    pd.testing.assert_frame_equal(done.result.steps, whole.steps)
