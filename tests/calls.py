@@ -37,3 +37,7 @@ def die(times, tally):
 def linger(folder):
     Path(folder, str(os.getpid())).touch()
     time.sleep(60)
+
+
+def look_at(entry):
+    return entry.folder, Path.cwd(), threads.available(), entry.filter.threshold.value

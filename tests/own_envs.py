@@ -61,3 +61,22 @@ class Gusty(Ledge):
 
 
 gymnasium.register("Gusty-v0", Gusty, max_episode_steps=12)
+
+
+class Brittle(Ledge):
+    """Pays an infinite reward in the episodes with these seeds, on which an agent's training diverges."""
+
+    def __init__(self, seeds=()):
+        super().__init__()
+        self.seeds = seeds
+
+    def reset(self, *, seed=None, options=None):
+        self.broken = seed in self.seeds
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, np.inf if self.broken else reward, *rest
+
+
+gymnasium.register("Brittle-v0", Brittle, max_episode_steps=12)

@@ -1,7 +1,7 @@
 """The settings of one task, and of a run."""
 
-from collections.abc import Iterable
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
