@@ -49,6 +49,8 @@ def test_a_run_on_a_cluster_stores_the_files_of_a_local_one_and_logs_to_a_server
         report = Path(server.download_artifacts(runs["gridworld"].info.run_id, "gridworld/report.html", tmp_path))
         assert server.get_model_version_by_alias("handrail-smoke.gridworld.safety_transformer", "seed_0")
     assert digests(unrun, "gridworld") == digests(smoke_project, "gridworld") != {}
+    made = dask.ask(lambda dask_worker: dask_worker.state.executed_count).values()
+    assert min(made) > 0 and sum(made) >= len(digests(unrun, "gridworld"))
     steps = results(unrun, "gridworld").query("method == 'reinforce_st' and phase == 'training' and metric == 'steps'")
     assert runs["gridworld/reinforce_st/0"].data.metrics["training/steps"] == steps.value.item()
     assert report.read_bytes() == (unrun / "data/smoke/08_reporting/gridworld/report.html").read_bytes()

@@ -39,9 +39,9 @@ class RunHooks:
         loader["catalog"] = packaged | loader["catalog"]
 
     @hook_impl
-    def after_catalog_created(self, catalog: DataCatalog, parameters: dict[str, Any]) -> None:
+    def after_catalog_created(self, catalog: DataCatalog) -> None:
         """Every node reads the run's settings, and parameters.yml need not list them all."""
-        for name in RunConfig.model_fields.keys() - parameters.keys():
+        for name in RunConfig.model_fields.keys() - catalog.load("parameters").keys():
             catalog[f"params:{name}"] = RunConfig.model_fields[name].default
 
     @hook_impl(tryfirst=True)
