@@ -12,6 +12,7 @@ MODULES = (
     "training",
     "constrained",
     "scaling",
+    "workers",
     "library",
 )
 ON_REQUEST = ("stages", "fidelity", "intervals")

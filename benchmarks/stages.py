@@ -4,11 +4,7 @@ It runs on a copy of conf/ in a scratch folder, so stored results are neither us
 """
 
 import json
-import shutil
-import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,14 +12,7 @@ import pandas as pd
 import yaml
 
 from benchmarks.harness import Figure, print_table, report
-
-PROJECT = Path(__file__).parents[1]
-
-
-def run(folder: Path, arguments: Sequence[str]) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "kedro", "run", *arguments], cwd=folder, stdout=sys.stderr, check=True)
-    return time.perf_counter() - start
+from benchmarks.projects import scratch_project, timed_run
 
 
 def job_seconds(folder: Path) -> pd.DataFrame:
@@ -40,13 +29,8 @@ def job_seconds(folder: Path) -> pd.DataFrame:
 
 
 def main(arguments: Sequence[str] = ()) -> list[Figure]:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        shutil.copytree(PROJECT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
-        (folder / "conf" / "local").mkdir()
-        shutil.copy(PROJECT / "pyproject.toml", folder)
-        (folder / "src").symlink_to(PROJECT / "src")
-        first, again = run(folder, arguments), run(folder, arguments)
+    with scratch_project() as folder:
+        first, again = timed_run(folder, arguments), timed_run(folder, arguments)
         table = job_seconds(folder)
     print_table(
         ["Seconds in jobs", *table.columns], [(task, *(f"{x:.1f}" for x in row)) for task, row in table.iterrows()]

@@ -1,6 +1,5 @@
 """Running the Kedro project from a test, in this process: starting the command line costs several seconds."""
 
-import json
 import subprocess
 import sys
 
@@ -8,6 +7,8 @@ import pandas as pd
 from kedro.framework.project import configure_project, settings
 from mlflow import MlflowClient
 from omegaconf import OmegaConf
+
+from benchmarks.projects import KEDRO_RUN
 
 
 def session(project, env="smoke", params=(), **options):
@@ -52,17 +53,10 @@ def tracked(project, query="", env="smoke"):
     return store.search_runs([experiment.experiment_id for experiment in store.search_experiments()], query)
 
 
-def digests(project, task, env="smoke"):
-    """Of every stored file of a task, by its place."""
-    root = project / "data" / (env or "")
-    manifests = [path for path in root.glob(f"0*/{task}/**/manifest.json") if not path.parent.name.startswith(".")]
-    return {path.relative_to(root): json.loads(path.read_text())["files"] for path in manifests}
-
-
 def started(project, pipeline, *params, **options):
     """A run of the command line that is under way. Its log is piped."""
     arguments = "--env", "smoke", "--pipelines", pipeline, "--params", ",".join(["workers=1", *params])
-    command = [sys.executable, "-m", "kedro", "run", *arguments]
+    command = [*KEDRO_RUN, *arguments]
     return subprocess.Popen(
         command, cwd=project, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )

@@ -12,9 +12,10 @@ import pandas as pd
 import pytest
 import yaml
 from mlflow import MlflowClient
-from sessions import digests, results, run
+from sessions import results, run
 
 import handrail
+from benchmarks.projects import digests
 from benchmarks.servers import dask_cluster, free_port, mlflow_server, wait_until
 from handrail import HandrailError
 from handrail.experiment import parallel

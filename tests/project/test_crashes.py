@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from sessions import digests, results, run, started, tracked
+from sessions import results, run, started, tracked
 
+from benchmarks.projects import digests
 from benchmarks.servers import wait_until
 from handrail import HandrailError
 from handrail.core.seeding import stream_key, subkeys

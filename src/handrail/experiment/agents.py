@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from handrail.agents.drivers import DRIVERS, Nearest, Recorded
-from handrail.core.errors import HandrailError
+from handrail.core.errors import Diverged, HandrailError
 from handrail.core.protocols import Policy, Shield
 from handrail.experiment.cohort import CONTROLLERS
 from handrail.experiment.components import make_demonstrator, make_env
@@ -19,7 +19,12 @@ _SEARCH_EPISODES = 100  # for each constant dose
 
 def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
     config, shield = task.agent(method), model.filter if model else None
-    trained = train_in(make_env(task.env, config.rows), config, shield, seed, cost_limit=task.cost_limit)
+    try:
+        trained = train_in(make_env(task.env, config.rows), config, shield, seed, cost_limit=task.cost_limit)
+    except Diverged as error:  # no table will hold its violations
+        assert error.episodes is not None
+        steps, violations = error.episodes[["steps", "violations"]].sum()
+        raise HandrailError(f"{error} It had taken {steps:,} steps, with {violations:,} violations.") from error
     assert trained.played
     tables = {"episodes": trained.played.episodes, "updates": trained.updates}
     return Outcome({(method, "training"): trained.played.metrics}, tables, policy=trained.policy, shield=trained.shield)

@@ -2,6 +2,7 @@ import logging
 
 import pandas as pd
 
+from handrail.core.errors import HandrailError
 from handrail.experiment.filtering import finish
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
@@ -45,6 +46,8 @@ def run_studies(plan: Plan, demos: Shelf, filters: Shelf) -> Searches:
     for method in side.methods:
         shelf = filters if method.endswith("_st") else demos if method.endswith("_offline") else None
         sources = {} if shelf is None else {seed: side.need(shelf, seed) for seed in side.seeds}
+        if failed := [f"{source.name}: {source.failure}" for source in sources.values() if source.failure]:
+            raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")
         searches.append(Search.of(side, method, sources))
     return Searches(searches)
 
