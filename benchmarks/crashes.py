@@ -4,6 +4,7 @@ After each blow it looks for damage, and in the end it compares every stored fil
 undisturbed run. It needs Linux, and `unshare`, to mount a small disk and to hide the project from Dask's workers.
 """
 
+import itertools
 import json
 import os
 import sqlite3
@@ -26,19 +27,18 @@ from handrail.core.files import file_digest
 from handrail.learning.snapshot import Snapshot
 
 TASK = "gridworld"
-SETTINGS = f"seeds=0-1,methods=ppo_st,{TASK}.agents.ppo.steps=300000,checkpoint_seconds=0.2"
+SETTINGS = f"seeds=0-1,methods=ppo_st,{TASK}.agents.ppo.steps=200000,checkpoint_seconds=0.2"
 TRAINING = "06_*/*/training_runs/*/.checkpoints-*/[!.]*"
 MOMENTS = {  # each is when a file like this first appears
     "MLflow's database is being created": "mlflow/.*.db",
     "an entry is being written": "0*/*/*/.new-*",
     "the Transformer is training": "06_*/*/weights/.checkpoints-*/[!.]*",
-    "a figure is being written": "08_*/*/figures/*/.*",
     "MLflow is storing a model": "mlflow/artifacts/models/*",
     "the agents are training": TRAINING,
     "one agent is stored": "06_*/*/training_runs/*/[01]",
+    "the figures are being drawn": "08_*/*/figures/evaluation/*",
     "results.csv is written, and the report is not": "08_*/*/results.csv",
 }
-DISK_SIZES_KB = (300, 1000, 1300, 1800, 2400)
 Row = tuple[str, str]
 
 
@@ -62,7 +62,7 @@ def await_file(folder: Path, pattern: str, run: subprocess.Popen) -> None:
     while not any(folder.glob(f"data/smoke/{pattern}")):
         if run.poll() is not None:
             sys.exit(f"The run ended before {pattern} was seen:\n{run.communicate()[1]}")
-        time.sleep(0.001)
+        time.sleep(0.003)
 
 
 def kill(run: subprocess.Popen) -> None:
@@ -134,13 +134,13 @@ def killed_on_dask(folder: Path) -> Iterator[Row]:
 def full_disk(folder: Path) -> Iterator[Row]:
     (disk := folder / "data").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "none", disk], check=True)
-    for size in DISK_SIZES_KB:
+    for size in itertools.count(400, 1100):
         subprocess.run(["mount", "-o", f"remount,size={size}k", disk], check=True)
         log = (run := start(folder, "workers=1")).communicate()[1]
-        require(run.returncode == 1 and "Error: The disk" in log and "Traceback" not in log, f"At {size} kB:\n{log}")
+        if run.returncode == 0:
+            return
+        require("Error: The disk" in log and "Traceback" not in log, f"At {size} kB:\n{log}")
         yield f"A disk of {size:,} kB fills", f"said so; {inspect(folder)}"
-    subprocess.run(["mount", "-o", "remount,size=100m", disk], check=True)
-    finish(start(folder, "workers=1"))
 
 
 def at_once(folder: Path) -> Iterator[Row]:
@@ -152,23 +152,27 @@ def at_once(folder: Path) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    part.__name__: part for part in (killed_runs, killed_process, killed_on_dask, full_disk, at_once)
+    part.__name__: part for part in (full_disk, killed_runs, killed_process, killed_on_dask, at_once)
 }
 
 
 def drill(names: list[str]) -> Iterator[Row]:
     with scratch_project() as folder:
         finish(start(folder, "workers=1"))
-        expected = outcome(folder)
+        expected, faults = outcome(folder), []
     for name in names:
         with scratch_project() as folder:
             try:
                 yield from PARTS[name](folder)
-                require(outcome(folder) == expected, f"After {name}, the results differ from the undisturbed run's.")
-            finally:
-                if (folder / "data").is_mount():
-                    subprocess.run(["umount", folder / "data"], check=True)
-        yield "In the end", f"**the undisturbed run's {len(expected[0])} entries and results.csv, byte for byte**"
+                require(outcome(folder) == expected, "The results differ from the undisturbed run's.")
+                yield "In the end", f"**the undisturbed run's {len(expected[0])} entries and results.csv**"
+            except SystemExit as fault:
+                faults.append(f"{name}: {fault}")
+                yield f"**{name} failed**", str(fault).splitlines()[0]
+                print(fault, file=sys.stderr, flush=True)
+            if (folder / "data").is_mount():
+                subprocess.run(["umount", folder / "data"], check=True)
+    require(not faults, f"{len(faults)} of the parts failed.")
 
 
 if __name__ == "__main__":

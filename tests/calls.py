@@ -1,5 +1,6 @@
 """Calls for the fan-out's tests. Workers import them from here."""
 
+import logging
 import os
 import signal
 import time
@@ -40,4 +41,5 @@ def linger(folder):
 
 
 def look_at(entry):
+    logging.getLogger("handrail.test").warning("Looking at %s", entry.name)
     return entry.folder, Path.cwd(), threads.available(), entry.filter.threshold.value

@@ -18,9 +18,10 @@ import handrail
 from benchmarks.projects import digests
 from benchmarks.servers import dask_cluster, free_port, mlflow_server, wait_until
 from handrail import HandrailError
-from handrail.experiment import parallel
+from handrail.experiment import parallel, remote
 from handrail.experiment.parallel import check_backend, fan_out
 from handrail.experiment.pool import Backend, Failure
+from handrail.experiment.remote import SOURCE, Belongings, objection
 from handrail.experiment.store import Shelf
 
 
@@ -57,13 +58,14 @@ def test_a_run_on_a_cluster_stores_the_files_of_a_local_one_and_logs_to_a_server
     assert report.read_bytes() == (unrun / "data/smoke/08_reporting/gridworld/report.html").read_bytes()
 
 
-def test_a_worker_reads_a_copy_of_its_inputs_and_failures_and_splits_come_back(dask, smoke_project):
+def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_come_back(dask, smoke_project, caplog):
     entry = Shelf(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
     given = [partial(calls.look_at, entry), partial(calls.square, -1), partial(calls.squares, 1, 2, 3)]
     backend = Backend(scheduler=dask.address, files=(Path(calls.__file__),))
     (folder, cwd, *rest), failure, squares = (done.result for done in sorted(fan_out(given, backend)))
     assert rest == [1, entry.filter.threshold.value] and not folder.is_relative_to(smoke_project) and cwd != Path.cwd()
     assert (failure, squares) == (Failure("Give a number from 0 up."), [1, 4, 9])
+    assert "Looking at safety_transformer/0" in caplog.text
 
 
 def add_own_task(project, log):
@@ -90,8 +92,6 @@ def test_the_users_modules_and_logs_are_sent_to_the_workers(dask, unrun):
 
 
 def test_a_file_that_is_not_sent_must_be_the_same_on_every_worker(dask, tmp_path):
-    from handrail.experiment.remote import SOURCE, Belongings, objection
-
     (log := tmp_path / "log.csv").write_text("here")
     belongings = Belongings.of([log, Path(yaml.__file__)])
     assert not belongings.sent and set(belongings.expected) == {log, "yaml"}
@@ -101,8 +101,10 @@ def test_a_file_that_is_not_sent_must_be_the_same_on_every_worker(dask, tmp_path
     assert "lacks the module absent.envs" in objection(SOURCE, {"absent.envs": ""})
 
 
-def test_the_job_of_a_killed_worker_goes_on_from_its_checkpoint_on_another(dask, project, tmp_path, caplog):
-    params = "methods=ppo_st", "gridworld.agents.ppo.steps=150000"
+def test_the_job_of_a_killed_worker_goes_on_from_its_checkpoint_on_another(
+    dask, project, tmp_path, caplog, monkeypatch
+):
+    params = "methods=ppo_st", "gridworld.agents.ppo.steps=100000"
     expected = shutil.copytree(project, tmp_path / "expected")
     run(expected, "gridworld", *params, tags=["rl_training"])
     folder = project / "data/smoke/06_models/gridworld/training_runs/ppo_st/.checkpoints-0"
@@ -115,10 +117,13 @@ def test_the_job_of_a_killed_worker_goes_on_from_its_checkpoint_on_another(dask,
         wait_until(lambda: list(folder.glob("[!.]*")))
         holders()[0].kill()
 
+    sent, read = [], remote._read
+    monkeypatch.setattr(remote, "_read", lambda files: sent.append(read(files)) or sent[-1])
     (killer := threading.Thread(target=kill)).start()
     run(project, "gridworld", *params, f"scheduler={dask.address}", "checkpoint_seconds=0", tags=["rl_training"])
     killer.join()
     assert "A worker died" in caplog.text and "afresh" not in caplog.text
+    assert [name for files in sent for name in files if name.endswith("-0.safetensors")]
     assert digests(project, "gridworld") == digests(expected, "gridworld") and not folder.exists()
 
 

@@ -69,6 +69,7 @@ def test_a_full_database_is_recognised_through_its_wrappers_and_other_errors_are
     assert not lacked_room(raised("select * from absent"), lambda: tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:.*The reward is an inf value")
 def test_a_diverged_seed_is_named_and_the_others_are_evaluated_and_reported(unrun, caplog):
     first_episode = int(subkeys(stream_key(1, "training/world"), np.arange(1))[0]) % 2**32
     task = {
