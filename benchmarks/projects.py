@@ -21,7 +21,7 @@ def scratch_project() -> Iterator[Path]:
         shutil.copytree(PROJECT / "conf", folder / "conf", ignore=shutil.ignore_patterns("local"))
         (folder / "conf" / "local").mkdir()
         shutil.copy(PROJECT / "pyproject.toml", folder)
-        (folder / "src").symlink_to(PROJECT / "src")
+        (folder / "src").mkdir()  # Kedro wants one, and the package is installed
         yield folder
 
 
