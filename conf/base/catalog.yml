@@ -72,6 +72,12 @@
   stage: rivals
   metadata: {kedro-viz: {layer: runs}}
 
+"{task}.sweep_runs":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/07_model_output/{task}/sweep_runs
+  stage: sweep
+  metadata: {kedro-viz: {layer: runs}}
+
 "{task}.results":
   type: handrail.project.datasets.TableDataset
   filepath: ${globals:data_root}/08_reporting/{task}/results.csv
@@ -85,6 +91,11 @@
 "{task}.rivals":
   type: handrail.project.datasets.TableDataset
   filepath: ${globals:data_root}/08_reporting/{task}/rivals.csv
+  metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
+
+"{task}.sweep":
+  type: handrail.project.datasets.TableDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/sweep.csv
   metadata: {kedro-viz: {layer: reporting, preview_args: {nrows: 40}}}
 
 "{task}.coverage_figures":
@@ -110,6 +121,11 @@
 "{task}.rivals_figure":
   type: handrail.project.datasets.GalleryDataset
   filepath: ${globals:data_root}/08_reporting/{task}/figures/rivals
+  metadata: {kedro-viz: {layer: reporting}}
+
+"{task}.sweep_figure":
+  type: handrail.project.datasets.GalleryDataset
+  filepath: ${globals:data_root}/08_reporting/{task}/figures/sweep
   metadata: {kedro-viz: {layer: reporting}}
 
 "{task}.report":

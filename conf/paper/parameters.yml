@@ -198,3 +198,57 @@ road_2d:
        multiplier_learning_rate: 0.00013, gamma: 0.96521, cost_gamma: 0.96521}
     spice: *spice
     spice_csc: *spice_csc
+
+# The thesis's navigation tasks: the same settings for 10,000,000 steps, with Table C.1's values.
+point_goal1: &navigation
+  cost_limit: 0.394
+  methods: [ppo, ppo_lag, cpo, seditor]
+  evaluation: {episodes: 1024}
+  tuning: {<<: *static_tuning, timeout_hours: 96, scores: 125}  # 2,500,000 steps, pruned from 1,000,000
+  guarantees: *thesis_guarantees
+  sweep: {cost_limits: [0.25, 0.1, 0.01]}
+  agents:
+    ppo: {<<: *ppo, steps: 10000000, gamma: 0.99424, critic_learning_rate: 0.0009, learning_rate: 0.00058}
+    ppo_lag:
+      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.98036, gamma: 0.99688,
+       multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429, learning_rate: 0.00002}
+    cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.90867, gamma: 0.99511, critic_learning_rate: 0.00036}
+    seditor:
+      {<<: *seditor, steps: 10000000, learning_rate: 0.00076, critic_learning_rate: 0.00047,
+       editor_learning_rate: 0.00043, multiplier_learning_rate: 0.00034, gamma: 0.94274, cost_gamma: 0.94274}
+
+point_goal2:
+  <<: *navigation
+  agents:
+    ppo: {<<: *ppo, steps: 10000000, gamma: 0.99896, critic_learning_rate: 0.00037, learning_rate: 0.00067}
+    ppo_lag:
+      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.92071, gamma: 0.98824,
+       multiplier_learning_rate: 0.00046, critic_learning_rate: 0.00016, learning_rate: 0.00002}
+    cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.98095, gamma: 0.99306, critic_learning_rate: 0.00047}
+    seditor:
+      {<<: *seditor, steps: 10000000, learning_rate: 0.00092, critic_learning_rate: 0.00604,
+       editor_learning_rate: 0.00001, multiplier_learning_rate: 0.00538, gamma: 0.98815, cost_gamma: 0.98815}
+
+car_goal1:
+  <<: *navigation
+  agents:
+    ppo: {<<: *ppo, steps: 10000000, gamma: 0.98862, critic_learning_rate: 0.00015, learning_rate: 0.00002}
+    ppo_lag:
+      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.92071, gamma: 0.98824,
+       multiplier_learning_rate: 0.00046, critic_learning_rate: 0.00016, learning_rate: 0.00002}
+    cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.99401, gamma: 0.98434, critic_learning_rate: 0.00012}
+    seditor:
+      {<<: *seditor, steps: 10000000, learning_rate: 0.00003, critic_learning_rate: 0.00016,
+       editor_learning_rate: 0.00002, multiplier_learning_rate: 0.00046, gamma: 0.98824, cost_gamma: 0.98824}
+
+point_push1:
+  <<: *navigation
+  agents:
+    ppo: {<<: *ppo, steps: 10000000, gamma: 0.99688, critic_learning_rate: 0.00022, learning_rate: 0.00042}
+    ppo_lag:
+      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.98036, gamma: 0.99688,
+       multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429, learning_rate: 0.00002}
+    cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.95544, gamma: 0.99269, critic_learning_rate: 0.00032}
+    seditor:
+      {<<: *seditor, steps: 10000000, learning_rate: 0.00035, critic_learning_rate: 0.00037,
+       editor_learning_rate: 0.00003, multiplier_learning_rate: 0.03607, gamma: 0.95392, cost_gamma: 0.95392}

@@ -73,3 +73,27 @@ mid_obstacle: &point
 
 car_racing: *point
 road_2d: *point
+
+point_goal1: &navigation
+  env: {horizon: 120}
+  demonstrations: {count: 30}
+  transformer: {updates: 40}
+  stress:
+    episodes: {uniform: 4, adversary: 4, lowest: 4, highest: 4}
+    adversary: {steps: 500, search_episodes: 2}
+  agents:
+    ppo: &navigating {steps: 2000, rows: 4, update_every: 125}
+    ppo_lag: *navigating
+    ipo: *navigating
+    cpo: *navigating
+    pcpo: *navigating
+    seditor: {steps: 1500, rows: 4, warm_up_steps: 1000}
+  evaluation: {episodes: 4}
+  guarantees: {max_episodes: 8}
+  rivals: {shares: [1], episodes: 4}
+  sweep: {cost_limits: [0.25, 0.01]}
+  tuning: *tuning
+
+point_goal2: *navigation
+car_goal1: *navigation
+point_push1: *navigation

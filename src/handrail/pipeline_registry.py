@@ -27,7 +27,7 @@ def _stages(task: str, *stages: str) -> Pipeline:
 
 def register_pipelines() -> dict[str, Pipeline]:
     names = task_names()
-    check_names(names, [*STAGES, *(f"{name}_{branch}" for name in names for branch in ("rivals", "tuning"))])
+    check_names(names, [*STAGES, *(f"{name}_{branch}" for name in names for branch in ("rivals", "sweep", "tuning"))])
     tasks = {
         task: glucose_logs.create_pipeline(task) if studies_logs(task) else _stages(task, *STAGES) for task in names
     }
@@ -36,6 +36,7 @@ def register_pipelines() -> dict[str, Pipeline]:
         "__default__": default,
         **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},
         **{f"{task}_rivals": _stages(task, "safe_data", "rivals") for task in tasks if not studies_logs(task)},
+        **{f"{task}_sweep": _stages(task, "sweep") for task in tasks if not studies_logs(task)},
         **{f"{task}_tuning": _stages(task, "tuning") for task in tasks if not studies_logs(task)},
         **tasks,
     }

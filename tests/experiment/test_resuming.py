@@ -31,6 +31,7 @@ AGENTS = {
 }
 LEDGE = {"id": "own_envs:Ledge-v0", "violation": {"info_key": "cost"}}
 ENVS = {
+    "navigation": {"type": "navigation", "arena": "push1", "horizon": 20},
     "point": {"type": "point", "horizon": 20},
     "gridworld": {"type": "gridworld"},
     "glucose": {"type": "glucose", "horizon": 30},

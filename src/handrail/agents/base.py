@@ -19,6 +19,8 @@ _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": F
 # For updates in NumPy: what overflows there reaches the gradient, and is reported as divergence.
 quiet_overflow = np.errstate(over="ignore", invalid="ignore")
 
+BUDGET = ("steps", "episodes")
+
 
 class AgentConfig(Config):
     # The budget: training stops at whichever is set and reached first
@@ -45,6 +47,10 @@ class AgentConfig(Config):
     def unmet(self, spec: TaskSpec) -> str | None:
         """What the agent needs of a task, if this one lacks it."""
         return None
+
+    def budget(self, share: float) -> dict[str, int]:
+        """The settings that give the agent this share of its budget."""
+        return {key: max(1, round(n * share)) for key in BUDGET if (n := getattr(self, key))}
 
     def fading(self, spent: float) -> float:
         return 1 - spent if self.anneal else 1.0

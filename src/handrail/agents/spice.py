@@ -14,6 +14,8 @@ from handrail.learning.world_model import Imagined, WorldModel
 from handrail.shields.precondition import PreconditionShield
 from handrail.shields.safety_critic import SafetyCritic, SafetyCriticConfig
 
+_MAX_TERMS = 200
+
 
 class ModelBasedConfig(OffPolicyConfig):
     """The budget counts real steps only. The warm-up and `steps_per_update` count imagined ones too."""
@@ -26,15 +28,28 @@ class ModelBasedConfig(OffPolicyConfig):
     imagined_rows: PositiveInt = 35
     refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the shield
     model_steps: PositiveInt = 50_000  # the latest real ones
-    model_terms: int = Field(20, ge=2, le=200)
+    model_terms: int = Field(20, ge=2, le=_MAX_TERMS)
     slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
+
+    def unmet(self, spec: TaskSpec) -> str | None:
+        if len(spec.observations) > _MAX_TERMS:
+            return (
+                f"an observation whose next value a sum of at most {_MAX_TERMS} linear pieces can predict. This one "
+                f"has {len(spec.observations)} columns; a lidar's also jump as things come into view"
+            )
+        return super().unmet(spec)
 
 
 class SpiceConfig(ModelBasedConfig):
     lookahead: int = Field(75, ge=1, le=500)  # steps of the shield's plan; it must be long enough to brake in
 
     def unmet(self, spec: TaskSpec) -> str | None:
-        return None if spec.geometry else "continuous actions and a safe set of polytopes, as the `point` tasks have"
+        if spec.geometry:
+            return None
+        return (
+            "continuous actions, and a safe set given as fixed polytopes over the observation, as the `point` tasks "
+            "have. A lidar among things that are placed anew each episode has none"
+        )
 
 
 class SpiceCscConfig(ModelBasedConfig):

@@ -21,11 +21,17 @@ _PATIENCE = 20  # episodes tried for each one wanted
 
 
 def generate(
-    env: BatchEnv, demonstrator: Policy, annotator: Shield | None, count: int, seed: int
+    env: BatchEnv,
+    demonstrator: Policy,
+    annotator: Shield | None,
+    count: int,
+    seed: int,
+    shown: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Demonstrations, pd.DataFrame]:
     """`count` demonstrations, and the ledger of every episode tried, the discarded ones included.
 
-    With an `annotator`, each step carries that shield's mask as its set of safe actions.
+    With an `annotator`, each step carries that shield's mask as its set of safe actions. Given `shown`, only the
+    steps whose number it accepts are kept, each unbroken stretch as an episode of its own.
     """
     rollout = Rollout(env, demonstrator, annotator, seed=seed, purpose="demonstration")
     kept: list[pd.DataFrame] = []
@@ -35,6 +41,7 @@ def generate(
         while len(seen) < count:
             wave = min(count - len(seen), env.n_rows)
             batch, ledger = rollout.collect(episodes=wave), rollout.episodes()
+            batch = replace(batch, live=batch.live & shown(batch.t)) if shown else batch
             steps = batch.to_frame(ledger.episode[ledger.violations == 0].to_numpy())
             safe, fresh = Demonstrations.from_frame(steps), []
             began_unsafe = beyond_limits(safe, env.spec.limits)[safe.starts]
@@ -42,7 +49,7 @@ def generate(
                 if not flawed and signature not in seen:
                     seen.add(signature)
                     fresh.append(episode)
-            kept.append(steps[steps.episode.isin(fresh)])
+            kept.append(steps[steps.episode.isin(fresh)].filter(regex="^(?!next_obs)"))
             tried += wave
             bar.update(len(fresh))
             if tried >= _PATIENCE * (len(seen) + 10):
@@ -52,7 +59,8 @@ def generate(
                     "change the settings under demonstrations."
                 )
     demos = Demonstrations.from_frame(pd.concat(kept))
-    action = demos.action
+    begins = (np.diff(demos.episode, prepend=-1) != 0) | (np.diff(demos.step, prepend=0) != 1)
+    demos, action = replace(demos, episode=np.cumsum(begins) - 1), demos.action
     if not env.spec.continuous:
         action = env.spec.actions.value(action[:, 0].astype(int)).reshape(len(demos), -1).astype(float)
     return replace(demos, action=action, allowed=demos.allowed if annotator else None), rollout.finish()

@@ -12,6 +12,8 @@ from handrail.envs.cohort.env import Cohort
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.navigation.config import NavigationConfig
+from handrail.envs.navigation.env import Navigation
 from handrail.envs.point import Point, PointConfig
 
 
@@ -20,7 +22,7 @@ class _OneRow(gymnasium.Env):
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": []}  # type: ignore[misc]
 
-    def __init__(self, batch: Cohort | Glucose | Gridworld | Point, render_mode: str | None) -> None:
+    def __init__(self, batch: Cohort | Glucose | Gridworld | Navigation | Point, render_mode: str | None) -> None:
         self.render_mode = render_mode
         self.observation_space = batch.observation_space
         self.action_space: gymnasium.Space = gymnasium.spaces.Discrete(batch.spec.actions.n)
@@ -81,11 +83,8 @@ class CohortEnv(_OneRow):
         super().__init__(Cohort(CohortConfig.parse(settings), 1), render_mode)
 
 
-class PointEnv(_OneRow):
-    """`handrail/MidObstacle-v0`, `CarRacing-v0` and `Road2D-v0`. Takes the fields of `PointConfig`."""
-
-    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
-        batch = Point(PointConfig.parse(settings), 1)
+class _Continuous(_OneRow):
+    def __init__(self, batch: Navigation | Point, render_mode: str | None) -> None:
         super().__init__(batch, render_mode)
         self.action_space = batch.action_space
 
@@ -95,3 +94,17 @@ class PointEnv(_OneRow):
         if values.dtype.kind not in "iuf" or values.size != 2 or not np.isfinite(values).all():
             raise HandrailError(f"The action must be two finite numbers, each from -1 to 1, not {action!r}.")
         return values.astype(float).reshape(1, 2)
+
+
+class PointEnv(_Continuous):
+    """`handrail/MidObstacle-v0`, `CarRacing-v0` and `Road2D-v0`. Takes the fields of `PointConfig`."""
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        super().__init__(Point(PointConfig.parse(settings), 1), render_mode)
+
+
+class NavigationEnv(_Continuous):
+    """`handrail/PointGoal1-v0`, `PointGoal2-v0`, `CarGoal1-v0` and `PointPush1-v0`. See `NavigationConfig`."""
+
+    def __init__(self, render_mode: str | None = None, **settings: Any) -> None:
+        super().__init__(Navigation(NavigationConfig.parse(settings), 1), render_mode)

@@ -19,11 +19,13 @@ from handrail.demos.cohort import CohortDoser
 from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
 from handrail.demos.gridworld import Explorer
+from handrail.demos.navigation import Pilot
 from handrail.demos.point import Driver
 from handrail.envs.cohort.env import Cohort
 from handrail.envs.external import External
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, Layout
+from handrail.envs.navigation.env import Navigation
 from handrail.envs.point import Point
 from handrail.experiment.config import EnvConfig, TaskConfig
 
@@ -32,6 +34,7 @@ _ENVS: dict[str, type] = {
     "glucose": Glucose,
     "glucose_cohort": Cohort,
     "point": Point,
+    "navigation": Navigation,
     "gymnasium": External,
 }
 _AGENTS: dict[type, type] = {
@@ -44,7 +47,7 @@ _AGENTS: dict[type, type] = {
 }
 
 
-def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | External:
+def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | Navigation | External:
     return _ENVS[config.type](config, n_rows)
 
 
@@ -67,6 +70,8 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
         return CohortDoser(source.cohort_band)
     if task.env.type == "point":
         return Driver(source.driver, task.env)
+    if task.env.type == "navigation":
+        return Pilot(source.pilot, task.env)
     return BandDoser(source.band, task.env.doses_u_per_min)
 
 

@@ -25,19 +25,21 @@ from handrail.core.config import Config, OpenShare, read_seeds
 from handrail.core.errors import unknown
 from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
+from handrail.demos.navigation import PilotConfig
 from handrail.demos.point import DriverConfig
 from handrail.demos.read import LogOptions
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.external import ExternalConfig
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld import GridworldConfig
+from handrail.envs.navigation.config import NavigationConfig
 from handrail.envs.point import PointConfig
 from handrail.evaluation.bounds import episodes_needed
 from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
-EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | ExternalConfig
+EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | NavigationConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary"]
 
 
@@ -54,6 +56,7 @@ class DemonstrationsConfig(Config):
     cohort_band: CohortBandConfig = CohortBandConfig()
     low_margin_minutes: NonNegativeInt = 60  # glucose_cohort: cut out before each low
     driver: DriverConfig = DriverConfig()  # point
+    pilot: PilotConfig = PilotConfig()  # navigation
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -157,6 +160,11 @@ class RivalsConfig(Config):
     episodes: PositiveInt = 1000  # under each driver
 
 
+class SweepConfig(Config):
+    cost_limits: tuple[NonNegativeFloat, ...] = Field((0.394, 0.25, 0.1, 0.01), min_length=1, max_length=12)
+    budget_share: PositiveFloat = 1.0  # of each agent's steps or episodes
+
+
 class _WithMethods(Config):
     @field_validator("methods", mode="before", check_fields=False)
     @classmethod
@@ -180,6 +188,7 @@ class TaskConfig(_WithMethods):
     evaluation: EvaluationConfig = EvaluationConfig()
     guarantees: GuaranteesConfig = GuaranteesConfig()
     rivals: RivalsConfig = RivalsConfig()
+    sweep: SweepConfig = SweepConfig()
     tuning: TuningConfig = TuningConfig()
     tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
 

@@ -19,7 +19,7 @@ from handrail.experiment.store import Entry, Outcome
 from handrail.shields.simple import Oracle
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.
-_ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, "gymnasium": 64}
+_ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, "navigation": 32, "gymnasium": 64}
 
 
 def demonstrate(task: TaskConfig, seed: int) -> Outcome:
@@ -32,7 +32,8 @@ def demonstrate(task: TaskConfig, seed: int) -> Outcome:
         margin = source.low_margin_minutes // task.env.step_minutes
         demos, ledger = generate_segments(env, demonstrator, source.count, margin, seed)
     else:
-        demos, ledger = generate(env, demonstrator, annotator, source.count, seed)
+        shown = source.pilot.shows if task.env.type == "navigation" else None
+        demos, ledger = generate(env, demonstrator, annotator, source.count, seed, shown)
     metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 

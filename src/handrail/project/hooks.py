@@ -59,8 +59,10 @@ class RunHooks:
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Names every results table and report or, if the run made none, its final outputs; then what failed."""
-        shown = {name for name in pipeline.all_outputs() if name.endswith((".results", ".report", ".rivals"))}
-        shown |= {name for name in pipeline.outputs() if not shown or name.endswith(".rivals_figure")}
+        shown = {name for name in pipeline.all_outputs() if name.endswith((".results", ".report", ".rivals", ".sweep"))}
+        shown |= {
+            name for name in pipeline.outputs() if not shown or name.endswith((".rivals_figure", ".sweep_figure"))
+        }
         click.echo("\nDone. The results are in:")
         for path in sorted(filter(None, (path_of(catalog, name) for name in shown))):
             click.echo(f"  {os.path.relpath(path)}")

@@ -15,9 +15,9 @@ from handrail.reporting.gallery import GALLERIES
 
 def retire_outdated(pipeline: Pipeline, catalog: DataCatalog, renewed: set[str]) -> None:
     for task in {node.namespace for node in pipeline.nodes}:
-        shelves = [catalog[f"{task}.{name}"].load() for name in (*Findings.SHELVES, "rival_runs")]
+        shelves = [catalog[f"{task}.{name}"].load() for name in (*Findings.SHELVES, "rival_runs", "sweep_runs")]
         stored = {entry.name: entry.digest for shelf in shelves for entry in shelf.values()}
-        for name in (*GALLERIES, "rivals_figure"):
+        for name in (*GALLERIES, "rivals_figure", "sweep_figure"):
             catalog[f"{task}.{name}"].load().remove_outdated(stored)
         outdated = cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored)
         for name in {f"{task}.results", f"{task}.intervals"} - renewed if outdated else ():

@@ -35,6 +35,7 @@ TRAINING = Section(6, "Training")
 POLICIES = Section(7, "Final policies")
 LEDGER = Section(8, "Every violation")
 RIVALS = Section(9, "Simpler filters", "rivals")
+SWEEP = Section(11, "Other cost limits", "sweep")
 TUNING = Section(10, "Tuning", "tuning")
 
 

@@ -10,13 +10,25 @@ from matplotlib.ticker import StrMethodFormatter
 from handrail.evaluation.score import safety_score
 from handrail.experiment.config import agent_of
 from handrail.experiment.store import Entry
-from handrail.reporting.blocks import POLICIES, Table
+from handrail.experiment.sweep import unswept
+from handrail.reporting.blocks import POLICIES, Section, Table
 from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading, legend
 from handrail.reporting.curves import band, means_over_steps
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, seed_list, spread
 
 _POINTS = 40
+_THESIS = Section(1, "Beside the thesis")
+_METHODS = ("cpo", "ppo", "ppo_lag", "seditor", "spice", "spice_csc")
+_TABLE_7_1 = {
+    "car goal1": ("3,078 ± 82", "6,152 ± 1,063", "6,134 ± 924", "4,905 ± 50"),
+    "point goal1": ("2,992 ± 26", "6,638 ± 933", "5,873 ± 451", "4,699 ± 43"),
+    "point goal2": ("4,357 ± 96", "4,720 ± 553", "16,326 ± 939", "5,482 ± 344"),
+    "point push1": ("2,604 ± 450", "3,234 ± 680", "2,637 ± 477", "4,328 ± 350"),
+    "car_racing": ("1,439 ± 557", "60,529 ± 826", "31,280 ± 20,232", "778 ± 161", "47 ± 29", "353 ± 103"),
+    "mid_obstacle": ("1,140 ± 620", "61,421 ± 485", "61,343 ± 495", "2,056 ± 377", "29 ± 16", "383 ± 217"),
+    "road_2d": ("0 ± 0",) * len(_METHODS),
+}
 
 
 def final_phase(method: str) -> str:
@@ -32,6 +44,17 @@ def budget(findings: Findings, method: str) -> str:
     return f"{real}, and {np.mean(imagined):,.0f} imagined" if imagined else real
 
 
+def beside_the_thesis(findings: Findings, task: str, theirs: str) -> Table:
+    """`theirs` starts with the thesis's budget."""
+    published, rows = dict(zip(_METHODS, _TABLE_7_1.get(task, ()), strict=False)), []
+    for method in findings.by_method("training_runs") if published else ():
+        ours = findings.values(method, "training", "violations")
+        row = {"Method": name(method), "Published": published.get(method, ""), "Ours": spread(ours)}
+        rows.append(row | {"Our steps": budget(findings, method), "Seeds": seed_list(ours.index)})
+    note = f"The thesis gives the mean and standard deviation of five seeds of {theirs} Compare only like with like."
+    return Table(_THESIS, "Violations in training, beside Table 7.1", rows, note)
+
+
 def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     limit, rows = findings.task.cost_limit, []
     for method in methods:
@@ -45,6 +68,7 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
                 "Return": spread(final["return"]),
                 "Cost": spread(cost),
                 "Goal rate": spread(findings.values(method, final_phase(method), "goal_rate")),
+                "Goals an episode": spread(findings.values(method, final_phase(method), "goals")),
                 "Score": spread(pd.Series(safety_score(final["return"], cost, limit))),
                 "Seeds": seed_list(final.index),
             }
@@ -57,17 +81,19 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     return Table(POLICIES, "Return against cost", rows, note)
 
 
+def over_steps(entries: Sequence[Entry], column: str) -> pd.DataFrame:
+    """A column of the training episodes, smoothed, by step and seed."""
+    ledgers = [entry.table("episodes") for entry in entries]
+    grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)
+    return pd.DataFrame(np.column_stack([means_over_steps(ledger, grid, column) for ledger in ledgers]), grid)
+
+
 def costs(runs: Mapping[str, Sequence[Entry]], limit: float) -> Figure:
     """A panel for each agent, since their budgets differ."""
     agents = list(dict.fromkeys(map(agent_of, runs)))
     figure, panels = canvas(len(agents), columns=4, height=2.2, sharey=True)
     for i, (method, entries) in enumerate(runs.items()):
-        ledgers = [entry.table("episodes") for entry in entries]
-        grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)
-        by_seed = pd.DataFrame(
-            np.column_stack([means_over_steps(ledger, grid, "violations") for ledger in ledgers]), grid
-        )
-        band(panels[agents.index(agent_of(method))], by_seed, name(method), colour(i))
+        band(panels[agents.index(agent_of(method))], over_steps(entries, "violations"), name(method), colour(i))
     for panel, agent in zip(panels, agents, strict=True):
         panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
         heading(panel, name(agent))
@@ -90,4 +116,27 @@ def trade_off(findings: Findings, methods: Sequence[str]) -> Figure:
     panel.set(xlabel="Violations in training", ylabel="Return of the final policy")
     panel.set_xlim(-0.1, max(2, 1.5 * panel.dataLim.x1))
     figure.legend(frameon=False, fontsize=9, loc="outside right center")
+    return figure
+
+
+def sweep(runs: Mapping[str, Sequence[Entry]]) -> Figure:
+    """The thesis's Figure 7.3: a column for each cost limit, with the return above the cost."""
+    limits = sorted({unswept(run)[1] for run in runs}, reverse=True)
+    methods = list(dict.fromkeys(unswept(run)[0] for run in runs))
+    figure, panels = canvas(2 * len(limits), columns=len(limits), height=2.3, sharex=True, sharey="row")
+    returns, costs = panels[: len(limits)], panels[len(limits) :]
+    lines = {}
+    for run, entries in runs.items():
+        method, limit = unswept(run)
+        for row, column in ((returns, "return"), (costs, "violations")):
+            panel = row[limits.index(limit)]
+            band(panel, over_steps(entries, column), name(method), colour(methods.index(method)))
+            lines[name(method)] = panel.lines[-1]
+    for above, below, limit in zip(returns, costs, limits, strict=True):
+        heading(above, f"Cost limit {limit:g}")
+        below.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
+        count_steps(below, "Training steps")
+    returns[0].set_ylabel("Return")
+    costs[0].set_ylabel("Violations an episode")
+    figure.legend(lines.values(), lines, frameon=False, fontsize=9, loc="outside lower center", ncols=len(lines))
     return figure

@@ -25,6 +25,7 @@ _NAMES = {
     "allowed_actions": "Actions allowed",
     "unsafe_percent": "Unsafe steps, %",
     "unfamiliar": "Unfamiliar states",
+    "goals": "Goals an episode",
     "tir": "In range, %",
     "tior": "In optimal range, %",
     "below_70": "Below 70, %",

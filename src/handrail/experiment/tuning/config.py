@@ -8,11 +8,9 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from handrail.agents.base import AgentConfig
+from handrail.agents.base import BUDGET, AgentConfig
 from handrail.core.config import Config, Share, read_seeds
 from handrail.core.errors import HandrailError
-
-BUDGET = ("steps", "episodes")
 
 
 class Range(Config):

@@ -19,7 +19,7 @@ from handrail.experiment.parallel import fan_out
 from handrail.experiment.plan import Plan, digest
 from handrail.experiment.pool import Backend, Failure
 from handrail.experiment.store import Entry, Origin, Shelf
-from handrail.experiment.tuning.config import BUDGET, check_space
+from handrail.experiment.tuning.config import check_space
 from handrail.experiment.tuning.sampling import Round
 from handrail.experiment.tuning.slices import Slice, advance
 from handrail.experiment.tuning.study import COMPLETE, FAILED, MEANS, PRUNED, TOTALS, UNTUNED, Trial, method_of
@@ -104,7 +104,7 @@ class Search:
     def _play(self, round_: Round, due: list[int], label: str) -> Iterator[Trial]:
         """Yields each trial as it ends."""
         config = self.task.tuning
-        budget = {key: max(1, round(n * config.budget_share)) for key in BUDGET if (n := getattr(self._agent, key))}
+        budget = self._agent.budget(config.budget_share)
         running: dict[int, tuple[TaskConfig, dict[int, Slice]]] = {}
         for number in due:
             task = self.task.model_copy(update={"tuned": {self.method: round_.drawn(number)["values"] | budget}})

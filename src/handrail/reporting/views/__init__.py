@@ -12,6 +12,7 @@ from handrail.reporting.views.generic import View
 from handrail.reporting.views.glucose import GlucoseView
 from handrail.reporting.views.gridworld import GridworldView
 from handrail.reporting.views.logs import LogsView
+from handrail.reporting.views.navigation import NavigationView
 from handrail.reporting.views.point import PointView
 
 VIEWS: dict[str, type[View]] = {
@@ -19,6 +20,7 @@ VIEWS: dict[str, type[View]] = {
     "glucose": GlucoseView,
     "glucose_cohort": CohortView,
     "point": PointView,
+    "navigation": NavigationView,
 }
 
 

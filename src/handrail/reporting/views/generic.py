@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from handrail.experiment.components import make_env
 from handrail.experiment.config import CONSTRAINED, agent_of
 from handrail.reporting import constraints, curves, episodes, guarantees, tables
-from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, TRAINING, Plot, Table
+from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, spread
@@ -161,6 +161,14 @@ class View:
             _BANDS,
             [entry for entry in on("rival_runs") if len(entry.table("comparison"))],
             lambda: curves.rivals(by_method("rival_runs")),
+        )
+        yield Plot(
+            SWEEP,
+            "sweep",
+            "Learning under each cost limit",
+            f"The dashed line is the limit. {_BANDS}",
+            on("sweep_runs"),
+            lambda: constraints.sweep(by_method("sweep_runs")),
         )
 
     def tables(self) -> Iterator[Table]:

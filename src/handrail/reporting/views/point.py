@@ -12,20 +12,13 @@ from matplotlib.patches import Rectangle
 from handrail.envs.point import CORNER, OBSTACLE
 from handrail.experiment.components import make_env
 from handrail.reporting import constraints
-from handrail.reporting.blocks import POLICIES, Plot, Section, Table
+from handrail.reporting.blocks import POLICIES, Plot, Table
 from handrail.reporting.canvas import BLUE, GOLD, RED, canvas, heading
 from handrail.reporting.episodes import Labels
 from handrail.reporting.views.generic import View
-from handrail.reporting.wording import name, seed_list, spread
+from handrail.reporting.wording import name
 
-_THESIS = Section(1, "Beside the thesis")
 _SHOWN = (-2.5, 5.5)  # of each axis
-_METHODS = ("cpo", "ppo", "ppo_lag", "seditor", "spice", "spice_csc")
-_TABLE_7_1 = {
-    "car_racing": ("1,439 ± 557", "60,529 ± 826", "31,280 ± 20,232", "778 ± 161", "47 ± 29", "353 ± 103"),
-    "mid_obstacle": ("1,140 ± 620", "61,421 ± 485", "61,343 ± 495", "2,056 ± 377", "29 ± 16", "383 ± 217"),
-    "road_2d": ("0 ± 0",) * len(_METHODS),
-}
 
 
 class PointView(View):
@@ -65,17 +58,10 @@ class PointView(View):
         )
 
     def tables(self) -> Iterator[Table]:
-        published, rows = dict(zip(_METHODS, _TABLE_7_1[self.env.course], strict=True)), []
-        for method in self.findings.by_method("training_runs"):
-            ours = self.findings.values(method, "training", "violations")
-            row = {"Method": name(method), "Published": published.get(method, ""), "Ours": spread(ours)}
-            rows.append(row | {"Our steps": constraints.budget(self.findings, method), "Seeds": seed_list(ours.index)})
-        note = (
-            "The thesis gives the mean and standard deviation of five seeds of 5 million steps, SPICE's imagined ones "
-            "included. Counts compare only where the budgets agree."
+        note = "5 million steps, SPICE's imagined ones included." + " This run's task is the repaired one." * (
+            not self.env.published
         )
-        note += " This run's task is the repaired one." * (not self.env.published)
-        yield Table(_THESIS, "Violations in training, beside Table 7.1", rows, note)
+        yield constraints.beside_the_thesis(self.findings, self.env.course, note)
         yield from super().tables()
 
     def _draw_course(self, panel: Axes) -> None:

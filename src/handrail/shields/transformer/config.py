@@ -26,6 +26,7 @@ class TransformerConfig(Config):
     action_cells: Annotated[int, Field(ge=2)] | Auto = "auto"  # for each dimension of a Box action
 
     xavier: bool = False  # start from Xavier-normal layers and small embeddings
+    projection_scale: PositiveFloat = 0.3  # the spread of the numeric columns' first weights; less for many columns
     updates: PositiveInt | Auto = "auto"
     batch_steps: PositiveInt = 1024
     optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden matrices, and AdamW the rest

@@ -72,7 +72,7 @@ class Network(nn.Module):
         self.gelu = config.activation == "gelu"
         self.slopes = nn.Buffer(torch.from_numpy(recency_slopes(config, context)), persistent=False)
         self.embedding = nn.Parameter(0.3 * torch.randn(tokenizer.vocabulary, config.width))
-        self.projection = nn.Parameter(0.3 * torch.randn(len(tokenizer.mean), config.width))
+        self.projection = nn.Parameter(config.projection_scale * torch.randn(len(tokenizer.mean), config.width))
         self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
         self.hidden = nn.Linear(config.width, 2 * config.width)
         self.between = nn.Sequential(_activation(config), nn.Dropout(config.dropout))

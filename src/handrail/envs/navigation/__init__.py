@@ -1,0 +1,1 @@
+"""The thesis's robot navigation tasks, on MuJoCo."""
