@@ -76,7 +76,8 @@ class NavigationConfig(Config):
     @property
     def pose_columns(self) -> dict[str, tuple[int, int]]:
         """The name of each recorded coordinate, with its thing and its axis. A disc's yaw is left out."""
-        columns, kinds = {}, [thing.kind for thing in self.things]
+        columns: dict[str, tuple[int, int]] = {}
+        kinds = [thing.kind for thing in self.things]
         for i, kind in enumerate(kinds):
             name = kind if kind in ("robot", "goal", "box") else f"{kind}{kinds[:i].count(kind)}"
             axes = ("x", "y", "yaw")[: 3 if kind in ("robot", "vase", "box") else 2]

@@ -108,7 +108,7 @@ class Navigation:
 
         self.n_rows, self._config, things = n_rows, config, config.things
         n_rays = RAYS * len(config.lidars)
-        low, high = np.float32([[-np.inf, np.inf]] * config.instruments + [[0, 1]] * n_rays).T
+        low, high = np.array([[-np.inf, np.inf]] * config.instruments + [[0, 1]] * n_rays, np.float32).T
         self.observation_space, self.action_space = spaces.Box(low, high), spaces.Box(-1, 1, (2,))
         self.spec = TaskSpec(
             Observations.of(self.observation_space),
