@@ -11,6 +11,7 @@ MODULES = (
     "masked_ppo",
     "training",
     "constrained",
+    "navigation",
     "scaling",
     "workers",
     "library",
