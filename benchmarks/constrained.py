@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import print_table, rate
+from benchmarks.harness import Figure, print_table, rate
 from handrail.agents.cpo import CpoConfig
 from handrail.agents.ppo import LagrangianConfig
 from handrail.experiment.components import make_env
@@ -19,7 +19,7 @@ STEPS = 40_000
 HERE = Path(__file__).parent
 
 
-def peer_rate(python: str, name: str, config: LagrangianConfig | CpoConfig, cost_limit: float) -> float:
+def peer_rate(python: str, name: str, env: str, config: LagrangianConfig | CpoConfig, cost_limit: float) -> float:
     layers = {"hidden_sizes": config.policy.hidden, "activation": config.policy.activation}
     settings = {
         "train_cfgs": {"total_steps": STEPS, "vector_env_nums": config.rows, "torch_threads": 1},
@@ -37,24 +37,31 @@ def peer_rate(python: str, name: str, config: LagrangianConfig | CpoConfig, cost
         settings["lagrange_cfgs"] = {"cost_limit": cost_limit, "lambda_lr": config.multiplier_learning_rate}
     else:
         settings["algo_cfgs"]["cost_limit"] = cost_limit
-    command = [python, HERE / "omnisafe_peer.py", name, json.dumps(settings)]
+    command = [python, HERE / "omnisafe_peer.py", name, env, json.dumps(settings)]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return STEPS / float(printed.split()[-1])
 
 
-def main() -> None:
+def main() -> list[Figure]:
     paper = yaml.safe_load((HERE.parent / "conf" / "paper" / "parameters.yml").read_text())
-    task = TaskConfig.parse(paper["mid_obstacle"] | {"env": {"type": "point", "published": True}})
-    python, rows = os.environ.get("OMNISAFE_PYTHON"), []
-    for name, config in (("PPOLag", task.agents.ppo_lag), ("CPO", task.agents.cpo)):
+    static = TaskConfig.parse(paper["mid_obstacle"] | {"env": {"type": "point", "published": True}})
+    robot = TaskConfig.parse(paper["point_goal1"] | {"env": {"type": "navigation"}})
+    python, rows, figures = os.environ.get("OMNISAFE_PYTHON"), [], []
+    for name, env, task, config, target in (
+        ("PPOLag", "MidObstacle", static, static.agents.ppo_lag, 3),
+        ("CPO", "MidObstacle", static, static.agents.cpo, 3),
+        ("PPOLag", "SafetyPointGoal1", robot, robot.agents.ppo_lag, 10),  # its stock task, which is cheaper than ours
+    ):
         train = partial(train_in, shield=None, seed=0, cost_limit=task.cost_limit)
         train(make_env(task.env, config.rows), config.model_copy(update={"steps": 100}))  # compiles
         ours = rate(partial(train, make_env(task.env, config.rows), config.model_copy(update={"steps": STEPS})), STEPS)
-        theirs = python and peer_rate(python, name, config, task.cost_limit)
-        rows.append(
-            (name, f"{ours:,.0f}", *((f"{theirs:,.0f}", f"{ours / theirs:.1f}x") if theirs else ("not run", "")))
-        )
-    print_table(["On the published MidObstacle", "Ours, steps/s", "OmniSafe, steps/s", "Against OmniSafe"], rows)
+        theirs = python and peer_rate(python, name, f"{env}-v0", config, task.cost_limit)
+        what = f"{name} on {env.removeprefix('Safety')}"
+        rows.append((what, f"{ours:,.0f}", f"{theirs:,.0f}" if theirs else "not run"))
+        if theirs:
+            figures.append(Figure.at_least(what, "OmniSafe", ours / theirs, target))
+    print_table(["Training steps a second", "Ours", "OmniSafe"], rows)
+    return figures
 
 
 if __name__ == "__main__":

@@ -1,15 +1,16 @@
-"""Times OmniSafe 0.5.0 on the published MidObstacle. It runs in OmniSafe's own environment, without Handrail.
+"""Times OmniSafe 0.5.0 training. It runs in OmniSafe's own environment, without Handrail.
 
-Arguments: the algorithm's name, and its settings as JSON. The last line printed is the processor time in seconds.
+Arguments: the algorithm's name, the environment's, and the settings as JSON. The last line printed is the processor
+time in seconds, that of the environments' processes included.
 """
 
 import json
 import sys
 import tempfile
-import time
 from typing import Any, ClassVar
 
 import omnisafe
+import psutil
 import torch
 from gymnasium import spaces
 from omnisafe.envs.core import CMDP, env_register
@@ -52,10 +53,15 @@ class MidObstacle(CMDP):
         """OmniSafe requires it."""
 
 
+def spent() -> float:
+    me = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (me, *me.children()))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as logs:
         quiet = {"logger_cfgs": {"use_wandb": False, "use_tensorboard": False, "log_dir": logs}}
-        agent = omnisafe.Agent(sys.argv[1], "MidObstacle-v0", custom_cfgs=json.loads(sys.argv[2]) | quiet).agent
-        start = time.process_time()
+        agent = omnisafe.Agent(*sys.argv[1:3], custom_cfgs=json.loads(sys.argv[3]) | quiet).agent
+        start = spent()
         agent.learn()
-        print(time.process_time() - start)
+        print(spent() - start)
