@@ -67,7 +67,8 @@ class Ledger:
 def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded: bool) -> dict[str, float]:
     """The metrics of one method in one phase. Means are over finished episodes, if any finished."""
     totals = {**episodes.sum().to_dict(), "episodes": len(episodes)}
-    whole = episodes[episodes.finished] if episodes.finished.any() else episodes
+    whole = episodes[["return", "steps"]]  # a long stress test's whole table is too large to copy
+    whole = whole[episodes.finished] if episodes.finished.any() else whole
     summary = {name: totals[name] for name in ("steps", "episodes", "violations")}
     summary |= {"return": whole["return"].mean(), "episode_length": whole.steps.mean()}
     if shielded:
