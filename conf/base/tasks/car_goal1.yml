@@ -13,7 +13,7 @@ car_goal1:
     ppo: &ppo
       <<: &on_policy {steps: 500000, rows: 32, update_every: 256, learning_rate: 0.001, entropy_weight: 0, blocked_weight: 0.1}
       minibatch_steps: 1024
-    ppo_lag: {<<: *ppo, cost_gamma: 0.98, multiplier: 1, multiplier_learning_rate: 0.3}
+    ppo_lag: {<<: *ppo, cost_gamma: 0.98, multiplier: 50, multiplier_learning_rate: 2}
     ipo: {<<: *ppo, cost_gamma: 0.98}
     cpo: &cpo {<<: *on_policy, update_every: 512, epochs: 3, minibatch_steps: 256, cost_gamma: 0.97, excess_per_step: false}
     pcpo: *cpo
