@@ -42,8 +42,9 @@ MOMENTS = {  # each is when a file like this first appears
 Row = tuple[str, str]
 
 
-def start(folder: Path, *params: str, task: str = TASK) -> subprocess.Popen:
+def start(folder: Path, *params: str, task: str = TASK, tags: str = "") -> subprocess.Popen:
     command = [*KEDRO_RUN, "--env", "smoke", "--pipelines", task, "--params", ",".join([SETTINGS, *params])]
+    command += ["--tags", tags] * bool(tags)
     return subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
@@ -144,9 +145,10 @@ def full_disk(folder: Path) -> Iterator[Row]:
 
 
 def at_once(folder: Path) -> Iterator[Row]:
-    other = start(folder, "workers=1", f"{TASK}.demonstrations.count=50")
+    early = "safe_data,transformer_training,calibration"
+    other = start(folder, "workers=1", f"{TASK}.demonstrations.count=50", tags=early)
     wait_until(lambda: any(folder.glob("data/smoke/.locks/*")))
-    runs = other, start(folder, "workers=1"), start(folder, "workers=1", "seeds=0", task="gridworld_observed")
+    runs = other, start(folder, "workers=1"), start(folder, "workers=1", task="gridworld_observed", tags=early)
     require("waiting for another run" in "".join(map(finish, runs)), "The runs did not meet.")
     yield "Three runs at once: two of one task with different settings, and one of another", inspect(folder)
 

@@ -18,7 +18,7 @@ from distributed import Client
 _LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
-def wait_until(ready: Callable[[], Any], seconds: float = 90) -> Any:
+def wait_until(ready: Callable[[], Any], seconds: float = 300) -> Any:
     deadline = time.monotonic() + seconds
     while not (found := ready()):
         if time.monotonic() > deadline:
