@@ -135,7 +135,7 @@ def killed_on_dask(folder: Path) -> Iterator[Row]:
 def full_disk(folder: Path) -> Iterator[Row]:
     (disk := folder / "data").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "none", disk], check=True)
-    for size in itertools.count(400, 1100):
+    for size in itertools.count(400, 1500):
         subprocess.run(["mount", "-o", f"remount,size={size}k", disk], check=True)
         log = (run := start(folder, "workers=1")).communicate()[1]
         if run.returncode == 0:

@@ -127,7 +127,7 @@ def test_a_training_goes_on_when_its_checkpoint_finds_no_room(stages, tmp_path, 
     monkeypatch.setattr(Snapshot, "save", full)
     node, filters = stages["online"]
     assert len(filled(tmp_path, node(plan(checkpoint_seconds=0), filters))) == 1
-    assert "Cannot write a checkpoint" in caplog.text
+    assert caplog.text.count("Cannot write a checkpoint") == 1
 
 
 def table(task, seed, *inputs):

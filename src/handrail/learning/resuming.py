@@ -27,6 +27,7 @@ class Checkpoints:
     seconds: float  # between two saves
     saved: Callable[[Path], None] | None = None  # is told of each
     trainings: int = 0  # that have begun
+    warned: bool = False
 
     def file(self, training: int | str) -> Path:
         return self.folder / f"{self.fingerprint}-{training}.safetensors"
@@ -35,7 +36,9 @@ class Checkpoints:
         return sorted(self.folder.glob(self.file("*").name))
 
     def warn_unsaved(self, error: OSError) -> None:
-        logger.warning("Cannot write a checkpoint in %s (%s). Training goes on.", self.folder, error.strerror)
+        if not self.warned:
+            logger.warning("Cannot write a checkpoint in %s (%s). Training goes on.", self.folder, error.strerror)
+        self.warned = True
 
 
 current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=None)

@@ -43,3 +43,17 @@ def lacked_room(error: BaseException | None, data_root: Callable[[], Path]) -> b
             return full or shutil.disk_usage(data_root()).free < _NEARLY_FULL
         error = error.__cause__ or error.__context__
     return False
+
+
+@contextmanager
+def no_traceback_for_room(data_root: Callable[[], Path]) -> Iterator[None]:
+    """MLflow logs pages of one before it raises the error, which would bury the run's own message."""
+
+    def other(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and lacked_room(record.exc_info[1], data_root))
+
+    (mlflow_logger := logging.getLogger("mlflow.store.db.utils")).addFilter(other)
+    try:
+        yield
+    finally:
+        mlflow_logger.removeFilter(other)

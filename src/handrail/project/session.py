@@ -19,7 +19,7 @@ from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.project.folders import conf_of
-from handrail.project.guards import lacked_room, sole_run
+from handrail.project.guards import lacked_room, no_traceback_for_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf, task_names
 
 with warnings.catch_warnings(record=True):  # MLflow warns of a class of the plugin's, past any filter
@@ -63,7 +63,7 @@ class Session(KedroSession):
         try:
             tasks = self._check(pipeline_names or ["__default__"], tags or (), runner)
             # A task's relative paths start where the catalog's do.
-            with chdir(self._project_path), sole_run(self._data_root(), tasks):
+            with chdir(self._project_path), sole_run(self._data_root(), tasks), no_traceback_for_room(self._data_root):
                 return super().run(pipeline_names=pipeline_names, tags=tags, runner=runner, **options)
         except KeyboardInterrupt:
             mlflow.end_run("KILLED")  # left open, it would be marked finished on exit
