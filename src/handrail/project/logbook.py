@@ -35,7 +35,8 @@ class Logbook:
         tag, value = f"place.{self._task}", hashlib.sha256(place.encode()).hexdigest()[:16]
         query = f"tags.`{tag}` = '{value}' and attributes.status = 'RUNNING'"
         for run in self._client.search_runs([self._experiment.experiment_id], query):
-            self._client.set_terminated(run.info.run_id, "KILLED")
+            if run.info.run_id != self._parent.run_id:  # the user may have opened it, for several sessions
+                self._client.set_terminated(run.info.run_id, "KILLED")
         self._client.set_tag(self._parent.run_id, tag, value)
 
     def log_settings(self) -> None:
