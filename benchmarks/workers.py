@@ -1,4 +1,4 @@
-"""Four seeds of a task through `kedro run`, on one worker and on two. Any arguments go to Kedro.
+"""Four seeds of a task through `kedro run`, on one worker and on two. Arguments, but not --params, go to Kedro.
 
 The time is the whole command's, with start-up, MLflow and the figures, which no worker shares. It needs two idle cores.
 """
@@ -15,7 +15,7 @@ TASK = "glucose"
 
 def main(arguments: Sequence[str] = ()) -> list[Figure]:
     with scratch_project() as folder:  # so that neither run pays for compiling
-        timed_run(folder, ["--pipelines", TASK, "--env", "smoke"])
+        timed_run(folder, ["--pipelines", TASK, *arguments, "--env", "smoke"])
     seconds, rows, stored = {}, [], []
     for workers in (2, 1):
         with scratch_project() as folder:
