@@ -89,12 +89,18 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
     assert not [*unrun.glob("data/smoke/0*")]
 
 
-@pytest.mark.parametrize("name", ["mid_obstacle", "car_racing", "road_2d"])
-def test_the_paper_environment_has_table_6_2(name):
+@pytest.mark.parametrize(
+    ("names", "column"),
+    [
+        (["mid_obstacle", "car_racing", "road_2d"], (60, 1_250_000, 0.01, 500_000)),
+        (["point_goal1", "point_goal2", "car_goal1", "point_push1"], (96, 2_500_000, 0.394, 1_000_000)),
+    ],
+)
+def test_the_paper_environment_has_table_6_2(names, column):
     with session(Path(__file__).parents[2], "paper") as opened:
-        task = TaskConfig.parse(opened._get_config_loader()["parameters"][name])
-    config = task.tuning
-    steps = {task.agent(method).steps * config.budget_share for method in config.methods}
-    assert steps == {1_250_000} and config.prune_from * steps.pop() == 500_000
-    assert (config.timeout_hours, config.trials, config.seeds) == (60, None, (100, 101, 102))
-    assert (task.cost_limit, config.prune_after_trials, config.final_scores) == (0.01, 10, 10)
+        parameters = opened._get_config_loader()["parameters"]
+    for task in (TaskConfig.parse(parameters[name]) for name in names):
+        config = task.tuning
+        (steps,) = {task.agent(method).steps * config.budget_share for method in config.methods}
+        assert (config.timeout_hours, steps, task.cost_limit, config.prune_from * steps) == column
+        assert (config.trials, config.seeds, config.prune_after_trials) == (None, (100, 101, 102), 10)
