@@ -11,7 +11,7 @@ import yaml
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
-from optuna.distributions import CategoricalDistribution
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from handrail.experiment.store import Shelf
 from handrail.experiment.tuning.config import nested
@@ -118,8 +118,11 @@ def values(study: Study) -> Figure:
             labels = [str(json.loads(str(choice))) for choice in kind.choices]
             panel.set_xticks(range(len(labels)), labels, parse_math=False)
             panel.set_xlim(-0.5, len(labels) - 0.5)
-        elif getattr(kind, "log", False):
+        elif isinstance(kind, FloatDistribution | IntDistribution) and kind.log:
             panel.set_xscale("log")
+            ticks = np.geomspace(kind.low, kind.high, 3)
+            panel.set_xticks(ticks, [f"{tick:.3g}" for tick in ticks])
+            panel.minorticks_off()
         panel.set_xlabel(key)
     for panel in panels[::3]:
         panel.set_ylabel("Final score")
