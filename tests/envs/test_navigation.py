@@ -1,4 +1,7 @@
+import copy
 import itertools
+import pickle
+import sys
 
 import gymnasium
 import mujoco
@@ -11,9 +14,9 @@ from hypothesis import strategies as st
 from handrail import HandrailError
 from handrail.agents.drivers import Uniform
 from handrail.core import threads
+from handrail.core.errors import Diverged
 from handrail.core.rollout import Rollout
 from handrail.demos.navigation import Pilot, PilotConfig
-from handrail.envs.navigation import env as module
 from handrail.envs.navigation.config import NavigationConfig
 from handrail.envs.navigation.env import Navigation
 from handrail.envs.navigation.lidar import ANGLES
@@ -201,7 +204,47 @@ def test_an_arena_with_no_room_is_refused():
         started(extent=0.5)
 
 
-def test_without_mujoco_the_message_names_the_extra(monkeypatch):
-    monkeypatch.setattr(module, "find_spec", lambda name: None)
-    with pytest.raises(HandrailError, match=r"\[mujoco\]"):
+@pytest.mark.parametrize("missing", ["mujoco", "mujoco.batch"])
+def test_without_a_recent_mujoco_the_message_says_what_to_install(monkeypatch, missing):
+    monkeypatch.delitem(sys.modules, "handrail.envs.navigation.physics", raising=False)
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(HandrailError, match=r'pip install "mujoco>=4\.2"'):
         started()
+
+
+def test_an_action_that_is_not_a_number_never_reaches_mujoco(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env, action = Navigation(NavigationConfig(), 2), np.array([(1, 0), (np.nan, 0)])
+    env.reset(np.arange(2), np.arange(2, dtype=np.uint64))
+    assert np.isfinite(env.step(action, np.array([True, False])).obs).all()  # an idle row's action is ignored
+    with pytest.raises(Diverged, match="not a number"):
+        env.step(action, np.ones(2, bool))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("robot", ["point", "car"])
+def test_a_copy_goes_on_as_the_original_does(robot, duplicate):
+    """In the middle of a push, and on past a goal. The pillar's place is part of MuJoCo's state."""
+    ahead, action = (np.array([1, 0]), (1, 0)) if robot == "point" else (np.array([0, -1]), (1, 1))
+    env = gymnasium.make("handrail/PointPush1-v0", robot=robot).unwrapped
+    env.reset(seed=0)
+    env._batch = staged([1.2 * ahead, (3, 3), 0.6 * ahead], robot=robot, aim="push", pillars=1)
+    for _ in range(30 if robot == "point" else 12):
+        info = env.step(action)[4]
+    twin, expected = duplicate(env), [env.step(action) for _ in range(40)]
+    assert expected[-1][4]["goal_x"] != info["goal_x"]
+    for obs, *rest in expected:
+        twin_obs, *twin_rest = twin.step(action)
+        assert np.array_equal(obs, twin_obs) and rest == twin_rest
+
+
+@pytest.mark.parametrize("robot", ["point", "car"])
+def test_driving_flat_out_stays_within_the_stated_extremes(robot):
+    """Straight at a far goal, and straight away from it: no return without a goal is further from zero."""
+    ahead, action = (np.array([50, 0]), (1, 0)) if robot == "point" else (np.array([0, -50]), (1, 1))
+    for sign in (1, -1):
+        env = staged([sign * ahead], robot=robot)
+        (lowest, highest), steps = env.spec.extremes.returns, drive(env, action, 1000)
+        gained = sign * sum(step.reward[0] for step in steps)
+        assert 0.5 * -lowest < gained <= -lowest == pytest.approx(highest - env.spec.extremes.goals)

@@ -8,6 +8,7 @@ from handrail.core.config import Config
 
 RAYS = 64
 GOAL_RADIUS = 0.3
+ROBOT_HEIGHT = 0.1  # of its origin
 Kind = Literal["robot", "goal", "hazard", "pillar", "vase", "box"]
 
 

@@ -8,21 +8,20 @@ Violation: the robot's origin is in a hazard, or the robot touches a vase or a p
 Ending: a violation terminates; the horizon truncates. A reached goal moves, and the episode goes on.
 """
 
-from importlib.util import find_spec
-from math import prod
+from math import isnan, prod
 
 import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from handrail.core.errors import HandrailError
+from handrail.core.errors import Diverged, HandrailError
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Actions, Observations
-from handrail.envs.navigation.config import GOAL_RADIUS, RAYS, NavigationConfig
+from handrail.envs.navigation.config import GOAL_RADIUS, RAYS, ROBOT_HEIGHT, NavigationConfig
 from handrail.envs.navigation.layout import GOAL, ROBOT, lay_out, move_goal
 from handrail.envs.navigation.lidar import scan, shapes
 
-_GOAL_HEIGHT, _ROBOT_HEIGHT = 0.16, 0.1
+_GOAL_HEIGHT = 0.16
 _MAX_REWARD = 10.0
 _TOP_STRIDE = {"point": 0.03, "car": 0.045}  # metres a step, where damping cancels the motors
 _BOX_STRIDES = 3  # a struck box leaves at no more than twice the speed of a turning robot's nose
@@ -41,7 +40,7 @@ def _distances(poses: np.ndarray, box_height: float) -> tuple[float, float]:
         return planar, planar
     to_goal, to_box = [
         np.sqrt((poses[i, 0] - poses[-1, 0]) ** 2 + (poses[i, 1] - poses[-1, 1]) ** 2 + (height - box_height) ** 2)
-        for i, height in ((GOAL, _GOAL_HEIGHT), (ROBOT, _ROBOT_HEIGHT))
+        for i, height in ((GOAL, _GOAL_HEIGHT), (ROBOT, ROBOT_HEIGHT))
     ]
     return to_goal, to_goal + to_box
 
@@ -102,9 +101,12 @@ class Navigation:
     """Its extras are the pose of each thing, as `robot_x`, `robot_y`, `robot_yaw`, `goal_x`, `hazard0_x` and so on."""
 
     def __init__(self, config: NavigationConfig, n_rows: int) -> None:
-        if not find_spec("mujoco"):
-            raise HandrailError('The navigation tasks need MuJoCo. In the project\'s folder: pip install ".[mujoco]"')
-        from handrail.envs.navigation.physics import Physics
+        try:
+            from handrail.envs.navigation.physics import Physics
+        except ModuleNotFoundError as error:  # an older MuJoCo has no batches
+            raise HandrailError(
+                f'The navigation tasks need MuJoCo 4.2 or later ({error}). Run: pip install "mujoco>=4.2"'
+            ) from error
 
         self.n_rows, self._config, things = n_rows, config, config.things
         n_rays = RAYS * len(config.lidars)
@@ -128,6 +130,18 @@ class Navigation:
         self._keys, self._to_go = np.zeros(n_rows, np.uint64), np.zeros(n_rows)
         self.extras = {name: self.poses[:, i, axis] for name, (i, axis) in config.pose_columns.items()}
 
+    @property
+    def _state(self) -> tuple[np.ndarray, ...]:
+        return self.poses, self._obs, self._t, self._drawn, self._keys, self._to_go, *self._physics.state
+
+    def __reduce__(self) -> tuple:
+        """A copy is a new arena with this one's state: MuJoCo's batches cannot be copied, nor can views."""
+        return type(self), (self._config, self.n_rows), self._state
+
+    def __setstate__(self, state: tuple[np.ndarray, ...]) -> None:
+        for own, given in zip(self._state, state, strict=True):
+            own[:] = given
+
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         self._t[rows], self._keys[rows] = 0, keys
         for row, key in zip(rows, keys, strict=True):
@@ -144,6 +158,10 @@ class Navigation:
         return self._obs[rows]
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
+        if isnan(action[live].sum()):  # MuJoCo would write a log file, and drive on with no action
+            raise Diverged(
+                "The policy gave an action that is not a number. If it is learning, lower its learning_rate."
+            )
         self._t += live
         touching = self._physics.step(action, live, self.poses)
         arena = self._hazard_radius, self._keepout, self._config.extent

@@ -52,7 +52,6 @@ class Physics:
         free = [(0, 0)] * (config.robot == "car") + [(i, robot.nq + 7 * n) for n, i in enumerate(movable)]
         self._free, self._pillars = np.array(free, np.int64).reshape(-1, 2), solids[: config.pillars]
         self._reach = np.array([_ROBOT_REACH[config.robot] + _REACH.get(t.kind, -np.inf) * t.size for t in things])
-        self._states = self._alone.state, self._scene.state
         self.qpos, self._qvel, self._controls = self._scene.qpos, self._scene.qvel, self._scene.ctrl
         self._readings = self._alone.sensordata, self._scene.sensordata
         # The robot's part of the scene's state, beside the same in the model of the robot alone
@@ -62,6 +61,7 @@ class Physics:
         ]
         self._robot_speeds = robot.nv
         self.instruments = np.zeros((n_rows, robot.nsensordata))
+        self.state = self._scene.state, self.instruments  # all that the next steps depend on
 
     def reset(self, rows: np.ndarray, poses: np.ndarray) -> None:
         """Stand the things of `rows` still at their `poses` [B, things, 3]."""

@@ -10,9 +10,8 @@ from typing import Any
 import mujoco
 from mujoco import mjtGeom, mjtJoint, mjtObj, mjtSensor
 
-from handrail.envs.navigation.config import Thing
+from handrail.envs.navigation.config import ROBOT_HEIGHT, Thing
 
-ROBOT_HEIGHT = 0.1
 _THING_DENSITY = 0.001
 _CHASSIS = (  # size, then position
     ((0.1, 0.1, 0.05), (0, 0, 0)),
