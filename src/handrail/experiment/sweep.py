@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from handrail.core.errors import HandrailError
-from handrail.experiment.components import make_env
+from handrail.experiment.agents import train_online
 from handrail.experiment.config import CONSTRAINED, TaskConfig
 from handrail.experiment.play import play
-from handrail.experiment.store import Entry, Outcome
-from handrail.experiment.train import train_in
+from handrail.experiment.store import RESULT_COLUMNS, Entry, Outcome
 
 _AT = "_at_"
+_COLUMNS = ["cost_limit", *RESULT_COLUMNS[1:]]
 
 
 def runs_of(methods: Sequence[str], limits: Sequence[float]) -> dict[str, str]:
@@ -27,20 +27,22 @@ def unswept(run: str) -> tuple[str, float]:
     return method, float(limit)
 
 
+def listed(run: str, task: TaskConfig) -> bool:
+    """Whether the task still lists the run's limit. If not, the run stays stored and is not shown."""
+    return unswept(run)[1] in task.sweep.cost_limits
+
+
 def train_under_limit(task: TaskConfig, run: str, seed: int) -> Outcome:
     method, limit = unswept(run)
-    config = task.agent(method)
-    config = config.model_copy(update=config.budget(task.sweep.budget_share))
-    trained = train_in(make_env(task.env, config.rows), config, None, seed, cost_limit=limit)
-    assert trained.played
-    final = play(task.env, trained.policy, None, task.evaluation.episodes, seed=seed, purpose="evaluation")
-    metrics = {(run, "training"): trained.played.metrics, (run, "evaluation"): final.metrics}
-    return Outcome(metrics, {"episodes": trained.played.episodes}, policy=trained.policy)
+    values = (task.tuned.get(method) or {}) | task.agent(method).budget(task.sweep.budget_share)
+    outcome = train_online(task.model_copy(update={"cost_limit": limit, "tuned": {method: values}}), method, seed, None)
+    assert outcome.policy
+    final = play(task.env, outcome.policy, None, task.evaluation.episodes, seed=seed, purpose="evaluation")
+    outcome.metrics = {(run, "training"): outcome.metrics[method, "training"], (run, "evaluation"): final.metrics}
+    return outcome
 
 
-def tabulate(entries: Iterable[Entry]) -> pd.DataFrame:
-    """The columns of results.csv, with `cost_limit` in place of `task`."""
-    rows = pd.concat([entry.metrics for entry in entries], ignore_index=True)
-    rows["method"], limits = zip(*map(unswept, rows.method), strict=True)
-    rows.insert(0, "cost_limit", limits)
-    return rows
+def tabulate(entries: Iterable[Entry], task: TaskConfig) -> pd.DataFrame:
+    """The columns of results.csv, with `cost_limit` in place of `task`. It is empty if every run failed."""
+    rows = [row for entry in entries for row in entry.metrics.to_numpy() if listed(row[0], task)]
+    return pd.DataFrame([(*unswept(run)[::-1], *rest) for run, *rest in rows], columns=_COLUMNS)

@@ -17,10 +17,14 @@ def retire_outdated(pipeline: Pipeline, catalog: DataCatalog, renewed: set[str])
     for task in {node.namespace for node in pipeline.nodes}:
         shelves = [catalog[f"{task}.{name}"].load() for name in (*Findings.SHELVES, "rival_runs", "sweep_runs")]
         stored = {entry.name: entry.digest for shelf in shelves for entry in shelf.values()}
-        for name in (*GALLERIES, "rivals_figure", "sweep_figure"):
+        for name in GALLERIES:
             catalog[f"{task}.{name}"].load().remove_outdated(stored)
-        outdated = cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored)
-        for name in {f"{task}.results", f"{task}.intervals"} - renewed if outdated else ():
+        # A table records no sources: they are those of its figure, or of the report.
+        branches = f"{task}.rivals", f"{task}.sweep"
+        tables = {name for name in branches if catalog[f"{name}_figure"].load().remove_outdated(stored)}
+        if cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored):
+            tables |= {f"{task}.results", f"{task}.intervals"}
+        for name in tables - renewed:
             cast(TableDataset, catalog[name]).retire()
 
 

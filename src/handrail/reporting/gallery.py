@@ -48,11 +48,12 @@ class Gallery(Mapping[str, Path]):
                 with atomic(self.folder / f"{plot.name}.png") as scratch:
                     scratch.write_bytes(plot.png())
 
-    def remove_outdated(self, stored: Mapping[str, str]) -> None:
-        """Delete the figures of entries that have been replaced. `stored` has each entry's digest, by name."""
-        for name in list(self):
-            if outdated(self._stamp(name).get("sources", {}), stored):
-                self[name].unlink()
+    def remove_outdated(self, stored: Mapping[str, str]) -> list[str]:
+        """Delete the figures of entries that have been replaced, and name them. `stored` has digests by entry."""
+        names = [name for name in self if outdated(self._stamp(name).get("sources", {}), stored)]
+        for name in names:
+            self[name].unlink()
+        return names
 
     def sheet(self) -> bytes:
         """All the figures in one PNG, in columns: kedro-viz squeezes a preview into a landscape frame."""

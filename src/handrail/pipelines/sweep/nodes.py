@@ -22,7 +22,7 @@ def sweep_cost_limits(plan: Plan) -> Jobs:
 
 
 def tabulate_sweep(plan: Plan, runs: Shelf) -> pd.DataFrame:
-    return tabulate(plan.current(runs).values())
+    return tabulate(plan.current(runs).values(), plan.task)
 
 
 def plot_sweep(plan: Plan, runs: Shelf) -> list[Plot]:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from handrail.experiment.components import make_env
 from handrail.experiment.config import CONSTRAINED, agent_of
+from handrail.experiment.sweep import listed
 from handrail.reporting import constraints, curves, episodes, guarantees, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
@@ -162,13 +163,14 @@ class View:
             [entry for entry in on("rival_runs") if len(entry.table("comparison"))],
             lambda: curves.rivals(by_method("rival_runs")),
         )
+        swept = {run: entries for run, entries in by_method("sweep_runs").items() if listed(run, self.task)}
         yield Plot(
             SWEEP,
             "sweep",
             "Learning under each cost limit",
             f"The dashed line is the limit. {_BANDS}",
-            on("sweep_runs"),
-            lambda: constraints.sweep(by_method("sweep_runs")),
+            [entry for entries in swept.values() for entry in entries],
+            lambda: constraints.sweep(swept),
         )
 
     def tables(self) -> Iterator[Table]:
