@@ -40,6 +40,10 @@ def careful(obs, rng):
     return [np.clip(rng.uniform(-0.8, 0.8) - obs["x"][0], -1, 1)]
 
 
+def creep(obs, rng):
+    return rng.uniform(-0.01, 0.01, 2)
+
+
 def over_the_edge(obs, reward, terminated, info):
     return abs(obs["x"][0]) > 1
 

@@ -44,6 +44,11 @@ def test_only_the_careful_steps_are_kept_and_all_are_counted(robot):
     assert demos.step[demos.starts].tolist() == [30, 70, 110] * 8
 
 
+def test_every_step_of_a_users_own_demonstrator_is_kept():
+    values = {"env": {"type": "navigation", "horizon": 5}, "demonstrations": {"count": 3, "policy": "own_envs:creep"}}
+    assert demonstrate(TaskConfig.parse(values), seed=0).demonstrations.lengths.tolist() == [5] * 3
+
+
 def test_a_horizon_that_leaves_nothing_to_keep_is_refused():
     with pytest.raises(HandrailError, match="run_up"):
         Pilot(PilotConfig(), NavigationConfig(horizon=30))

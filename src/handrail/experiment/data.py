@@ -10,6 +10,7 @@ from handrail.demos.analysis import beyond_limits, coverage, signatures
 from handrail.demos.cohort import generate_segments
 from handrail.demos.generate import generate
 from handrail.demos.gridworld import on_shortest_path
+from handrail.demos.navigation import Pilot
 from handrail.demos.read import read_demonstrations
 from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_demonstrator, make_env
@@ -32,7 +33,7 @@ def demonstrate(task: TaskConfig, seed: int) -> Outcome:
         margin = source.low_margin_minutes // task.env.step_minutes
         demos, ledger = generate_segments(env, demonstrator, source.count, margin, seed)
     else:
-        shown = source.pilot.shows if task.env.type == "navigation" else None
+        shown = source.pilot.shows if isinstance(demonstrator, Pilot) else None
         demos, ledger = generate(env, demonstrator, annotator, source.count, seed, shown)
     metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
