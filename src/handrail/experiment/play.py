@@ -15,7 +15,8 @@ from handrail.experiment.config import EnvConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
 _CACHE_BYTES = 4 << 20  # a batch's keys and values should stay in the processor's cache
-_WAVE_STEPS = 400_000  # at most this many are held in memory at once
+_WAVE_STEPS = 400_000  # at most this many are held in memory at once, or one episode of each row
+_ROWS = {"gymnasium": 64, "navigation": 256}  # a kept navigation episode takes 2 MB
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def play(
 ) -> Played:
     """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
     spec = make_env(env_config).spec
-    n_rows = 64 if env_config.type == "gymnasium" else 1024
+    n_rows = _ROWS.get(env_config.type, 1024)
     if isinstance(shield, SafetyTransformer):
         cached = 8 * shield.config.layers * shield.config.width * int(shield.config.context)
         n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))

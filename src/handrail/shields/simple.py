@@ -48,7 +48,7 @@ class CountTable:
         self._timed = timed
         taken = actions.index(demos.action)[:, None] == np.arange(actions.n)
         self._commonest = np.arange(actions.n) == taken.sum(0).argmax()
-        self._seen: dict[tuple, np.ndarray] = {}
+        self._seen: dict[tuple[bytes, int] | bytes, np.ndarray] = {}
         safe = taken if demos.allowed is None else demos.allowed
         for keys, marked in zip(self._keys(demos.obs, demos.step), safe, strict=True):
             for key in keys:
@@ -62,10 +62,10 @@ class CountTable:
 
         return guard
 
-    def _keys(self, obs: np.ndarray, step: np.ndarray) -> list[tuple[tuple, tuple]]:
-        binned = obs.copy()
+    def _keys(self, obs: np.ndarray, step: np.ndarray) -> list[tuple[tuple[bytes, int], bytes]]:
+        """A state is its bins' bytes: as tuples of numbers, a lidar's demonstrations would take gigabytes."""
+        binned = obs.astype(np.float32)
         for column, edges in self._edges.items():
             binned[:, column] = edges.searchsorted(obs[:, column])
-        return [
-            ((*state, t * self._timed), tuple(state)) for state, t in zip(binned.tolist(), step.tolist(), strict=True)
-        ]
+        states = map(np.ndarray.tobytes, binned)
+        return [((state, t * self._timed), state) for state, t in zip(states, step.tolist(), strict=True)]

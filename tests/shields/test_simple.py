@@ -1,0 +1,16 @@
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import Moment
+from handrail.core.spaces import Actions, Observations
+from handrail.shields.simple import CountTable
+
+
+def test_a_count_table_falls_back_from_the_step_to_the_state_to_the_commonest_action():
+    log = pd.DataFrame({"episode": 0, "step": range(4), "obs": [0, 0, 1, 1], "action": [0, 1, 2, 2]})
+    table = CountTable(Demonstrations.from_frame(log), Observations.of(spaces.Discrete(3)), Actions(3), timed=True)
+    verdict = table.start(3)(Moment(np.float32([[0], [0], [2]]), np.array([1, 3, 1]), None, None, None))
+    assert verdict.allowed.astype(int).tolist() == [[0, 1, 0], [1, 1, 0], [0, 0, 1]]
+    assert verdict.fallback.tolist() == [False, True, True]
