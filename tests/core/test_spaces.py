@@ -39,3 +39,10 @@ def test_a_cells_centre_lies_in_that_cell():
 def test_unsupported_action_spaces_are_refused(space):
     with pytest.raises(HandrailError, match="action space"):
         Actions.of(space)
+
+
+@pytest.mark.parametrize("cell", range(4))
+def test_a_projected_action_is_in_its_cell_though_float32_cannot_hold_the_edges(cell):
+    actions = Actions(4, edges=((-1.0, -0.4, -0.05, 0.7, 1.0),))
+    points, cells = actions.project(np.array([[-1.0], [1.0]]), np.tile(np.arange(4) == cell, (2, 1)))
+    assert actions.index(points).tolist() == cells.tolist() == [cell] * 2

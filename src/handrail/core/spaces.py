@@ -186,9 +186,10 @@ class Actions:
         """The indices of an environment's actions: [N] if discrete, else [N, dims]."""
         if not self.edges:
             return np.asarray(action).reshape(-1).astype(np.int64) - self.start
-        # In float32, like the edges: a logged 0.7 and an agent's float32(0.7) are then one action.
+        # All in float32: a logged 0.7, an agent's float32(0.7) and an edge at 0.7 are then one number.
         values = np.asarray(action, np.float32).reshape(-1, len(self.edges)).T
-        cell = [np.searchsorted(e[1:-1], v, side="right") for e, v in zip(self.edges, values, strict=True)]
+        inner = (np.array(e[1:-1], np.float32) for e in self.edges)
+        cell = [e.searchsorted(v, side="right") for e, v in zip(inner, values, strict=True)]
         return np.asarray(np.ravel_multi_index(cell, [len(e) - 1 for e in self.edges]))
 
     def value(self, index: np.ndarray) -> np.ndarray:
