@@ -58,6 +58,15 @@ def test_a_run_on_a_cluster_stores_the_files_of_a_local_one_and_logs_to_a_server
     assert report.read_bytes() == (unrun / "data/smoke/08_reporting/gridworld/report.html").read_bytes()
 
 
+def test_a_study_on_a_cluster_has_the_trials_of_a_local_one(dask, unrun):
+    params, table = ["methods=reinforce_st", "gridworld.tuning.seeds=100"], "08_reporting/gridworld/tuning/trials.csv"
+    run(unrun, "gridworld_tuning", *params)
+    local = pd.read_csv(unrun / "data/smoke" / table)
+    shutil.rmtree(unrun / "data/smoke/07_model_output")
+    assert len(run(unrun, "gridworld_tuning", *params, f"scheduler={dask.address}", "workers=null")) == len(local) == 5
+    pd.testing.assert_frame_equal(pd.read_csv(unrun / "data/smoke" / table), local)
+
+
 def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_come_back(dask, smoke_project, caplog):
     entry = Shelf(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
     given = [partial(calls.look_at, entry), partial(calls.square, -1), partial(calls.squares, 1, 2, 3)]
