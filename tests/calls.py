@@ -11,6 +11,8 @@ from handrail.core import threads
 from handrail.core.errors import HandrailError
 from handrail.experiment.pool import Split
 
+_HOARD = []
+
 
 def square(x):
     if x < 0:
@@ -43,3 +45,10 @@ def linger(folder):
 def look_at(entry):
     logging.getLogger("handrail.test").warning("Looking at %s", entry.name)
     return entry.folder, Path.cwd(), threads.available(), entry.filter.threshold.value
+
+
+def grow():
+    """By more than loky lets a worker, and for long enough that it looks. Returns the process's id."""
+    _HOARD.append(b"x" * 350_000_000)
+    time.sleep(1.1)
+    return os.getpid()

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ import joblib
 import psutil
 import pytest
 
+from benchmarks.servers import wait_until
 from handrail.core import threads
 from handrail.experiment.parallel import fan_out
 from handrail.experiment.pool import Backend, Failure
@@ -43,6 +45,20 @@ def test_a_dead_worker_loses_no_other_call_and_its_own_is_tried_three_times(tmp_
     once, always, other = results(given, 2)
     assert (once, other) == ("lived", 9)
     assert "worker process died" in always.reason and (tmp_path / "99").read_text() == "xxx"
+
+
+def test_a_worker_that_has_grown_is_replaced_in_silence_and_loses_no_call(recwarn, caplog):
+    results([os.getpid] * 2, 2)
+    *grown, three, four = results([calls.grow] * 2 + [partial(calls.square, x) for x in (3, 4)], 2)
+    assert (three, four) == (9, 16) and not set(grown) & set(results([os.getpid] * 2, 2))
+    assert not recwarn.list and not caplog.records
+
+
+def test_the_death_of_a_worker_that_replaced_an_idle_one_is_noticed(tmp_path):
+    results([os.getpid] * 2, 2)
+    grown = results([calls.grow] * 2, 2)
+    wait_until(lambda: not any(map(psutil.pid_exists, grown)))
+    assert results([partial(calls.die, 1, tmp_path / name) for name in "ab"], 2) == ["lived"] * 2
 
 
 def test_workers_end_with_a_driver_that_is_killed(tmp_path):

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 
@@ -25,6 +26,8 @@ class Processes:
     """A `Pool`. With one worker, or a lone call, it is made in this process."""
 
     def __init__(self, workers: int | None) -> None:
+        # Loky replaces a worker that has grown by 300 MB. It does so between two calls, so nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs were given to the executor")
         self._cores = threads.available()
         self._workers = workers or self._cores
         self._busy: dict[Future, tuple[int, int, ProcessPoolExecutor]] = {}  # its ticket, its bar's line
@@ -47,6 +50,7 @@ class Processes:
             executor = self._idle.pop() if self._idle else _start()
             try:
                 future = executor.submit(attempt, call, max(1, self._cores // at_once), line)
+                executor.submit(int)  # loky watches a replacement for its death only from the next call on
             except BrokenProcessPool:  # it was killed while idle
                 continue
             self._busy[future] = ticket, line, executor
