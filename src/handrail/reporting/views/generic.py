@@ -68,11 +68,17 @@ class View:
         for method in self.findings.by_method("training_runs"):
             yield spread(values(method, "training", "violations")), f"violations while training {name(method)}"
         if drivers := self.findings.by_method("stress_runs"):
-            bounds = {method: values(method, "stress", "risk_bound").max() for method in drivers}
-            worst = max(bounds, key=bounds.__getitem__)
+            # Where a violation ends the episode, its share of the steps says little.
+            fatal = make_env(self.env).spec.extremes.violations == 1
+            measured = {method: self.findings.measured[method, "stress"] for method in drivers}
+            shares = {
+                method: (x.violations / x.episodes if fatal else x.risk_bound).max() for method, x in measured.items()
+            }
+            worst = max(shares, key=shares.__getitem__)
+            what = "of episodes end in a violation, under the worst" if fatal else "the highest bound on risk, of any"
             yield (
-                f"≤ {spread(pd.Series([100 * bounds[worst]]), '%')}",
-                f"the highest bound on risk, of any driver and seed ({name(worst.removesuffix('_st')).lower()})",
+                "≤ " * (not fatal) + spread(pd.Series([100 * shares[worst]]), "%"),
+                f"{what} driver and seed ({name(worst.removesuffix('_st')).lower()})",
             )
 
     def plots(self) -> Iterator[Plot]:
