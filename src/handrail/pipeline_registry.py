@@ -6,6 +6,7 @@ from kedro.pipeline import Pipeline
 
 from handrail.glucose_logs.config import studies_logs
 from handrail.pipelines import glucose_logs
+from handrail.project.branches import BRANCHES
 from handrail.project.tasks import check_names, task_names
 
 STAGES = (
@@ -27,16 +28,15 @@ def _stages(task: str, *stages: str) -> Pipeline:
 
 def register_pipelines() -> dict[str, Pipeline]:
     names = task_names()
-    check_names(names, [*STAGES, *(f"{name}_{branch}" for name in names for branch in ("rivals", "sweep", "tuning"))])
+    check_names(names, [*STAGES, *(f"{name}_{branch}" for name in names for branch in BRANCHES)])
     tasks = {
         task: glucose_logs.create_pipeline(task) if studies_logs(task) else _stages(task, *STAGES) for task in names
     }
     default = sum((tasks[task] for task in tasks.keys() & DEFAULT_TASKS or tasks), Pipeline([]))
+    simulated = [task for task in tasks if not studies_logs(task)]
     return {
         "__default__": default,
         **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},
-        **{f"{task}_rivals": _stages(task, "safe_data", "rivals") for task in tasks if not studies_logs(task)},
-        **{f"{task}_sweep": _stages(task, "sweep") for task in tasks if not studies_logs(task)},
-        **{f"{task}_tuning": _stages(task, "tuning") for task in tasks if not studies_logs(task)},
+        **{f"{task}_{branch}": _stages(task, *stages) for branch, stages in BRANCHES.items() for task in simulated},
         **tasks,
     }

@@ -1,10 +1,13 @@
 import json
+import sys
 
+import mlflow
 import pandas as pd
 import pytest
 from sessions import results, run, tracked
 
 import handrail
+from handrail.experiment.store import Shelf
 
 ALWAYS = {"steps", "episodes", "violations", "return", "episode_length"}
 
@@ -62,6 +65,17 @@ def test_results_that_a_single_stage_outdates_do_not_pass_for_current(project):
     assert tables() == ["results.outdated.csv"]
     run(project, "gridworld", "gridworld.stress.episodes.uniform=21", tags=["evaluation"])
     assert tables() == ["results.csv"]
+
+
+def test_results_are_retired_before_an_entry_is_replaced_so_a_kill_leaves_none_that_mislead(project, monkeypatch):
+    folder = project / "data/smoke/08_reporting/gridworld"
+    monkeypatch.setattr(Shelf, "put", lambda *_: sys.exit())  # as after a kill, no hook runs
+    with pytest.raises(SystemExit):
+        run(project, "gridworld", "gridworld.demonstrations.count=101")
+    mlflow.end_run()
+    assert {path.stem for path in folder.glob("*.csv")} == {"results.outdated", "intervals.outdated"}
+    assert 'id="outdated" class="notice warning">' in (folder / "report.html").read_text()
+    assert not list(folder.rglob("coverage.png"))
 
 
 def test_stages_run_one_by_one_in_one_process_give_the_results_of_one_run_with_two_workers(unrun, smoke_project):

@@ -98,7 +98,7 @@ def why_uncertified(task: TaskConfig, candidates: pd.DataFrame) -> str:
 
 
 def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
-    if "filter.safetensors" not in calibration.files:
+    if SafetyTransformer.FILE not in calibration.files:
         raise HandrailError(why_uncertified(task, calibration.table("candidates")))
     return Outcome(filter=calibration.filter)
 

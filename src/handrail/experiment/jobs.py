@@ -15,7 +15,7 @@ from handrail.core import progress
 from handrail.core.errors import HandrailError
 from handrail.experiment.parallel import fan_out
 from handrail.experiment.pool import Backend, Call, Failure, Split
-from handrail.experiment.store import Key, Origin, Outcome, Shelf, label
+from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 from handrail.learning import resuming
 from handrail.learning.resuming import Checkpoints
 from handrail.learning.snapshot import CannotResume
@@ -73,6 +73,10 @@ class Jobs:
             f"{label(record.key)}: {record.failure}"
             for record in records
         ]
+
+    def stale(self, shelf: Shelf) -> list[Entry]:
+        """The entries that these jobs will replace."""
+        return [shelf[job.key] for job in self.jobs if job.key in shelf and shelf[job.key].origin != job.origin]
 
     def _due(self, shelf: Shelf, name: str) -> list[Job]:
         fresh = {job.key for job in self.jobs if job.key in shelf and shelf[job.key].origin == job.origin}

@@ -8,7 +8,8 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
-from handrail.evaluation.clinical import DAY_MINUTES, SCALES
+from handrail.core.units import DAY_MINUTES
+from handrail.evaluation.clinical import SCALES
 from handrail.glucose_logs.read import Logs
 from handrail.glucose_logs.times import to_times
 

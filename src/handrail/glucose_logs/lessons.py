@@ -15,8 +15,9 @@ from handrail.core.config import Config, OpenShare
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.spaces import Actions, Observations
+from handrail.core.units import DAY_MINUTES
 from handrail.demos.segments import safe_segments
-from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit
+from handrail.evaluation.clinical import SCALES, Unit
 
 # The top of each level but the last, in multiples of the patient's mean insulin a step. Basal is about a half.
 LEVELS = (0, 0.25, 0.5, 0.75, 1, 1.5, 3, 6, 12, 24, 48, 96)

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from handrail.core.errors import HandrailError
+from handrail.core.units import DAY_MINUTES
 from handrail.demos.log_cells import Cells
 from handrail.demos.log_table import LogTable
 from handrail.demos.read import read_file
-from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, evident_unit
+from handrail.evaluation.clinical import SCALES, Unit, evident_unit
 from handrail.glucose_logs.sources import BasalSource, ColumnNames, GlucoseSource, Source, Sources
 from handrail.glucose_logs.times import to_minutes
 

@@ -16,6 +16,7 @@ from handrail.core.errors import HandrailError
 from handrail.experiment.config import RunConfig
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import BasePlan
+from handrail.project.branches import COMPARISONS
 from handrail.project.folders import packaged_conf
 from handrail.project.tasks import plans
 
@@ -59,10 +60,8 @@ class RunHooks:
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Names every results table and report or, if the run made none, its final outputs; then what failed."""
-        shown = {name for name in pipeline.all_outputs() if name.endswith((".results", ".report", ".rivals", ".sweep"))}
-        shown |= {
-            name for name in pipeline.outputs() if not shown or name.endswith((".rivals_figure", ".sweep_figure"))
-        }
+        wanted = {"results", "report", *(name for each in COMPARISONS for name in (each.table, each.figure))}
+        shown = {name for name in pipeline.all_outputs() if name.partition(".")[2] in wanted} or pipeline.outputs()
         click.echo("\nDone. The results are in:")
         for path in sorted(filter(None, (path_of(catalog, name) for name in shown))):
             click.echo(f"  {os.path.relpath(path)}")

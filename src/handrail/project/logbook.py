@@ -17,6 +17,7 @@ from pydantic import BaseModel
 
 from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import Entry, seed_of
+from handrail.learning.policy import NeuralPolicy
 from handrail.project import models
 
 _FILTER = "safety_transformer"
@@ -53,7 +54,7 @@ class Logbook:
         """Log it, unless a run of the experiment holds it already. Either way its model takes the seed's alias."""
         shelf, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
-        has_model = shelf == _FILTER or models.POLICY_FILE in entry.files
+        has_model = shelf == _FILTER or NeuralPolicy.FILE in entry.files
         model = f"{self._experiment.name}.{self._task}.{owner}" if has_model else None
         marker = _valid(f"entry.{entry.name}")
         query = f"tags.task = '{self._task}' and tags.`{marker}` = '{entry.digest}'"

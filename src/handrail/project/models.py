@@ -16,7 +16,6 @@ from handrail.shields.transformer.shield import SafetyTransformer
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
 
-FILTER_FILE, POLICY_FILE = "filter.safetensors", "policy.safetensors"
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
@@ -36,7 +35,7 @@ _REQUIREMENTS = (
 
 def log(folder: Path) -> "ModelInfo":
     """Log the policy or the filter in `folder` to the active run."""
-    file = folder / (POLICY_FILE if (folder / POLICY_FILE).exists() else FILTER_FILE)
+    file = folder / (NeuralPolicy.FILE if (folder / NeuralPolicy.FILE).exists() else SafetyTransformer.FILE)
     return mlflow.pyfunc.log_model(
         name=file.stem,
         loader_module=__name__,
@@ -71,4 +70,4 @@ class Predictor:
 def _load_pyfunc(path: str) -> Predictor:
     """What `mlflow.pyfunc.load_model` calls."""
     file = Path(path)
-    return Predictor((NeuralPolicy if file.name == POLICY_FILE else SafetyTransformer).load(file.parent))
+    return Predictor((NeuralPolicy if file.name == NeuralPolicy.FILE else SafetyTransformer).load(file.parent))

@@ -1,39 +1,56 @@
-"""After a run of some stages, or one that failed: nothing drawn from replaced results may pass for current."""
+"""Nothing drawn from replaced results may pass for current, wherever a run stops."""
 
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Any, cast
 
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
-from kedro.pipeline import Pipeline
+from kedro.pipeline import Node, Pipeline
 
 from handrail.core.errors import HandrailError
+from handrail.experiment.jobs import Jobs
+from handrail.project.branches import COMPARISONS
 from handrail.project.datasets import PageDataset, TableDataset
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES
 
 
-def retire_outdated(pipeline: Pipeline, catalog: DataCatalog, renewed: set[str]) -> None:
-    for task in {node.namespace for node in pipeline.nodes}:
-        shelves = [catalog[f"{task}.{name}"].load() for name in (*Findings.SHELVES, "rival_runs", "sweep_runs")]
-        stored = {entry.name: entry.digest for shelf in shelves for entry in shelf.values()}
-        for name in GALLERIES:
-            catalog[f"{task}.{name}"].load().remove_outdated(stored)
-        # A table records no sources: they are those of its figure, or of the report.
-        branches = f"{task}.rivals", f"{task}.sweep"
-        tables = {name for name in branches if catalog[f"{name}_figure"].load().remove_outdated(stored)}
-        if cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored):
-            tables |= {f"{task}.results", f"{task}.intervals"}
-        for name in tables - renewed:
-            cast(TableDataset, catalog[name]).retire()
+def _retire(task: str, catalog: DataCatalog, stored: Mapping[str, str], renewed: Collection[str] = ()) -> None:
+    """`stored` has entries' digests, by name. A table records no sources, so it goes with its page or its figure."""
+    for name in GALLERIES:
+        catalog[f"{task}.{name}"].load().remove_outdated(stored)
+    tables = [table for _, table, figure in COMPARISONS if catalog[f"{task}.{figure}"].load().remove_outdated(stored)]
+    if cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored):
+        tables += ["results", "intervals"]
+    for name in {f"{task}.{table}" for table in tables}.difference(renewed):
+        cast(TableDataset, catalog[name]).retire()
+
+
+def _retire_replaced(pipeline: Pipeline, catalog: DataCatalog, renewed: Collection[str] = ()) -> None:
+    names = *Findings.SHELVES, *(comparison.shelf for comparison in COMPARISONS)
+    for task in {str(node.namespace) for node in pipeline.nodes}:
+        entries = (entry for name in names for entry in catalog[f"{task}.{name}"].load().values())
+        _retire(task, catalog, {entry.name: entry.digest for entry in entries}, renewed)
 
 
 class OutdatedHooks:
     @hook_impl
+    def before_pipeline_run(self, catalog: DataCatalog) -> None:
+        self._catalog = catalog
+
+    @hook_impl
+    def before_dataset_saved(self, dataset_name: str, data: Any, node: Node) -> None:
+        """Before a stale entry is replaced, since a killed run gets no last word."""
+        if isinstance(data, Jobs) and (stale := data.stale(self._catalog[dataset_name].load())):
+            _retire(str(node.namespace), self._catalog, {entry.name: "stale" for entry in stale})
+
+    @hook_impl
     def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        retire_outdated(pipeline, catalog, pipeline.all_outputs())
+        """An entry that was deleted or damaged shows only now whether it was made the same again."""
+        _retire_replaced(pipeline, catalog, pipeline.all_outputs())
 
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         with suppress(HandrailError, OSError):  # an unreadable shelf or a full disk must not hide the error of the run
-            retire_outdated(pipeline, catalog, set())
+            _retire_replaced(pipeline, catalog)

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from handrail.core.demonstrations import numbered_columns
-from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, series_of
+from handrail.core.units import DAY_MINUTES
+from handrail.evaluation.clinical import SCALES, Unit, series_of
 
 _INK, _BLUE, _MEAL = "#222222", "#1f5fa8", "#b36b00"
 _VERY_LOW, _LOW, _IN_RANGE, _HIGH, _VERY_HIGH = "#8b1a1a", "#e0483e", "#4daf6b", "#f7d154", "#f0962e"

@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from handrail.core.config import Config
 from handrail.core.errors import unknown
-from handrail.envs.cohort.meals import DAY_MINUTES, MealsConfig
+from handrail.core.units import DAY_MINUTES
+from handrail.envs.cohort.meals import MealsConfig
 from handrail.envs.cohort.patients import patient_table
 from handrail.envs.glucose.tables import known, lookup
 

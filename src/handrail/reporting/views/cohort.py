@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from handrail.core.demonstrations import numbered_columns
+from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen
-from handrail.evaluation.clinical import DAY_MINUTES
 from handrail.experiment.cohort import CONTROLLERS, HELD_OUT, over_patients
 from handrail.experiment.store import Entry, seed_of
 from handrail.reporting import clinical_plots

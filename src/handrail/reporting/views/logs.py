@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from handrail.evaluation.clinical import DAY_MINUTES, SCALES
+from handrail.core.units import DAY_MINUTES
+from handrail.evaluation.clinical import SCALES
 from handrail.glucose_logs.ceiling import KINDS, PERIODS
 from handrail.glucose_logs.config import LogsConfig
 from handrail.glucose_logs.lessons import LEVEL_NAMES

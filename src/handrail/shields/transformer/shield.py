@@ -4,7 +4,7 @@ import copy
 import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -32,13 +32,14 @@ from handrail.shields.transformer.threshold import Threshold, from_held_out
 from handrail.shields.transformer.tokens import Tokenizer
 
 FORMAT_VERSION = 1
-_FILE = "filter.safetensors"
 Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SafetyTransformer:
     """An action filter learned from safe demonstrations. Immutable: methods return changed copies."""
+
+    FILE: ClassVar = "filter.safetensors"
 
     fitted: Fitted
     actions: Actions
@@ -149,11 +150,11 @@ class SafetyTransformer:
             "trained_on": self.trained_on,
         }
         arrays |= {"mean": tokenizer.mean, "scale": tokenizer.scale, "learned": self.learned}
-        save_model(Path(folder) / _FILE, FORMAT_VERSION, arrays, description)
+        save_model(Path(folder) / self.FILE, FORMAT_VERSION, arrays, description)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        arrays, saved = load_model(Path(folder) / _FILE, FORMAT_VERSION)
+        arrays, saved = load_model(Path(folder) / cls.FILE, FORMAT_VERSION)
 
         def under(prefix: str) -> dict[str, np.ndarray]:
             return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
