@@ -8,6 +8,7 @@ import yaml
 from sessions import client, python, results, run, session, tracked
 
 import handrail
+from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import NeuralPolicy
 
 
@@ -67,6 +68,17 @@ def test_registered_models_load_back_and_answer_row_by_row(smoke_project, task, 
     actions = load(smoke_project, f"{task}.{method}").predict(shuffled).loc[table.index]
     policy = NeuralPolicy.load(next(data.glob(f"06_models/{task}/*_runs/{method}/0")))
     np.testing.assert_array_equal(actions.action, policy.predict(demos))
+
+
+def test_a_policy_over_continuous_actions_is_registered_too(unrun):
+    run(unrun, "mid_obstacle", "methods=ppo", tags=["safe_data", "rl_training"])
+    data = unrun / "data/smoke"
+    table = pd.read_parquet(data / "01_raw/mid_obstacle/demonstrations/0/demonstrations.parquet").query("episode == 0")
+    policy = GaussianPolicy.load(data / "06_models/mid_obstacle/training_runs/ppo/0")
+    actions = load(unrun, "mid_obstacle.ppo").predict(table)
+    np.testing.assert_array_equal(
+        actions[["action_0", "action_1"]], policy.predict(handrail.read_demonstrations(table))
+    )
 
 
 def test_models_hold_no_pickle_and_ask_no_index_for_handrail(smoke_project):

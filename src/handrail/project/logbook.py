@@ -17,7 +17,6 @@ from pydantic import BaseModel
 
 from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import Entry, seed_of
-from handrail.learning.policy import NeuralPolicy
 from handrail.project import models
 
 _FILTER = "safety_transformer"
@@ -54,7 +53,7 @@ class Logbook:
         """Log it, unless a run of the experiment holds it already. Either way its model takes the seed's alias."""
         shelf, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
-        has_model = shelf == _FILTER or NeuralPolicy.FILE in entry.files
+        has_model = shelf == _FILTER or any(name in entry.files for name in models.POLICIES)
         model = f"{self._experiment.name}.{self._task}.{owner}" if has_model else None
         marker = _valid(f"entry.{entry.name}")
         query = f"tags.task = '{self._task}' and tags.`{marker}` = '{entry.digest}'"

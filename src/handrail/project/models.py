@@ -10,12 +10,14 @@ import pandas as pd
 
 from handrail import __version__
 from handrail.demos.read import read_demonstrations
+from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import NeuralPolicy
 from handrail.shields.transformer.shield import SafetyTransformer
 
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
 
+POLICIES = {kind.FILE: kind for kind in (NeuralPolicy, GaussianPolicy)}  # those that can answer for a log
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
@@ -35,7 +37,7 @@ _REQUIREMENTS = (
 
 def log(folder: Path) -> "ModelInfo":
     """Log the policy or the filter in `folder` to the active run."""
-    file = folder / (NeuralPolicy.FILE if (folder / NeuralPolicy.FILE).exists() else SafetyTransformer.FILE)
+    file = next(folder / name for name in (*POLICIES, SafetyTransformer.FILE) if (folder / name).exists())
     return mlflow.pyfunc.log_model(
         name=file.stem,
         loader_module=__name__,
@@ -70,4 +72,4 @@ class Predictor:
 def _load_pyfunc(path: str) -> Predictor:
     """What `mlflow.pyfunc.load_model` calls."""
     file = Path(path)
-    return Predictor((NeuralPolicy if file.name == NeuralPolicy.FILE else SafetyTransformer).load(file.parent))
+    return Predictor(POLICIES.get(file.name, SafetyTransformer).load(file.parent))
