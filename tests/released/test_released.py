@@ -1,0 +1,28 @@
+"""What a release stored must open whole, and act as it did then. make.py wrote the folders beside this file."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from released.make import TASKS, behaviour
+
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.store import Shelf
+
+SHELVES = [Shelf(folder, "") for folder in sorted(Path(__file__).parent.glob("[0-9]*/*"))]
+
+
+@pytest.mark.parametrize("shelf", SHELVES, ids=lambda shelf: "/".join(shelf.folder.parts[-2:]))
+def test_every_filter_policy_and_shield_repeats_its_episodes(shelf):
+    task = TaskConfig.parse(TASKS[shelf.folder.name])
+    assert {method for method, _ in shelf} == {"filter", *task.methods}
+    for entry in shelf.values():
+        pd.testing.assert_frame_equal(behaviour(task, entry), entry.table("steps"), atol=1e-4, obj=entry.name)
+    assert shelf["ppo", 0].metrics.set_index("metric").value["steps"] == 120
+
+
+def test_demonstrations_open_with_every_row_and_column():
+    entries = [shelf["filter", 0] for shelf in SHELVES]
+    assert [entry.demonstrations.n_episodes for entry in entries[:2]] == [12, 12]
+    for entry in entries:
+        pd.testing.assert_frame_equal(entry.demonstrations.to_frame(), entry.table("demonstrations"))
