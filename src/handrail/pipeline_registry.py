@@ -36,7 +36,7 @@ def register_pipelines() -> dict[str, Pipeline]:
     simulated = [task for task in tasks if not studies_logs(task)]
     return {
         "__default__": default,
+        **tasks,
         **{stage: default.only_nodes_with_tags(stage) for stage in STAGES},
         **{f"{task}_{branch}": _stages(task, *stages) for branch, stages in BRANCHES.items() for task in simulated},
-        **tasks,
     }

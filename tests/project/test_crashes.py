@@ -16,6 +16,8 @@ from benchmarks.projects import digests
 from benchmarks.servers import wait_until
 from handrail import HandrailError
 from handrail.core.seeding import stream_key, subkeys
+from handrail.experiment.config import RunConfig
+from handrail.project.folders import packaged_conf
 from handrail.project.guards import lacked_room, sole_run
 
 
@@ -96,6 +98,12 @@ def test_a_diverged_seed_is_named_and_the_others_are_evaluated_and_reported(unru
     report = (unrun / "data/smoke/08_reporting/brittle/report.html").read_text()
     assert "<li><b>ppo, seed 1</b> (training_runs): The agent&#39;s training diverged." in report
     assert {run.info.run_name for run in tracked(unrun, "status = 'FAILED'")} == {"brittle", "brittle/ppo/1"}
+
+
+def test_the_shipped_parameters_list_every_setting_of_the_run_at_its_default():
+    """kedro-viz runs no hooks, and warns at every node of each one that is missing."""
+    listed = yaml.safe_load((packaged_conf() / "base/parameters.yml").read_text())
+    assert listed.keys() == RunConfig.model_fields.keys() and RunConfig.parse(listed) == RunConfig()
 
 
 def test_a_parameters_file_need_not_list_every_setting_of_the_run(project):
