@@ -1,5 +1,6 @@
 from contextlib import nullcontext
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def card(monkeypatch):
     monkeypatch.setattr(devices, "find_device", lambda name: torch.device("meta"))
     monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext())
     monkeypatch.setattr(torch.random, "fork_rng", lambda devices: nullcontext())
-    monkeypatch.setitem(torch.optim.Adam.step.__wrapped__.__globals__, "_device_dtype_check_for_fused", lambda w: None)
+    monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", lambda w: None)
     with PretendCard() as mode:
         yield mode
 
