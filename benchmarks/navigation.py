@@ -34,10 +34,10 @@ def batched(config: NavigationConfig, n_threads: int, ticks: int) -> None:
         ended = np.flatnonzero(step.terminated | step.truncated)
 
 
-def single(name: str) -> None:
+def single(name: str, steps: int) -> None:
     env = gymnasium.make(f"handrail/{name}-v0")
     env.reset(seed=0)
-    for action in random_actions(SINGLE_STEPS):
+    for action in random_actions(steps):
         if any(env.step(action)[2:4]):
             env.reset()
 
@@ -55,7 +55,8 @@ def main() -> list[Figure]:
     for task, name in TASKS.items():
         config = default_task(task).env
         batched(config, 1, ticks=2)  # compiles
-        one = rate(partial(single, name), SINGLE_STEPS)
+        single(name, steps=2)
+        one = rate(partial(single, name, SINGLE_STEPS), SINGLE_STEPS)
         many = rate(partial(batched, config, 1, TICKS), ROWS * TICKS)
         start = time.perf_counter()
         batched(config, 2, TICKS)

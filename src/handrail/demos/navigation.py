@@ -19,9 +19,8 @@ from handrail.core.errors import HandrailError
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import sample_allowed, uniform
 from handrail.envs.navigation.config import RAYS, NavigationConfig
-from handrail.envs.navigation.lidar import ANGLES
+from handrail.envs.navigation.lidar import ANGLES, COS, SIN
 
-_COS, _SIN = np.cos(ANGLES), np.sin(ANGLES)
 _SIGHT = np.exp(-2.0)  # fainter readings are too far away to matter
 _PUSH = 0.06  # metres that full thrust adds to the path
 _FEELER, _SWEEP = 0.25, 0.4  # metres that it looks ahead and behind, and radians that a full turn swings that look
@@ -69,7 +68,7 @@ def _dangers(seen: np.ndarray, robot: _Robot) -> np.ndarray:
         for ray in range(RAYS):
             if seen[first + ray] > _SIGHT:
                 distance = -np.log(seen[first + ray])
-                points[n], n = (distance * _COS[ray], distance * _SIN[ray], solid * robot.radius), n + 1
+                points[n], n = (distance * COS[ray], distance * SIN[ray], solid * robot.radius), n + 1
     return points[:n]
 
 

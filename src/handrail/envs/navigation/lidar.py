@@ -13,7 +13,7 @@ from numba import njit
 from handrail.envs.navigation.config import RAYS, NavigationConfig
 
 ANGLES = 2 * np.pi * np.arange(RAYS) / RAYS
-_COS, _SIN = np.cos(ANGLES), np.sin(ANGLES)
+COS, SIN = np.cos(ANGLES), np.sin(ANGLES)
 
 
 class Shape(NamedTuple):
@@ -47,7 +47,7 @@ def scan(poses: np.ndarray, outlines: np.ndarray, out: np.ndarray) -> None:
         x, y = c * dx + s * dy - shape[4], c * dy - s * dx - shape[5]
         c, s = np.cos(poses[0, 2] - poses[thing, 2]), np.sin(poses[0, 2] - poses[thing, 2])
         for ray in range(RAYS):
-            u, v = c * _COS[ray] - s * _SIN[ray], s * _COS[ray] + c * _SIN[ray]
+            u, v = c * COS[ray] - s * SIN[ray], s * COS[ray] + c * SIN[ray]
             if shape[2]:
                 across, along = np.copysign(size, u), np.copysign(size, v)
                 enters, leaves = max((-across - x) / u, (-along - y) / v), min((across - x) / u, (along - y) / v)
