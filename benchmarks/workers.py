@@ -11,6 +11,8 @@ from benchmarks.projects import digests, scratch_project, timed_run
 from benchmarks.stages import job_seconds
 
 TASK = "glucose"
+# Shorter than the task, so that what no worker shares weighs more
+SHORTER = "glucose.stress.episodes.uniform=1000,glucose.guarantees.max_episodes=0"
 
 
 def main(arguments: Sequence[str] = ()) -> list[Figure]:
@@ -19,7 +21,7 @@ def main(arguments: Sequence[str] = ()) -> list[Figure]:
     seconds, rows, stored = {}, [], []
     for workers in (2, 1):
         with scratch_project() as folder:
-            options = "--pipelines", TASK, "--params", f"seeds=0-3,workers={workers}", *arguments
+            options = "--pipelines", TASK, "--params", f"seeds=0-3,workers={workers},{SHORTER}", *arguments
             seconds[workers] = timed_run(folder, options)
             rows.append((workers, f"{seconds[workers]:.0f}", f"{job_seconds(folder).sum(axis=None):.0f}"))
             stored.append(digests(folder, TASK))
