@@ -68,8 +68,8 @@ def _judge(
             inside[row] |= np.hypot(pose[i, 0] - pose[ROBOT, 0], pose[i, 1] - pose[ROBOT, 1]) <= radius
         if reached[row]:
             placed, drawn[row] = move_goal(pose, keepout, extent, keys[row], drawn[row])
-            stuck[row] = not placed
-        to_go[row] = _distances(pose, box_height[row])[1]
+            stuck[row], in_all = not placed, _distances(pose, box_height[row])[1]
+        to_go[row] = in_all
     return reward, inside, reached, stuck
 
 
