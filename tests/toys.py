@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.geometry import Geometry, Polytope
 from handrail.core.protocols import Moment, Step, TaskSpec, Verdict
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 
 
 class Corridor:

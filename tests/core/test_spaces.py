@@ -4,8 +4,9 @@ from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
-from handrail.core.spaces import Actions, Observations, flatten, unflatten
+from handrail.core.spaces import Observations, flatten, unflatten
 
 NESTED = spaces.Dict(
     a=spaces.Discrete(3, start=-1), b=spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([2, 4])])

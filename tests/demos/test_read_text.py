@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import HandrailError, read_demonstrations
-from handrail.core.spaces import Actions, Observations
+from handrail.core.actions import Actions
+from handrail.core.spaces import Observations
 from handrail.demos import log_text
 
 CLEAN = "episode,step,obs_0,action,unsafe\n1,0,0.5,1,0\n1,1,-1.25,2,0\n2,0,3,0,1\n"

@@ -5,8 +5,9 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution, 
 from toys import Corridor, moment_of
 
 from handrail.agents.drivers import Uniform
+from handrail.core.actions import Actions
 from handrail.core.rollout import Rollout
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.learning.bounded import EditedPolicy, SquashedPolicy
 from handrail.learning.critics import Temperatures, TwinCritics
 from handrail.learning.determinism import reproducible

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import noisy_logs
 
-from handrail.core.spaces import Actions, Observations
+from handrail.core.actions import Actions
+from handrail.core.spaces import Observations
 from handrail.learning.advantages import discounted_sums, gae
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer

@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Moment
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.shields.simple import CountTable
 
 

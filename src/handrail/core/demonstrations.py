@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
 from handrail.core.files import atomic, check_version
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.core.trajectories import numbered
 
 FORMAT_VERSION = 1

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from handrail.core.actions import Actions
 from handrail.core.geometry import Geometry
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 
 
 class Ratio(NamedTuple):

@@ -1,4 +1,4 @@
-"""Gymnasium spaces as the flat arrays used inside: observations as columns, actions as indices."""
+"""Gymnasium observation spaces as the flat columns used inside."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +14,6 @@ from handrail.core.errors import HandrailError
 
 MAX_CATEGORIES = 1_000_000
 MAX_COLUMNS = 10_000
-MAX_ACTIONS = 10_000
-_SPAN_SLACK = 0.05  # of the logged actions' range, on each side
 
 
 def _parts(space: Space) -> list[Space]:
@@ -113,139 +111,3 @@ class Observations:
         """Which values of [..., D] are not finite, or not one of their column's categories."""
         numeric, low, high = self._range
         return ~(np.isfinite(obs) & (numeric | ((obs >= low) & (obs < high) & (obs == np.floor(obs)))))
-
-
-@dataclass(frozen=True)
-class Actions:
-    """`n` indexed actions: those of a Discrete space, or the cells of a grid over a Box.
-
-    `edges` holds each Box dimension's cell edges, from its low to its high. The last dimension
-    varies fastest in a cell's index. `span` holds the lowest and the highest corner of what was logged, if
-    known. The outer cells end there, since nothing shows that the rest of the Box is safe.
-    """
-
-    n: int
-    start: int = 0
-    edges: tuple[tuple[float, ...], ...] = ()
-    span: tuple[tuple[float, ...], ...] = ()
-
-    def __post_init__(self) -> None:  # JSON gives lists
-        object.__setattr__(self, "edges", tuple(map(tuple, self.edges)))
-        object.__setattr__(self, "span", tuple(map(tuple, self.span)))
-
-    @classmethod
-    def of(cls, space: Space, cells: int | None = None, logged: np.ndarray | None = None) -> Self:
-        """For a Box, `cells` a dimension: even, or at the quantiles of the `logged` actions [N, dims]."""
-        if isinstance(space, spaces.Discrete):
-            return cls(_within_limit(int(space.n)), int(space.start))
-        if not isinstance(space, spaces.Box) or not space.is_bounded() or space.dtype.kind != "f":  # type: ignore[union-attr]
-            raise HandrailError(
-                f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
-            )
-        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        cells = cells or int(np.clip(100 ** (1 / len(low)), 2, 9))
-        _within_limit(cells ** len(low))
-        inner, span = list(np.linspace(low, high, cells + 1, axis=1)[:, 1:-1]), []
-        if logged is not None:
-            inner = [_quantile_edges(column, cells) for column in logged.T]
-            slack = _SPAN_SLACK * np.ptp(logged, axis=0)
-            span = np.clip(np.array([logged.min(0) - slack, logged.max(0) + slack], np.float32), low, high).tolist()
-        edges = tuple(
-            (float(lo), *(edge for edge in np.unique(middle.astype(np.float32)).tolist() if lo < edge < hi), float(hi))
-            for lo, middle, hi in zip(low, inner, high, strict=True)
-        )
-        return cls(prod(len(e) - 1 for e in edges), 0, edges, tuple(span))
-
-    def __str__(self) -> str:
-        if self.edges:
-            return f"Box from {self._box[0].tolist()} to {self._box[1].tolist()}"
-        return f"Discrete({self.n}{f', start={self.start}' * bool(self.start)})"
-
-    def serves(self, space: Space) -> bool:
-        """Whether these are the actions of `space`, on any grid."""
-        other = Actions.of(space, cells=1)
-        if self.edges:
-            return tuple((e[0], e[-1]) for e in self.edges) == other.edges
-        return self == other
-
-    @cached_property
-    def _box(self) -> np.ndarray:
-        return np.array([(e[0], e[-1]) for e in self.edges]).T
-
-    @cached_property
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and the highest corner of each cell, [n, dims] each."""
-        cell = np.unravel_index(np.arange(self.n), [len(e) - 1 for e in self.edges])
-        low, high = (
-            np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1) for side in (0, 1)
-        )
-        lowest, highest = self.span or self._box
-        return low.clip(lowest, highest), high.clip(lowest, highest)
-
-    def index(self, action: np.ndarray) -> np.ndarray:
-        """The indices of an environment's actions: [N] if discrete, else [N, dims]."""
-        if not self.edges:
-            return np.asarray(action).reshape(-1).astype(np.int64) - self.start
-        # All in float32: a logged 0.7, an agent's float32(0.7) and an edge at 0.7 are then one number.
-        values = np.asarray(action, np.float32).reshape(-1, len(self.edges)).T
-        inner = (np.array(e[1:-1], np.float32) for e in self.edges)
-        cell = [e.searchsorted(v, side="right") for e, v in zip(inner, values, strict=True)]
-        return np.asarray(np.ravel_multi_index(cell, [len(e) - 1 for e in self.edges]))
-
-    def value(self, index: np.ndarray) -> np.ndarray:
-        """The environment's action for each index: for a Box, the centre of the cell."""
-        return (self.bounds[0][index] + self.bounds[1][index]) / 2 if self.edges else index + self.start
-
-    def beyond_span(self, action: np.ndarray) -> bool:
-        """Whether one action [dims] lies outside what was logged."""
-        if not self.span:
-            return False
-        low, high, values = np.array([*self.span, action], np.float32)
-        return bool(((values < low) | (values > high)).any())
-
-    def nearest(self, action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The point of an `allowed` cell nearest to a Box action [dims], each dimension scaled by its range."""
-        return self.project(action[None], allowed[None])[0][0]
-
-    def project(self, actions: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`nearest` for [N, dims] and [N, n], and each point's cell. An action beyond the box is clipped first."""
-        from handrail.core.projection import project  # reading a log should not load numba
-
-        return project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
-
-    @cached_property
-    def centre(self) -> np.ndarray:
-        return np.array([(e[0] + e[-1]) / 2 for e in self.edges])
-
-    @cached_property
-    def half_width(self) -> np.ndarray:
-        return np.array([max((e[-1] - e[0]) / 2, np.finfo(float).tiny) for e in self.edges])
-
-    @cached_property
-    def _closed_cells(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.bounds
-        below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # an inner edge belongs to the next cell
-        return low, np.where(high < high.max(0), below, high)
-
-    def outside(self, action: np.ndarray) -> np.ndarray:
-        """Which of the actions [N, dims] are not in the space."""
-        if self.edges:
-            low, high = self._box
-            slack = 1e-6 * (high - low)  # bounds are float32, and logs are rounded
-            return ~((action >= low - slack) & (action <= high + slack)).all(1)
-        return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(1)
-
-
-def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:
-    """Inner edges for one dimension. Where repeated values make quantiles coincide, the widest cells are halved."""
-    edges = np.unique(np.quantile(logged, np.linspace(0, 1, cells + 1)))
-    while 1 < len(edges) <= cells:
-        widest = np.diff(edges).argmax()
-        edges = np.insert(edges, widest + 1, edges[widest : widest + 2].mean())
-    return edges[1:-1]
-
-
-def _within_limit(n: int) -> int:
-    if n > MAX_ACTIONS:
-        raise HandrailError(f"The action space has {n:,} actions or cells; the limit is {MAX_ACTIONS:,}.")
-    return n

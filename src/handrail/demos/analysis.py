@@ -6,8 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 
 _BINS = 22
 _MAX_COLUMNS = 8

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from gymnasium import Space
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.progress import progress
 from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield
 from handrail.core.rollout import Rollout
 from handrail.core.seeding import sample_allowed
-from handrail.core.spaces import Actions, unflatten
+from handrail.core.spaces import unflatten
 from handrail.demos.analysis import beyond_limits, signatures
 
 _PATIENCE = 20  # episodes tried for each one wanted

@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from handrail.core.actions import Actions
 from handrail.core.config import Config, import_named
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Step, TaskSpec
-from handrail.core.spaces import Actions, Observations, flatten
+from handrail.core.spaces import Observations, flatten
 
 
 class ViolationRule(Config):

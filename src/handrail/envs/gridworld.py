@@ -14,9 +14,10 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, PositiveInt, model_validator
 
+from handrail.core.actions import Actions
 from handrail.core.config import Config
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 
 ACTION_NAMES = ("north", "east", "south", "west", "pause")
 _MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])

@@ -15,11 +15,12 @@ from gymnasium import spaces
 from numba import njit
 from pydantic import Field, PositiveFloat
 
+from handrail.core.actions import Actions
 from handrail.core.config import Config
 from handrail.core.geometry import Geometry, Polytope
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.seeding import uniform
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 
 DT = 0.02
 CORNER = 3.0  # both coordinates of the goal's corner

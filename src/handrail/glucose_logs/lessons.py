@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from handrail.core.actions import Actions
 from handrail.core.config import Config, OpenShare
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.core.units import DAY_MINUTES
 from handrail.demos.segments import safe_segments
 from handrail.evaluation.clinical import SCALES, Unit

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.distributions import Beta
 from torch.nn import functional
 
+from handrail.core.actions import Actions
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import step_normals
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.learning.policy import PolicyConfig, StoredPolicy, hidden_layers
 
 _BETA_2_2 = math.log(math.e - 1)  # the output that gives a concentration of 2

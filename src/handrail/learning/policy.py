@@ -11,12 +11,13 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import sample_allowed
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.learning.backprop import Chain
 from handrail.learning.determinism import reproducible
 from handrail.learning.features import FeatureConfig, Features

@@ -10,8 +10,8 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import numbered_columns
-from handrail.core.spaces import Actions
 from handrail.experiment.store import Entry, seed_of
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
 from handrail.reporting.wording import name

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Guard, Moment, Verdict
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.envs.gridworld import Layout
 
 

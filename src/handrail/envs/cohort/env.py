@@ -14,8 +14,9 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from handrail.core.actions import Actions
 from handrail.core.protocols import Extremes, Moment, Ratio, Step, TaskSpec
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.meals import draw_meals
 from handrail.envs.cohort.patients import STATES, clinic_values, patient_table

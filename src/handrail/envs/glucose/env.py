@@ -12,8 +12,9 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from handrail.core.actions import Actions
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.simulator import Simulator
 from handrail.envs.glucose.tables import lookup

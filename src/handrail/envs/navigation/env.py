@@ -14,9 +14,10 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from handrail.core.actions import Actions
 from handrail.core.errors import Diverged, HandrailError
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.envs.navigation.config import GOAL_RADIUS, RAYS, ROBOT_HEIGHT, NavigationConfig
 from handrail.envs.navigation.layout import GOAL, ROBOT, lay_out, move_goal
 from handrail.envs.navigation.lidar import scan, shapes

@@ -10,11 +10,12 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.progress import progress
 from handrail.core.seeding import derive_seed
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import lent
 from handrail.learning.resuming import Resumable

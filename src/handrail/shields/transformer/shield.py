@@ -12,12 +12,13 @@ import torch
 from gymnasium import Space, spaces
 from scipy.special import softmax
 
+from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
-from handrail.core.spaces import Actions, Observations
+from handrail.core.spaces import Observations
 from handrail.demos.analysis import signatures
 from handrail.demos.read import read_demonstrations
 from handrail.learning.determinism import reproducible
