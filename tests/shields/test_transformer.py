@@ -156,3 +156,21 @@ def test_the_blocking_bound_holds_for_new_demonstrations(rule):
     blocked = [1 - threshold.decide(logits, np.zeros(5000, bool)).allowed[taken].mean() for threshold in thresholds]
     assert all(threshold.held_out_blocked <= 0.05 for threshold in thresholds)
     assert 0.03 < np.mean(blocked) <= thresholds[0].blocking_bound
+
+
+@pytest.mark.parametrize(
+    ("scores", "settings", "value", "set_by"),
+    [
+        ([1, 0.3, 0.001], {}, 0.3, "blocked_share"),
+        ([1, 0.9, 0.001], {}, 0.5, "cap"),
+        ([1, 0.01, 0.001], {}, 0.1, "least"),
+        ([1, 0.1, 0.08], {}, 0.24, "noise_margin"),
+        ([1, 0.3, 0.3], {}, 0.5, "cap"),
+        ([1, 1e-20, 1e-20], {"least": 0}, 1e-12, "precision"),
+        ([1, 0.3, 0.001], {"threshold": 0.7}, 0.7, "hand"),
+    ],
+)
+def test_the_threshold_names_the_term_that_decided(scores, settings, value, set_by):
+    logits, second = np.log(np.tile(scores, (50, 1))), np.tile([False, True, False], (50, 1))
+    found = from_held_out(logits, second, np.arange(50), ThresholdConfig(**settings), None)
+    assert (found.value, found.set_by) == (pytest.approx(value, rel=1e-3), set_by)

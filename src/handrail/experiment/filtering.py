@@ -48,7 +48,7 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
     if config.risk is None:
         assert model.threshold
-        facts = model.threshold.model_dump(exclude={"rule", "radius"}, exclude_none=True)
+        facts = model.threshold.model_dump(exclude={"rule", "radius", "set_by"}, exclude_none=True)
         return Outcome(
             {("safety_transformer", "calibration"): {**free, "threshold": facts.pop("value"), **facts}},
             filter=model,
@@ -77,7 +77,7 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     return Outcome(
         metrics,
         {"candidates": table.assign(certified=table.threshold.isin(certified))},
-        filter=model.with_threshold(float(certified[0])) if len(certified) else None,
+        filter=model.with_threshold(float(certified[0]), set_by="risk") if len(certified) else None,
     )
 
 

@@ -12,7 +12,7 @@ from handrail.glucose_logs.lessons import as_episodes
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.examples import CALIBRATION, split
 from handrail.shields.transformer.shield import SafetyTransformer
-from handrail.shields.transformer.threshold import from_held_out
+from handrail.shields.transformer.threshold import SetBy, Threshold, from_held_out
 
 KINDS = ("doses", "boluses", "meal_boluses")
 PERIODS = ("before_low", "during_low", "other")
@@ -41,10 +41,15 @@ def calibrate(
     logits = np.log(np.maximum(model.probabilities(demos), np.finfo(np.float32).tiny))
     given = demos.action == np.arange(model.actions.n)
     # With no meal log, any bolus may be for a meal.
-    spared = [kinds["doses"], kinds["meal_boluses" if kinds["meal_boluses"].any() else "boluses"]]
-    samples = [kind & unseen if (kind & unseen).any() else kind for kind in spared if kind.any()]
-    cuts = [from_held_out(logits[rows], given[rows], np.flatnonzero(rows), config, None).value for rows in samples]
-    return model.with_threshold(min(cuts)) if cuts else model
+    boluses = kinds["meal_boluses" if kinds["meal_boluses"].any() else "boluses"]
+    spared: dict[SetBy, np.ndarray] = {"logged_doses": kinds["doses"], "logged_boluses": boluses}
+    cuts: list[Threshold] = []
+    for name, kind in spared.items():
+        if (rows := kind & unseen if (kind & unseen).any() else kind).any():
+            cut = from_held_out(logits[rows], given[rows], np.flatnonzero(rows), config, None)
+            cuts.append(cut.model_copy(update={"set_by": name}) if cut.set_by == "blocked_share" else cut)
+    lowest = min(cuts, key=lambda cut: cut.value, default=None)
+    return model.with_threshold(lowest.value, set_by=lowest.set_by) if lowest else model
 
 
 def replay(model: SafetyTransformer, steps: pd.DataFrame) -> pd.DataFrame:

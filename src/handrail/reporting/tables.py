@@ -9,6 +9,7 @@ from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, seed_list, simulator_list, spread
+from handrail.shields.transformer.threshold import CAUSES
 
 NO_SIMULATOR = "none, read from a file"
 _MASKS = ("allowed_actions", "fallbacks", "unfamiliar")
@@ -39,7 +40,6 @@ def checks(findings: Findings) -> Table:
 
 def thresholds(findings: Findings) -> Table:
     config, rows = findings.task.calibration, []
-    chosen_by = "Learn then Test" if config.risk else "Hand" if config.threshold else "Held-out demonstrations"
     for entry in findings.on("safety_transformer"):
         model = entry.filter
         assert model.threshold
@@ -51,7 +51,7 @@ def thresholds(findings: Findings) -> Table:
                 "Context": str(model.config.context),
                 "Targets": name(model.fitted.targets),
                 "Allowed if": f"p{' / max p' * (model.threshold.rule == 'relative')} > {model.threshold.value:.3g}",
-                "Set by": chosen_by,
+                "Set by": CAUSES[model.threshold.set_by],
                 "Held-out actions blocked": spread(100 * shares[["held_out_blocked"]], "%"),
                 "Blocking bound": spread(100 * shares[["blocking_bound"]], "%"),
             }

@@ -15,6 +15,7 @@ from handrail.reporting import clinical_plots, curves
 from handrail.reporting.blocks import FILTER, Plot, Section, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, number, spread
+from handrail.shields.transformer.threshold import CAUSES
 
 _BLOCKED = Section(1, "Held-out days")
 _CLINICAL = Section(2, "Clinical metrics", "dataset_analysis")
@@ -69,8 +70,10 @@ class LogsView:
                 "precede the same low, so they are not independent. The logs cannot show what blocking would have done."
             )
             yield Table(_BLOCKED, "Logged doses that the filter would have blocked", rows, note)
+            models = [entry.filter for entry in self.findings.on("safety_transformer")]
             row = {
                 "Threshold": spread(values(*CALIBRATION, "threshold")),
+                "Set by": "; ".join(dict.fromkeys(CAUSES[model.require_threshold().set_by] for model in models)),
                 f"Levels allowed, of {len(LEVEL_NAMES)}": spread(values(*HELD_OUT, "allowed_actions")),
             }
             note = "The filter is a ceiling on insulin. It is no guard against highs."

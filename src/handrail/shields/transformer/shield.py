@@ -29,10 +29,10 @@ from handrail.shields.transformer.familiarity import Familiarity, Portraits
 from handrail.shields.transformer.fit import Fitted, fit
 from handrail.shields.transformer.kv_cache import CachedNetwork
 from handrail.shields.transformer.model import Network
-from handrail.shields.transformer.threshold import Threshold, from_held_out
+from handrail.shields.transformer.threshold import SetBy, Threshold, from_held_out
 from handrail.shields.transformer.tokens import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path
 
 
@@ -107,11 +107,10 @@ class SafetyTransformer:
         radius = self.familiarity.radius(portraits, config.familiar_share) if config.familiar_share else None
         return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius))
 
-    def with_threshold(self, value: float, rule: Rule | None = None) -> Self:
+    def with_threshold(self, value: float, rule: Rule | None = None, *, set_by: SetBy | None = "hand") -> Self:
         old = self.require_threshold()
-        return replace(
-            self, threshold=Threshold.parse({"rule": rule or old.rule, "value": value, "radius": old.radius})
-        )
+        new = {"rule": rule or old.rule, "value": value, "radius": old.radius, "set_by": set_by}
+        return replace(self, threshold=Threshold.parse(new))
 
     def with_device(self, device: str) -> Self:
         """To encode whole logs elsewhere. A loaded filter's device is `auto`; masks during a rollout use the CPU."""

@@ -1,6 +1,7 @@
 """From the network's logits to a mask, and the threshold that held-out demonstrations suggest."""
 
 import logging
+from typing import Literal
 
 import numpy as np
 from numba import njit
@@ -11,6 +12,21 @@ from handrail.core.protocols import Verdict
 from handrail.shields.transformer.config import Rule, ThresholdConfig
 
 _TINY = 1e-12
+SetBy = Literal[
+    "blocked_share", "least", "noise_margin", "precision", "cap", "hand", "risk", "logged_doses", "logged_boluses"
+]
+CAUSES: dict[SetBy | None, str] = {
+    "blocked_share": "The share of held-out actions that may be blocked (blocked_share)",
+    "least": "The floor under the likeliest action's score (least)",
+    "noise_margin": "The floor over the score that every action gets (noise_margin)",
+    "precision": "The lowest threshold that the scores can resolve",
+    "cap": "The cap at half of the likeliest action's score",
+    "hand": "Hand",
+    "risk": "Learn then Test",
+    "logged_doses": "The share of safe doses that may be blocked (blocked_share)",
+    "logged_boluses": "The share of safe boluses that may be blocked (blocked_share)",
+    None: "Not recorded",
+}
 
 
 class Threshold(Config):
@@ -19,6 +35,7 @@ class Threshold(Config):
     radius: float | None  # a history further than this from the demonstrations is unfamiliar
     held_out_blocked: float | None = None  # share of an episode's demonstrated actions below the threshold
     blocking_bound: float | None = None  # on that share's expectation in a new demonstration
+    set_by: SetBy | None = None  # the term that decided; None in a filter of format 1
 
     def decide(self, logits: np.ndarray, unfamiliar: np.ndarray) -> Verdict:
         allowed, fallback = _decide(logits, unfamiliar, self.value, self.rule == "relative")
@@ -67,11 +84,18 @@ def from_held_out(
     of_action = unit[np.nonzero(safe)[0]]
     weights = 1 / np.bincount(of_action)[of_action]
     value, level = config.threshold, None
+    set_by: SetBy = "hand"
     if value is None:
         cut = np.quantile(scores[safe], config.blocked_share, weights=weights, method="inverted_cdf")
         noise, top = np.quantile([scores.min(1), scores.max(1)], 0.05, axis=1)
-        floor = max(config.least * top, config.noise_margin * noise, _TINY)
-        value = min(max(cut * (1 - 1e-4), floor), top / 2)
+        terms: dict[SetBy, float] = {
+            "blocked_share": cut * (1 - 1e-4),
+            "least": config.least * top,
+            "noise_margin": config.noise_margin * noise,
+            "precision": _TINY,
+        }
+        set_by = max(terms, key=terms.__getitem__)
+        value, set_by = min((terms[set_by], set_by), (top / 2, "cap"))
         if value < cut:
             level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
     blocked = np.average(scores[safe] <= value, weights=weights)
@@ -80,4 +104,6 @@ def from_held_out(
             f"The filter blocks {blocked:.0%} of held-out demonstrated actions: the demonstrations are few, or "
             "partly random. More of them would help. Test the filter before relying on it."
         )
-    return Threshold(rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level)
+    return Threshold(
+        rule=config.rule, value=value, radius=radius, held_out_blocked=blocked, blocking_bound=level, set_by=set_by
+    )
