@@ -9,7 +9,7 @@ from released.make import TASKS, behaviour
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.store import Shelf
 
-SHELVES = [Shelf(folder, "") for folder in sorted(Path(__file__).parent.glob("[0-9]*/*"))]
+SHELVES = [Shelf(folder, "") for folder in sorted(Path(__file__).parent.glob("*.*.*/*"))]
 
 
 @pytest.mark.parametrize("shelf", SHELVES, ids=lambda shelf: "/".join(shelf.folder.parts[-2:]))
