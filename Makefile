@@ -1,7 +1,9 @@
 # Options go in ARGS, as in: make run ARGS="--env smoke"
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= 2
 INSTALLED := $(VENV)/.installed
+PIP_INSTALL := $(VENV)/bin/python -m pip install --constraint constraints.txt $(PIP_ARGS)
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
@@ -11,7 +13,7 @@ run: install
 	$(VENV)/bin/kedro run $(ARGS)
 
 test: install
-	$(VENV)/bin/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 lint: install
 	$(VENV)/bin/ruff check .
@@ -30,7 +32,9 @@ viz: install
 
 install: $(INSTALLED)
 
+# simglucose pins Gymnasium 0.29.1, yet runs on 1.x. Of its other dependencies, we need only gym and setuptools.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --constraint constraints.txt --editable ".[dev]"
+	$(PIP_INSTALL) --editable ".[dev]"
+	$(PIP_INSTALL) --no-deps simglucose gym
 	touch $@

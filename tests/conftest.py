@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
@@ -15,9 +16,20 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def smoke_project(tmp_path_factory):
+def smoke_project(tmp_path_factory, worker_id):
     """A project folder in which `kedro run --env smoke` has finished. It is shared: copy it before changing it."""
-    project = tmp_path_factory.mktemp("smoke_project")
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent  # by pytest-xdist's processes, of which the first runs it
+    project, finished = shared / "smoke_project", shared / "smoke_finished"
+    with FileLock(shared / "smoke.lock"):
+        if not finished.exists():
+            run_smoke(project)
+            finished.touch()
+    return project
+
+
+def run_smoke(project):
+    shutil.rmtree(project, ignore_errors=True)
     shutil.copytree(ROOT / "conf", project / "conf", ignore=shutil.ignore_patterns("local"))
     (project / "conf" / "local").mkdir()
     (project / "src").mkdir()
@@ -30,4 +42,3 @@ def smoke_project(tmp_path_factory):
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    return project

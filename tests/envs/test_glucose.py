@@ -1,17 +1,21 @@
 """Our simulator against simglucose, its slow twin. `benchmarks.fidelity` does a whole day for all 30 patients."""
 
+import sys
+from importlib.metadata import distribution
+
 import gymnasium
 import numpy as np
 import pytest
 from scipy import stats
 
+from handrail import HandrailError
 from handrail.agents.drivers import Nearest
 from handrail.core.seeding import normals
 from handrail.envs.glucose import reference  # noqa: F401  (imports simglucose quietly)
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import reward_for
 from handrail.envs.glucose.sensor import knots_needed, sensor_noise
-from handrail.envs.glucose.tables import lookup
+from handrail.envs.glucose.tables import FOLDER, lookup
 from handrail.experiment.play import play
 
 
@@ -73,3 +77,18 @@ def test_the_rest_of_a_failed_episode_counts_as_low():
     assert metrics["failure_rate"] == 1 and metrics["steps"] < 4 * 361
     assert metrics["tir"] == pytest.approx(100 * (metrics["steps"] - metrics["violations"]) / (4 * 361))
     assert metrics["tir"] + metrics["below_70"] + metrics["above_180"] == pytest.approx(100)
+
+
+def test_our_tables_and_their_licence_are_simglucoses():
+    theirs = distribution("simglucose")
+    originals = [file.locate() for file in theirs.files if file.suffix == ".csv" or file.name == "LICENSE"]
+    ours = {path.name: path.read_text() for path in FOLDER.iterdir() if path.name != "README.md"}
+    assert ours == {path.name: path.read_text() for path in originals}
+
+
+@pytest.mark.parametrize("missing", ["simglucose", "gym", "pkg_resources"])
+def test_without_the_extra_only_its_simulator_is_refused(missing, monkeypatch):
+    monkeypatch.setitem(sys.modules, missing, None)
+    assert trace("handrail", horizon=2).shape == (3, 2)
+    with pytest.raises(HandrailError, match=r"pip install .handrail\[simglucose\]"):
+        trace("simglucose", horizon=2)

@@ -1,5 +1,6 @@
 """Settings of the glucose task. The defaults are those of the dissertation's section 5.1.1."""
 
+from importlib.util import find_spec
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,6 +10,12 @@ from handrail.core.config import Config
 from handrail.envs.glucose.tables import known, lookup
 
 _MAX_PLAUSIBLE_U_PER_MIN = 0.5  # 30 U/h, the most that common pumps deliver as a basal rate
+ADD_SIMGLUCOSE = 'pip install "handrail[simglucose]" && pip install --upgrade gymnasium'
+
+
+def has_simglucose() -> bool:
+    """The extra, with the two old packages that it imports."""
+    return all(map(find_spec, ("simglucose", "gym", "pkg_resources")))
 
 
 class GlucoseConfig(Config):

@@ -13,9 +13,10 @@ from gymnasium import spaces
 from numba import njit
 
 from handrail.core.actions import Actions
+from handrail.core.errors import HandrailError
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Observations
-from handrail.envs.glucose.config import GlucoseConfig
+from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.envs.glucose.simulator import Simulator
 from handrail.envs.glucose.tables import lookup
 
@@ -92,6 +93,8 @@ class Glucose:
         )
         self._simulator: Any
         if config.simulator == "simglucose":
+            if not has_simglucose():
+                raise HandrailError(f"simulator: simglucose needs an extra: {ADD_SIMGLUCOSE}")
             from handrail.envs.glucose.reference import Simglucose  # takes a second to import
 
             self._simulator = Simglucose(config, n_rows)

@@ -1,7 +1,7 @@
-"""Patient, sensor and pump values, read from the installed simglucose without importing it."""
+"""Patient, sensor, pump and therapy values, from our copies of simglucose's tables."""
 
 from functools import cache
-from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from handrail.core.errors import HandrailError, unknown
 
 Kind = Literal["patient", "sensor", "pump", "therapy"]
+FOLDER = Path(__file__).with_name("simglucose_tables")
 _FILES = {
     "patient": "vpatient_params.csv",
     "sensor": "sensor_params.csv",
@@ -21,8 +22,7 @@ _FILES = {
 @cache
 def table(kind: Kind) -> dict[str, dict[str, Any]]:
     """Each name's values, in the file's column order."""
-    path = distribution("simglucose").locate_file(f"simglucose/params/{_FILES[kind]}")
-    return pd.read_csv(str(path), index_col="Name").to_dict("index")
+    return pd.read_csv(FOLDER / _FILES[kind], index_col="Name").to_dict("index")
 
 
 def lookup(kind: Kind, name: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import pandas as pd
 
+from handrail.envs.glucose.config import has_simglucose
 from handrail.experiment.agents import OPEN_LOOP, REPLAY, baselines, dose_blindly, evaluate, replay
 from handrail.experiment.cohort import evaluate_cohort
 from handrail.experiment.guarantees import guarantee
@@ -32,7 +33,7 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
     for seed in plan.seeds:
         model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
         filtered = [runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs]
-        if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered:
+        if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered and has_simglucose():
             jobs.append(plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"]))
         if task.env.type == "glucose":
             jobs.append(plan.job(dose_blindly, (OPEN_LOOP, seed), code=["agents"]))

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from handrail.envs.glucose.config import GlucoseConfig
+from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.experiment.agents import OPEN_LOOP, REPLAY
 from handrail.experiment.store import Entry
 from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
@@ -123,6 +123,8 @@ class GlucoseView(View):
             if phase == "replay_simglucose"
         ]
         yield Table(_REPLAY, "Agreement", rows, "Violations and times in range are those on simglucose.")
+        if not rows and not has_simglucose():
+            yield Table(_REPLAY, "Left out", [{"Why": "simglucose is not installed", "To add it": ADD_SIMGLUCOSE}])
 
     def _counterpart(self, figure: str | None) -> str:
         return f" (counterpart of Figure {figure})" if figure and self._published else ""
