@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
-from handrail.agents.base import AgentConfig, Optimiser
+from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.agents.ppo import LagrangianConfig, Ppo
 from handrail.core.rollout import Rollout
 from handrail.envs.point import Point, PointConfig
@@ -76,7 +76,9 @@ def test_the_optimiser_steps_as_torchs_adam_does_with_each_group_clipped_apart()
     with reproducible(0):
         ours, x = nn.ModuleList([nn.Linear(3, 5), nn.Linear(3, 1)]), torch.randn(20, 3)
     theirs = copy.deepcopy(ours)
-    optimiser = Optimiser(ours, AgentConfig(steps=1, learning_rate=0.1), ours[1], critic_rate=0.02, critic_decay=0.3)
+    optimiser = Optimiser(
+        ours, NeuralConfig(type="", steps=1, learning_rate=0.1), ours[1], critic_rate=0.02, critic_decay=0.3
+    )
     groups = [{"params": theirs[0].parameters(), "lr": 0.05}, {"params": theirs[1].parameters(), "weight_decay": 0.6}]
     adam = torch.optim.Adam(groups, lr=0.02, eps=1e-5)
     for _ in range(30):

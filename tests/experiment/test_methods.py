@@ -7,7 +7,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from handrail import HandrailError
-from handrail.experiment.config import METHODS, RunConfig, TaskConfig
+from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
@@ -30,6 +30,7 @@ AGENTS = {
     "spice": MODEL_BASED | {"lookahead": 5},
     "spice_csc": MODEL_BASED | {"critic": {"redraws": 3}},
 }
+METHODS = TaskConfig.parse({"env": {"type": "point"}}).known_methods
 
 
 def plan(env, methods, **settings):

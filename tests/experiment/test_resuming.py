@@ -12,7 +12,7 @@ from handrail.agents.drivers import Uniform
 from handrail.demos.read import read_demonstrations
 from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import _ENVS, make_env
-from handrail.experiment.config import METHODS, TaskConfig, agent_of
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
 from handrail.shields.transformer.config import TransformerConfig
@@ -65,7 +65,7 @@ def filter_of(name):
 def trained(name, method, **options):
     task = task_of(name)
     config = task.stress.adversary.model_copy(update={"steps": 300, "rows": 3, "update_every": 7})
-    config = config if method == "adversary_st" else getattr(task.agents, agent_of(method))
+    config = config if method == "adversary_st" else task.agent(method)
     shield = filter_of(name) if method.endswith("_st") else None
     return train_in(make_env(task.env, config.rows), config, shield, 5, cost_limit=0.1, **options)
 
@@ -84,7 +84,7 @@ def test_every_type_of_environment_is_tried_below():
 @pytest.mark.parametrize(
     ("name", "method"),
     [
-        *(("point", method) for method in METHODS if not method.endswith("_offline")),
+        *(("point", method) for method in task_of("point").known_methods if not method.endswith("_offline")),
         *((name, "ppo_st") for name in ENVS if name not in ("point", "simglucose")),
         ("simglucose", "ppo"),
         ("gridworld", "adversary_st"),

@@ -7,10 +7,11 @@ from handrail.experiment.sweep import runs_of, train_under_limit, unswept
 
 
 def test_only_the_constrained_methods_are_swept():
-    runs = runs_of(["ppo_st", "cpo", "ppo"], [0.25, 1e-5])
+    task = TaskConfig.parse({"env": {"type": "gridworld"}, "sweep": {"cost_limits": [0.25, 1e-5]}})
+    runs = runs_of(task, ["ppo_st", "cpo", "ppo"])
     assert [unswept(run) for run in runs] == [("cpo", 0.25), ("cpo", 1e-5)]
     with pytest.raises(HandrailError, match="needs one of"):
-        runs_of(["ppo"], [0.1])
+        runs_of(task, ["ppo"])
 
 
 def test_a_swept_run_is_the_tasks_own_at_that_limit_and_budget():

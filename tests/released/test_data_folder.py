@@ -14,6 +14,7 @@ from PIL import Image
 import handrail
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
+from handrail.learning.policy import POLICIES
 
 RELEASED = Path(__file__).with_name("3e44700")
 ROAD = {"type": "point", "course": "road_2d", "horizon": 12, "action_cells": 3}
@@ -68,7 +69,7 @@ def test_every_part_of_every_entry_loads(data, catalog):
             elif file.stem == "filter":
                 assert entry.filter.config.width == 8
             elif file.stem.endswith("policy"):
-                assert file.name == entry.policy.FILE
+                assert POLICIES[file.name] is type(entry.policy)
             elif file.stem.endswith("shield"):
                 assert file.name == entry.shield(make_env(TaskConfig.parse({"env": ROAD}).env).spec).FILE
             else:

@@ -14,6 +14,7 @@ from handrail.learning.policy import PolicyConfig
 
 
 class AdversaryConfig(PpoConfig):
+    type: str = "handrail.agents.adversary:Adversary"
     steps: PositiveInt | None = 50_000
     rows: PositiveInt = 32
     update_every: PositiveInt | None = 24
@@ -42,6 +43,8 @@ def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndar
 
 
 class Adversary(Ppo):
+    Settings = AdversaryConfig
+
     def __init__(self, config: AdversaryConfig, spec: TaskSpec) -> None:
         super().__init__(config, replace(spec, continuous=False))  # it chooses cells, like the other drivers
         self._spec, self._aims = spec, config

@@ -1,41 +1,26 @@
-"""What every learning agent has: a budget, a policy and an update."""
+"""What every agent has: settings with a budget, a policy and an update. docs/add-an-agent.md is the guide."""
 
-import math
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
-import numpy as np
-import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
-from torch import nn
-from torch.optim.adam import adam
+from pydantic import PositiveInt, model_validator
 
-from handrail.core.config import Config, Share
+from handrail.agents import AGENTS
+from handrail.core.config import Config
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
-from handrail.learning.policy import PolicyConfig, StoredPolicy, check_finite
+from handrail.learning.policy import StoredPolicy
 from handrail.shields.correcting import CorrectingShield
-
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
-# For updates in NumPy: what overflows there reaches the gradient, and is reported as divergence.
-quiet_overflow = np.errstate(over="ignore", invalid="ignore")
 
 BUDGET = ("steps", "episodes")
 
 
 class AgentConfig(Config):
+    type: str  # the agent: a name in the registry, or `module:Class`
     # The budget: training stops at whichever is set and reached first
     steps: PositiveInt | None = None
     episodes: PositiveInt | None = None
     rows: PositiveInt = 1  # episodes under way at once
     update_every: PositiveInt | None = None  # steps of each row; null waits for each row's episode to end
-
-    policy: PolicyConfig = PolicyConfig()
-    learning_rate: PositiveFloat = 1e-3  # Adam's
-    anneal: bool = True  # the learning rate and the entropy bonus fall to zero over the budget
-    gradient_clip: PositiveFloat | None = 0.5
-    gamma: Share = 0.99
-    entropy_weight: NonNegativeFloat = 0.0
-    blocked_weight: NonNegativeFloat = 1.0  # of the loss that unlearns blocked actions
     greedy_when_trained: bool = True
 
     @model_validator(mode="after")
@@ -43,6 +28,10 @@ class AgentConfig(Config):
         if self.steps is None and self.episodes is None:
             raise ValueError("Give the agent a budget: set steps or episodes.")
         return self
+
+    @property
+    def agent_class(self) -> "AgentClass":
+        return AGENTS[self.type]
 
     def unmet(self, spec: TaskSpec) -> str | None:
         """What the agent needs of a task, if this one lacks it."""
@@ -52,78 +41,28 @@ class AgentConfig(Config):
         """The settings that give the agent this share of its budget."""
         return {key: max(1, round(n * share)) for key in BUDGET if (n := getattr(self, key))}
 
-    def fading(self, spent: float) -> float:
-        return 1 - spent if self.anneal else 1.0
 
+class Agent:
+    """The rollout runs its `policy`, and hands each batch of steps to its `update`."""
 
-class Agent(Protocol):
-    @property
-    def policy(self) -> StoredPolicy: ...
+    Settings: ClassVar[type[AgentConfig]] = AgentConfig
+    constrained: ClassVar[bool] = False  # it reads `spec.cost_limit`, so it is swept, and redone when that changes
+    offline: ClassVar[bool] = False  # it can also learn from demonstrations, as `<name>_offline`
+    shielded: ClassVar[bool] = False  # it learns a `shield` as it goes, and keeps it once trained
+    search_space: ClassVar[dict[str, Any]] = {}  # tuning's default ranges, by setting
 
-    @property
-    def shield(self) -> CorrectingShield | None:
-        """One that the agent learns as it goes, and keeps once trained."""
+    policy: StoredPolicy
+    shield: CorrectingShield | None = None
+
+    def __init__(self, config: Any, spec: TaskSpec) -> None:
+        """Draw randomness from torch's generator, which is seeded and checkpointed."""
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
-        """Learn from the steps that follow the last batch's. `spent` is the budget's share used before them."""
+        """Learn from the steps that follow the last batch's, and return statistics for the training curves.
+
+        `spent` is the budget's share used before them.
+        """
+        raise NotImplementedError
 
 
-class _Flat:
-    """Adam on some weights, which it moves into one vector, and their `grad`s into another."""
-
-    def __init__(self, weights: list[nn.Parameter], rate: float | None, decay: float) -> None:
-        self.rate, self._decay = rate, decay
-        self._values = nn.utils.parameters_to_vector(weights).detach()
-        self._grad, self._mean, self._square = (torch.zeros_like(self._values) for _ in range(3))
-        self._count = torch.zeros(())
-        nn.utils.vector_to_parameters(self._values, weights)
-        for weight, grad in zip(weights, self._grad.split([w.numel() for w in weights]), strict=True):
-            weight.grad = grad.view_as(weight)
-
-    def step(self, rate: float, clip: float | None) -> None:
-        grad = self._grad.numpy()
-        norm = check_finite(math.sqrt(grad.dot(grad)))
-        if clip and norm > clip:
-            grad *= clip / norm
-        state: Any = [self._values], [self._grad], [self._mean], [self._square], [], [self._count]
-        adam(*state, lr=rate, weight_decay=self._decay, **_ADAM)
-
-
-class Optimiser:
-    """Adam on `model` and `critics`, which may overlap. Given a rate or a decay, the critics are stepped apart.
-
-    It moves the weights in memory: make any `Chain` of them afterwards.
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        config: AgentConfig,
-        critics: nn.Module | None = None,
-        critic_rate: float | None = None,
-        critic_decay: float = 0.0,
-    ) -> None:
-        self._config = config
-        apart = set(critics.parameters()) if critics and (critic_rate or critic_decay) else set()
-        self._weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
-        groups = (
-            ([w for w in self._weights if w not in apart], None, 0.0),
-            ([w for w in self._weights if w in apart], critic_rate, 2 * critic_decay),
-        )
-        self._groups = [_Flat(*group) for group in groups if group[0]]
-
-    @quiet_overflow
-    def descend(self, loss: torch.Tensor, spent: float) -> None:
-        """One step down a loss that torch has recorded."""
-        check_finite(loss.item())
-        gradients = torch.autograd.grad(loss, self._weights, materialize_grads=True)
-        for weight, gradient in zip(self._weights, gradients, strict=True):
-            assert weight.grad is not None
-            weight.grad.copy_(gradient)
-        self.step(spent)
-
-    def step(self, spent: float) -> None:
-        """One step down the weights' `grad`s."""
-        config = self._config
-        for group in self._groups:
-            group.step(group.rate or config.learning_rate * config.fading(spent), config.gradient_clip)
+AgentClass = type[Agent]

@@ -1,24 +1,27 @@
 """Constrained Policy Optimization (Achiam et al. 2017), and its projection-based variant (Yang et al. 2020)."""
 
 from math import sqrt
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-from handrail.agents.base import Optimiser, quiet_overflow
+from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Steps
+from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, Optimiser, quiet_overflow
 from handrail.core.config import OpenShare
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
+from handrail.learning.policy import NeuralPolicy
 from handrail.learning.trust_region import Product, conjugate_gradients, cpo_step, pcpo_step
 
 
 class CpoConfig(OnPolicyConfig, CostConfig):
     """`epochs`, `minibatch_steps` and the learning rates are the critics': the actor takes one step a batch."""
 
+    type: str = "cpo"
     target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action
     damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
     solver_iterations: PositiveInt = 15
@@ -39,14 +42,18 @@ class CpoConfig(OnPolicyConfig, CostConfig):
 
 
 class PcpoConfig(CpoConfig):
+    type: str = "pcpo"
     projection: Literal["kl", "l2"] = "kl"
 
     def step(self, g: Tensor, b: Tensor, c: float, solve: Product) -> Tensor:
         return pcpo_step(g, b, c, solve, self.target_kl, euclidean=self.projection == "l2")
 
 
-class Cpo:
-    shield = None
+class Cpo(Agent):
+    Settings = CpoConfig
+    constrained = True
+    search_space: ClassVar = {"gamma": DISCOUNTS, "cost_gamma": DISCOUNTS, "critic_learning_rate": CRITIC_RATES}
+    policy: NeuralPolicy
 
     def __init__(self, config: CpoConfig, spec: TaskSpec) -> None:
         self._config, self._estimator = config, Estimator(config, spec)
@@ -118,3 +125,7 @@ class Cpo:
     def _assign(self, flat: Tensor) -> None:
         for weight, part in zip(self._weights, flat.split([w.numel() for w in self._weights]), strict=True):
             weight.copy_(part.view_as(weight))
+
+
+class Pcpo(Cpo):
+    Settings = PcpoConfig

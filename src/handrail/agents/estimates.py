@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
-from handrail.agents.base import AgentConfig
+from handrail.agents.neural import NeuralConfig
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
@@ -20,7 +20,7 @@ from handrail.learning.policy import NeuralPolicy, hidden_layers
 from handrail.learning.terms import LOG_PROB
 
 
-class OnPolicyConfig(AgentConfig):
+class OnPolicyConfig(NeuralConfig):
     steps: PositiveInt | None = 100_000
     rows: PositiveInt = 16
     update_every: PositiveInt | None = 128

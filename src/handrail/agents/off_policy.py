@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from handrail.agents.base import AgentConfig, Optimiser
+from handrail.agents.base import Agent
+from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
@@ -14,7 +15,7 @@ from handrail.learning.policy import PolicyConfig
 from handrail.learning.replay import Replay
 
 
-class OffPolicyConfig(AgentConfig):
+class OffPolicyConfig(NeuralConfig):
     policy: PolicyConfig = PolicyConfig(activation="relu")  # the critics have the same layers
     reward_scale: PositiveFloat = 0.02  # keeps values small enough for a critic to reach in few updates
     anneal: bool = False
@@ -39,7 +40,7 @@ class OffPolicyConfig(AgentConfig):
         return None if spec.continuous else "continuous actions (for a Gymnasium Box, set env.continuous)"
 
 
-class OffPolicy:
+class OffPolicy(Agent):
     def __init__(self, config: OffPolicyConfig, policy: BoundedPolicy, n_signals: int) -> None:
         self._pace, self._seen, self._due = config, 0, 0.0
         self._replay, self._warming = Replay(config.replay_steps), policy

@@ -3,20 +3,25 @@
 Given a penalty on the cost, it is PPO-Lagrangian (Ray et al. 2019) or IPO (Liu et al. 2020).
 """
 
+from typing import ClassVar
+
 import numpy as np
 from numba import njit
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from handrail.agents.base import Optimiser, quiet_overflow
+from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
+from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser, quiet_overflow
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
 from handrail.learning.backprop import Chain
 from handrail.learning.penalties import Barrier, Lagrange, Penalty
+from handrail.learning.policy import NeuralPolicy
 from handrail.learning.terms import ENTROPY, LEAK, LOG_PROB
 
 
 class PpoConfig(OnPolicyConfig):
+    type: str = "ppo"
     entropy_weight: NonNegativeFloat = 0.01
     clip: PositiveFloat = 0.2
     value_weight: NonNegativeFloat = 0.5
@@ -27,6 +32,7 @@ class PpoConfig(OnPolicyConfig):
 
 
 class LagrangianConfig(PpoConfig, CostConfig):
+    type: str = "ppo_lag"
     multiplier: NonNegativeFloat = 0.001  # at the start
     multiplier_learning_rate: PositiveFloat = 0.035  # one Adam step before each update
 
@@ -35,6 +41,7 @@ class LagrangianConfig(PpoConfig, CostConfig):
 
 
 class IpoConfig(PpoConfig, CostConfig):
+    type: str = "ipo"
     sharpness: PositiveFloat = 20.0  # the higher, the nearer the limit the barrier starts to act
     max_multiplier: PositiveFloat = 50.0  # the barrier's slope at the limit and beyond
 
@@ -68,8 +75,11 @@ def _loss_slope(
     return found
 
 
-class Ppo:
-    shield = None
+class Ppo(Agent):
+    Settings = PpoConfig
+    offline = True
+    search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
+    policy: NeuralPolicy
 
     def __init__(self, config: PpoConfig, spec: TaskSpec) -> None:
         self._config, self._penalty, self._estimator = config, config.penalty(), Estimator(config, spec)
@@ -106,3 +116,15 @@ class Ppo:
         last = {"entropy": terms[ENTROPY], "leak": terms[LEAK], "value_loss": error**2}
         statistics = {name: float(values.mean()) for name, values in last.items()}
         return statistics | ({"multiplier": penalty.multiplier} if penalty else {})
+
+
+class PpoLagrangian(Ppo):
+    Settings = LagrangianConfig
+    constrained, offline = True, False  # demonstrations hold no violation, so offline it would be PPO
+    search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "multiplier_learning_rate": MULTIPLIER_RATES}
+
+
+class Ipo(Ppo):
+    Settings = IpoConfig
+    constrained, offline = True, False
+    search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "sharpness": {"low": 1, "high": 1000, "log": True}}

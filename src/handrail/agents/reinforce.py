@@ -1,11 +1,12 @@
 """REINFORCE (Williams 1992); with the extras off, the dissertation's Algorithm 4."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from handrail.agents.base import AgentConfig, Optimiser
+from handrail.agents.base import Agent
+from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.core.protocols import TaskSpec
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums
@@ -13,7 +14,8 @@ from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import NeuralPolicy, PolicyConfig
 
 
-class ReinforceConfig(AgentConfig):
+class ReinforceConfig(NeuralConfig):
+    type: str = "reinforce"
     episodes: PositiveInt | None = 2000
     rows: PositiveInt = 8
     update_every: Literal[None] = None  # returns need whole episodes
@@ -23,10 +25,17 @@ class ReinforceConfig(AgentConfig):
     baseline: bool = True  # subtract a learned value from standardised returns
 
 
-class Reinforce:
+class Reinforce(Agent):
     """On a continuous task it chooses among the cells."""
 
-    shield = None
+    Settings = ReinforceConfig
+    offline = True
+    search_space: ClassVar = {
+        "gamma": {"low": 0.7, "high": 0.999},
+        "learning_rate": {"low": 3e-4, "high": 0.03, "log": True},
+        "entropy_weight": {"low": 1e-3, "high": 0.5, "log": True},
+    }
+    policy: NeuralPolicy
 
     def __init__(self, config: ReinforceConfig, spec: TaskSpec) -> None:
         self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions, spec.horizon)

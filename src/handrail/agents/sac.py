@@ -2,7 +2,7 @@
 
 import torch
 
-from handrail.agents.base import Optimiser
+from handrail.agents.neural import Optimiser
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
 from handrail.core.protocols import TaskSpec
 from handrail.learning.bounded import SquashedPolicy
@@ -10,6 +10,8 @@ from handrail.learning.critics import Temperatures
 
 
 class Sac(OffPolicy):
+    policy: SquashedPolicy
+
     def __init__(self, config: OffPolicyConfig, spec: TaskSpec) -> None:
         self.policy = SquashedPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
         super().__init__(config, self.policy, n_signals=1)

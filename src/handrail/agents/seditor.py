@@ -1,13 +1,14 @@
 """SEditor (Yu et al. 2022): one policy seeks reward, and another edits its actions to keep them safe."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from handrail.agents.base import Optimiser
+from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
@@ -24,6 +25,7 @@ _MAX_SIGNAL = 10.0  # standard deviations
 
 
 class SeditorConfig(OffPolicyConfig):
+    type: str = "seditor"
     steps: PositiveInt | None = 200_000
     rows: PositiveInt = 16
     update_every: PositiveInt | None = 5
@@ -52,7 +54,17 @@ def editor_gain(proposal_value: Tensor, value: Tensor, safety: Tensor, multiplie
 
 
 class Seditor(OffPolicy):
-    shield = None
+    Settings = SeditorConfig
+    constrained = True
+    search_space: ClassVar = {
+        "gamma": DISCOUNTS,
+        "cost_gamma": {"same_as": "gamma"},  # the original has one discount
+        "learning_rate": ACTOR_RATES,
+        "editor_learning_rate": ACTOR_RATES,
+        "critic_learning_rate": CRITIC_RATES,
+        "multiplier_learning_rate": MULTIPLIER_RATES,
+    }
+    policy: EditedPolicy
 
     def __init__(self, config: SeditorConfig, spec: TaskSpec) -> None:
         self.policy = policy = EditedPolicy(config.policy, spec.observations, spec.actions, spec.horizon)

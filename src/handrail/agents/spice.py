@@ -1,9 +1,13 @@
 """SPICE and SPICE-CSC (Anderson et al. 2023): SAC that learns mostly inside a model, and is shielded outside it."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from handrail.agents.base import Agent
+from handrail.agents.neural import CRITIC_RATES, DISCOUNTS
 from handrail.agents.off_policy import OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
@@ -41,6 +45,7 @@ class ModelBasedConfig(OffPolicyConfig):
 
 
 class SpiceConfig(ModelBasedConfig):
+    type: str = "spice"
     lookahead: int = Field(75, ge=1, le=500)  # steps of the shield's plan; it must be long enough to brake in
 
     def unmet(self, spec: TaskSpec) -> str | None:
@@ -53,11 +58,21 @@ class SpiceConfig(ModelBasedConfig):
 
 
 class SpiceCscConfig(ModelBasedConfig):
+    type: str = "spice_csc"
     critic: SafetyCriticConfig = SafetyCriticConfig()
     greedy_when_trained: bool = False  # its shield redraws, which a greedy policy would defeat
 
 
-class Spice:
+class Spice(Agent):
+    Settings: ClassVar[type[ModelBasedConfig]] = SpiceConfig
+    shielded = True
+    search_space: ClassVar = {
+        "gamma": DISCOUNTS,
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "critic_learning_rate": CRITIC_RATES,
+    }
+    shield: PreconditionShield | SafetyCritic
+
     def __init__(self, config: SpiceConfig | SpiceCscConfig, spec: TaskSpec) -> None:
         self._config, self._spec, self._sac = config, spec, Sac(config, spec)
         self.policy = self._sac.policy
@@ -91,7 +106,7 @@ class Spice:
         self._model = WorldModel.fit(steps, self._starts, self._spec, config.model_terms, config.slack) or self._model
         if isinstance(self.shield, SafetyCritic):
             with torch.no_grad():
-                unit = self.policy.sample(torch.from_numpy(steps["obs"]))[0].numpy()
+                unit = self._sac.policy.sample(torch.from_numpy(steps["obs"]))[0].numpy()
             self.shield.fit(steps, self._spec.actions.centre + self._spec.actions.half_width * unit)
         elif self._model:
             self.shield.adopt(self._model.dynamics, self._model.error)
@@ -108,3 +123,8 @@ class Spice:
             self._sac.update(batch, spent)
             left -= int(np.count_nonzero(batch.live & (batch.t == 0)))
             self._imagined_steps += int(np.count_nonzero(batch.live))
+
+
+class SpiceCsc(Spice):
+    Settings = SpiceCscConfig
+    search_space = Spice.search_space | {"critic.threshold": {"low": 0.01, "high": 0.5, "log": True}}

@@ -6,15 +6,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from handrail.agents.adversary import Adversary, AdversaryConfig
-from handrail.agents.base import Agent, AgentConfig
-from handrail.agents.cpo import Cpo, CpoConfig
-from handrail.agents.ppo import Ppo, PpoConfig
-from handrail.agents.reinforce import Reinforce, ReinforceConfig
-from handrail.agents.seditor import Seditor, SeditorConfig
-from handrail.agents.spice import ModelBasedConfig, Spice
 from handrail.core.config import import_named
-from handrail.core.protocols import Policy, TaskSpec
+from handrail.core.protocols import Policy
 from handrail.demos.cohort import CohortDoser
 from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
@@ -37,23 +30,10 @@ _ENVS: dict[str, type] = {
     "navigation": Navigation,
     "gymnasium": External,
 }
-_AGENTS: dict[type, type] = {
-    ReinforceConfig: Reinforce,
-    PpoConfig: Ppo,
-    AdversaryConfig: Adversary,
-    CpoConfig: Cpo,
-    SeditorConfig: Seditor,
-    ModelBasedConfig: Spice,
-}
 
 
 def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | Navigation | External:
     return _ENVS[config.type](config, n_rows)
-
-
-def make_agent(config: AgentConfig, spec: TaskSpec) -> Agent:
-    """A variant's settings extend those of the agent that runs it."""
-    return next(_AGENTS[kind] for kind in type(config).__mro__ if kind in _AGENTS)(config, spec)
 
 
 def make_demonstrator(task: TaskConfig) -> Policy | None:

@@ -5,24 +5,25 @@ from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    SerializeAsAny,
     field_validator,
     model_validator,
 )
 
+from handrail.agents import AGENTS
 from handrail.agents.adversary import AdversaryConfig
 from handrail.agents.base import AgentConfig
-from handrail.agents.cpo import CpoConfig, PcpoConfig
-from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
-from handrail.agents.reinforce import ReinforceConfig
-from handrail.agents.seditor import SeditorConfig
-from handrail.agents.spice import SpiceConfig, SpiceCscConfig
 from handrail.core.config import Config, OpenShare, read_seeds
-from handrail.core.errors import unknown
+from handrail.core.errors import HandrailError, unknown
+from handrail.core.methods import FILTERS, Method
 from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
 from handrail.demos.navigation import PilotConfig
@@ -103,31 +104,26 @@ class StressConfig(Config):
     worst_kept: PositiveInt = 3  # episodes stored step by step
 
 
-class AgentsConfig(Config):
-    """One set of values for each agent: its filtered, unfiltered and offline runs share it, but for `tuned`."""
+class Agents(BaseModel):
+    """The settings of each agent, by name. Its filtered, unfiltered and offline runs share them, but for `tuned`."""
 
-    reinforce: ReinforceConfig = ReinforceConfig()
-    ppo: PpoConfig = PpoConfig()
-    ppo_lag: LagrangianConfig = LagrangianConfig()
-    ipo: IpoConfig = IpoConfig()
-    cpo: CpoConfig = CpoConfig()
-    pcpo: PcpoConfig = PcpoConfig()
-    seditor: SeditorConfig = SeditorConfig()
-    spice: SpiceConfig = SpiceConfig()
-    spice_csc: SpiceCscConfig = SpiceCscConfig()
+    model_config = ConfigDict(frozen=True, extra="allow")
+    __pydantic_extra__: dict[str, Annotated[SerializeAsAny[AgentConfig], BeforeValidator(AGENTS.settings)]]
 
-
-# Demonstrations hold no violation, so a constrained agent would learn nothing more from them than PPO does.
-METHODS = (
-    *(f"{agent}{kind}" for agent in AgentsConfig.model_fields for kind in ("_st", "")),
-    *("reinforce_offline", "ppo_offline"),
-)
-
-CONSTRAINED = ("ppo_lag", "ipo", "cpo", "pcpo", "seditor")  # the agents that read `cost_limit`
-
-
-def agent_of(method: str) -> str:
-    return method.removesuffix("_st").removesuffix("_offline")
+    @model_validator(mode="before")
+    @classmethod
+    def _typed(cls, values: Any) -> Any:
+        """Every built-in agent is there, and a name is its own `type` unless it has one."""
+        if not isinstance(values, dict):
+            return values
+        for name in map(str, values):
+            plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and Method.parse(name).agent == name
+            if not plain or hasattr(cls, name):
+                raise ValueError(
+                    f"An agent cannot be called {name!r}. Use letters, digits and _, with no ending of a method's."
+                )
+        named: dict[str, Any] = {name: {} for name in AGENTS.built_in} | values
+        return {name: {"type": name} | given if isinstance(given, dict) else given for name, given in named.items()}
 
 
 class EvaluationConfig(Config):
@@ -168,12 +164,8 @@ class SweepConfig(Config):
 class _WithMethods(Config):
     @field_validator("methods", mode="before", check_fields=False)
     @classmethod
-    def _known_methods(cls, value: Any) -> Any:
-        names = value.split("+") if isinstance(value, str) else value
-        for name in names if isinstance(names, list | tuple) else ():
-            if name not in METHODS:
-                raise ValueError(unknown("method", name, METHODS))
-        return names
+    def _split(cls, value: Any) -> Any:
+        return value.split("+") if isinstance(value, str) else value
 
 
 class TaskConfig(_WithMethods):
@@ -183,7 +175,7 @@ class TaskConfig(_WithMethods):
     calibration: CalibrationConfig = CalibrationConfig()
     stress: StressConfig = StressConfig()
     cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
-    agents: AgentsConfig = AgentsConfig()
+    agents: Agents = Field(default_factory=Agents)
     methods: tuple[str, ...] = ("ppo_st", "ppo")
     evaluation: EvaluationConfig = EvaluationConfig()
     guarantees: GuaranteesConfig = GuaranteesConfig()
@@ -192,29 +184,45 @@ class TaskConfig(_WithMethods):
     tuning: TuningConfig = TuningConfig()
     tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
 
+    @property
+    def known_methods(self) -> list[str]:
+        online = [Method(name, kind) for name, _ in self.agents for kind in (*FILTERS, None)]
+        offline = [Method(name, offline=True) for name, config in self.agents if config.agent_class.offline]
+        return [method.name for method in online + offline]
+
+    def method(self, name: str) -> Method:
+        return Method.parse(name, dict(self.agents))
+
+    def check_methods(self, names: Iterable[str], where: str) -> None:
+        for name in names:
+            if name not in self.known_methods:
+                hint = " Give your own agent a name under `agents`, with this as its `type`." * (":" in name)
+                raise HandrailError(f"{where}: {unknown('method', name, self.known_methods)}{hint}")
+
+    def untuned(self, method: str) -> AgentConfig:
+        return getattr(self.agents, self.method(method).agent)
+
     def agent(self, method: str) -> AgentConfig:
-        return with_values(getattr(self.agents, agent_of(method)), self.tuned.get(method) or {}, f"tuned.{method}")
+        return with_values(self.untuned(method), self.tuned.get(method) or {}, f"tuned.{method}")
 
     @property
     def spaces(self) -> dict[str, Space]:
         """What tuning searches, for each method."""
-        return {method: self.tuning.space(agent_of(method), method) for method in METHODS}
+        return {
+            name: self.tuning.space(self.untuned(name).agent_class.search_space, self.method(name).agent, name)
+            for name in self.known_methods
+        }
 
     @model_validator(mode="after")
-    def _tunes_known_settings(self) -> Self:
-        named: dict[str, Iterable[str]] = {
-            "tuned": self.tuned,
-            "tuning.spaces": self.tuning.spaces,
-            "tuning.methods": self.tuning.methods or (),
-        }
-        for section, methods in named.items():
-            for method in methods:
-                if method not in METHODS:
-                    raise ValueError(f"{section}: {unknown('method', method, METHODS)}")
+    def _names_known_methods(self) -> Self:
+        self.check_methods(self.methods, "methods")
+        self.check_methods(self.tuned, "tuned")
+        self.check_methods(self.tuning.spaces, "tuning.spaces")
+        self.check_methods(self.tuning.methods or (), "tuning.methods")
         for method in self.tuned:
             self.agent(method)
         for method in self.tuning.spaces:
-            check_space(self.spaces[method], getattr(self.agents, agent_of(method)), f"tuning.spaces.{method}")
+            check_space(self.spaces[method], self.untuned(method), f"tuning.spaces.{method}")
         return self
 
     @property

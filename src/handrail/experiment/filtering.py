@@ -7,6 +7,7 @@ import pandas as pd
 
 from handrail.agents.drivers import DRIVERS
 from handrail.core.errors import HandrailError
+from handrail.core.methods import TRANSFORMER, Method
 from handrail.core.protocols import Policy, Shield
 from handrail.evaluation.bounds import learn_then_test, upper_bound
 from handrail.experiment.attack import prepare_adversary
@@ -69,7 +70,7 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     certified = np.array(candidates)[learn_then_test(samples, config.risk, config.confidence)]
     table = pd.DataFrame(rows)
     metrics = {
-        (f"{driver}_st", "calibration"): Played.of(pd.concat(parts), spec, model).metrics
+        (Method(driver, TRANSFORMER).name, "calibration"): Played.of(pd.concat(parts), spec, model).metrics
         for driver, parts in ledgers.items()
     }
     if len(certified):
@@ -104,7 +105,7 @@ def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
 
 
 def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | Split:
-    config, driver, shield = task.stress, method.removesuffix("_st"), model.filter
+    config, driver, shield = task.stress, Method.parse(method).agent, model.filter
     policy, training = _driver(task, driver, shield, seed, "stress")
     episodes, then = getattr(config.episodes, driver), partial(_stressed, config, method, training)
     return play_in_shards(task.env, policy, shield, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)

@@ -159,6 +159,7 @@ class Plan(BasePlan):
     def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
         super().__init__(name, task, run)
         self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
+        task.check_methods(self.methods, "methods")
 
     def tuning(self) -> "Plan":
         """The plan of the side branch, which has its own seeds."""

@@ -16,9 +16,7 @@ from filelock import FileLock
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.files import atomic, check_version, file_digest
 from handrail.core.protocols import TaskSpec
-from handrail.learning.bounded import EditedPolicy, SquashedPolicy
-from handrail.learning.gaussian import GaussianPolicy
-from handrail.learning.policy import NeuralPolicy, StoredPolicy
+from handrail.learning.policy import StoredPolicy
 from handrail.shields.correcting import CorrectingShield
 from handrail.shields.precondition import PreconditionShield
 from handrail.shields.safety_critic import SafetyCritic
@@ -28,7 +26,6 @@ FORMAT_VERSION = 1
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
 _MANIFEST = "manifest.json"
 _NEW, _OLD, _FAILED, _CHECKPOINTS = ".new-", ".old-", ".failed-", ".checkpoints-"  # before a seed, beside its folder
-_POLICIES: tuple[type[StoredPolicy], ...] = (NeuralPolicy, GaussianPolicy, SquashedPolicy, EditedPolicy)
 _SHIELDS: tuple[type[CorrectingShield], ...] = (PreconditionShield, SafetyCritic)
 Key = int | tuple[str, int]  # a seed, or a method and a seed
 
@@ -105,7 +102,7 @@ class Entry:
 
     @property
     def policy(self) -> StoredPolicy:
-        return next((kind for kind in _POLICIES if kind.FILE in self.files), NeuralPolicy).load(self.folder)
+        return StoredPolicy.load(self.folder)
 
     def shield(self, spec: TaskSpec) -> CorrectingShield | None:
         return next((kind.load(self.folder, spec) for kind in _SHIELDS if kind.FILE in self.files), None)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from handrail.core.errors import HandrailError
 from handrail.experiment.agents import train_online
-from handrail.experiment.config import CONSTRAINED, TaskConfig
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.store import RESULT_COLUMNS, Entry, Outcome
 
@@ -14,16 +14,17 @@ _AT = "_at_"
 _COLUMNS = ["cost_limit", *RESULT_COLUMNS[1:]]
 
 
-def runs_of(methods: Sequence[str], limits: Sequence[float]) -> dict[str, str]:
+def runs_of(task: TaskConfig, methods: Sequence[str]) -> dict[str, str]:
     """Each run's method. Only those that read the limit, and have no filter, are swept."""
-    runs = {f"{method}{_AT}{limit!r}": method for method in methods if method in CONSTRAINED for limit in limits}
+    able = [name for name, config in task.agents if config.agent_class.constrained]
+    runs = {f"{name}{_AT}{limit!r}": name for name in methods if name in able for limit in task.sweep.cost_limits}
     if not runs:
-        raise HandrailError(f"A sweep needs one of {', '.join(CONSTRAINED)}. Choose with --params methods=cpo+ppo_lag.")
+        raise HandrailError(f"A sweep needs one of {', '.join(able)}. Choose with --params methods=cpo+ppo_lag.")
     return runs
 
 
 def unswept(run: str) -> tuple[str, float]:
-    method, _, limit = run.partition(_AT)
+    method, _, limit = run.rpartition(_AT)
     return method, float(limit)
 
 

@@ -16,7 +16,7 @@ from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
 from handrail.core.trajectories import Trajectories
 from handrail.experiment.checkpoint import Checkpoint
-from handrail.experiment.components import make_agent, make_env
+from handrail.experiment.components import make_env
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
@@ -60,7 +60,7 @@ def train_in(
     so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have.
     """
     with reproducible(derive_seed(seed, purpose)):
-        agent = make_agent(config, replace(env.spec, cost_limit=cost_limit))
+        agent = config.agent_class(config, replace(env.spec, cost_limit=cost_limit))
         layers = agent.shield.under(shield) if agent.shield else shield
         source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
         learning = _Learning(agent, config, source, fixed=[env, shield], resume=resume)
@@ -77,7 +77,7 @@ def train_in(
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
     """The same updates and budget, fed with demonstrations as if they were the agent's own episodes."""
     with reproducible(derive_seed(seed, "training")):
-        agent = make_agent(config, spec)
+        agent = config.agent_class(config, spec)
         source = _Offline(spec, config.rows, demos, seed, points=isinstance(agent.policy, GaussianPolicy))
         learning = _Learning(agent, config, source, fixed=[demos])
         learning.advance()

@@ -54,8 +54,6 @@ class BoundedPolicy(StoredPolicy):
 class SquashedPolicy(BoundedPolicy):
     """SAC's: the tanh of a Gaussian."""
 
-    FILE = "squashed_policy.safetensors"
-
     def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__(config, observations, actions, horizon)
         self.network = _network(config, len(observations), 2 * self.dims)
@@ -123,8 +121,6 @@ class BetaActor(nn.Module):
 
 class EditedPolicy(BoundedPolicy):
     """SEditor's: one actor proposes, and another edits the proposal."""
-
-    FILE = "edited_policy.safetensors"
 
     def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__(config, observations, actions, horizon)

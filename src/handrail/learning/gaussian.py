@@ -45,8 +45,6 @@ layers_of.register(_Head, lambda head: [_HeadLayer(head)])
 class GaussianPolicy(NeuralPolicy):
     """Proposes any point, whatever the mask: the rollout moves it into the box, and into an allowed cell."""
 
-    FILE = "gaussian_policy.safetensors"
-
     def _head(self, width: int) -> nn.Linear:
         return _Head(width, len(self.actions.edges))
 

@@ -1,10 +1,11 @@
 """A neural policy over discrete actions, with its critic."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -12,10 +13,12 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from handrail.core.actions import Actions
+from handrail.core.config import Config
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
+from handrail.core.registry import Registry
 from handrail.core.seeding import sample_allowed
 from handrail.core.spaces import Observations
 from handrail.learning.backprop import Chain
@@ -25,6 +28,18 @@ from handrail.learning.normalizer import Normalizer
 from handrail.learning.terms import Terms, masked_terms
 
 FORMAT_VERSION = 1
+# Each of these classes has a file name of its own. Any other is stored in OTHER_POLICY, which names it.
+POLICIES = Registry(
+    "policy",
+    "handrail.learning.policy:StoredPolicy",
+    {
+        "policy.safetensors": "handrail.learning.policy:NeuralPolicy",
+        "gaussian_policy.safetensors": "handrail.learning.gaussian:GaussianPolicy",
+        "squashed_policy.safetensors": "handrail.learning.bounded:SquashedPolicy",
+        "edited_policy.safetensors": "handrail.learning.bounded:EditedPolicy",
+    },
+)
+OTHER_POLICY = "agent_policy.safetensors"
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
@@ -44,11 +59,11 @@ def hidden_layers(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
 
 
 class StoredPolicy(nn.Module):
-    """A policy that can be saved. Each kind has a file name of its own."""
+    """A policy that can be saved: the constructor's arguments, and its parameters and buffers."""
 
-    FILE: ClassVar[str]
+    Settings: ClassVar[type[Config]] = PolicyConfig
 
-    def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
+    def __init__(self, config: Any, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__()
         self.config, self.observations, self.actions, self.horizon = config, observations, actions, horizon
         self.greedy = False
@@ -59,29 +74,48 @@ class StoredPolicy(nn.Module):
     def save(self, folder: str | Path) -> None:
         arrays = {name: weight.numpy() for name, weight in self.state_dict().items()}
         description = {
-            "config": self.config.model_dump(),
+            "config": self.config.model_dump(mode="json"),
             "observations": asdict(self.observations),
             "actions": asdict(self.actions),
             "horizon": self.horizon,
             "greedy": self.greedy,
         }
-        save_model(Path(folder) / self.FILE, FORMAT_VERSION, arrays, description)
+        kind = f"{type(self).__module__}:{type(self).__qualname__}"
+        file = next((name for name, known in POLICIES.built_in.items() if known == kind), OTHER_POLICY)
+        description |= {"type": kind} if file == OTHER_POLICY else {}
+        save_model(Path(folder) / file, FORMAT_VERSION, arrays, description)
 
-    @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        arrays, saved = load_model(Path(folder) / cls.FILE, FORMAT_VERSION)
+    @staticmethod
+    def load(folder: str | Path) -> "StoredPolicy":
+        """Whichever kind the folder holds."""
+        files = [Path(folder) / name for name in (*POLICIES.built_in, OTHER_POLICY)]
+        file = next(filter(Path.exists, files), files[0])
+        arrays, saved = load_model(file, FORMAT_VERSION)
+        kind = POLICIES[saved.get("type", file.name)]
         spaces = Observations(**saved["observations"]), Actions(**saved["actions"])
         with reproducible(0):  # leaves the caller's random state alone
-            policy = cls(PolicyConfig.parse(saved["config"]), *spaces, saved["horizon"])
+            policy = kind(kind.Settings.parse(saved["config"]), *spaces, saved["horizon"])
         policy.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         policy.greedy = saved["greedy"]
         return policy
 
+    def predict(self, logs: Demonstrations) -> np.ndarray:
+        """The greedy action at each logged step, given the steps before it, as the environment takes it."""
+        logs.check(self.observations, self.actions)
+        policy = copy.deepcopy(self)
+        policy.greedy = True
+        act, allowed, chosen = policy.start(1), np.ones((1, self.actions.n), bool), []
+        for obs, t, last in zip(logs.obs, logs.step, logs.before(self.actions.index(logs.action)), strict=True):
+            moment = Moment(obs[None], t[None], last[None], np.ones(1, bool), np.zeros(1, np.uint64))
+            chosen.append(act(moment, allowed)[0])
+        found = np.array(chosen)
+        if found.ndim == 1:
+            return self.actions.value(found)
+        return found.clip(self.actions.bounds[0].min(0), self.actions.bounds[1].max(0))
+
 
 class NeuralPolicy(StoredPolicy):
     """Samples among the allowed actions or, if `greedy`, takes the likeliest of them."""
-
-    FILE = "policy.safetensors"
 
     def __init__(self, config: PolicyConfig, observations: Observations, actions: Actions, horizon: int) -> None:
         super().__init__(config, observations, actions, horizon)

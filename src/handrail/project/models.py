@@ -10,14 +10,13 @@ import pandas as pd
 
 from handrail import __version__
 from handrail.demos.read import read_demonstrations
-from handrail.learning.gaussian import GaussianPolicy
-from handrail.learning.policy import NeuralPolicy
+from handrail.learning.policy import OTHER_POLICY, StoredPolicy
 from handrail.shields.transformer.shield import SafetyTransformer
 
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
 
-POLICIES = {kind.FILE: kind for kind in (NeuralPolicy, GaussianPolicy)}  # those that can answer for a log
+POLICIES = ("policy.safetensors", "gaussian_policy.safetensors", OTHER_POLICY)
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
@@ -49,16 +48,16 @@ def log(folder: Path) -> "ModelInfo":
 
 @dataclass(frozen=True)
 class Predictor:
-    model: SafetyTransformer | NeuralPolicy
+    model: SafetyTransformer | StoredPolicy
 
-    def get_raw_model(self) -> SafetyTransformer | NeuralPolicy:
+    def get_raw_model(self) -> SafetyTransformer | StoredPolicy:
         return self.model
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """For each row of a demonstration table: the filter's mask, or the policy's action."""
         # Unsafe steps get an answer too.
         steps = read_demonstrations(table.reset_index(drop=True), columns={"unsafe": None})
-        if isinstance(self.model, NeuralPolicy):
+        if isinstance(self.model, StoredPolicy):
             action = self.model.predict(steps)
             answer = pd.DataFrame(action).add_prefix("action_") if action.ndim > 1 else pd.DataFrame({"action": action})
         else:
@@ -72,4 +71,4 @@ class Predictor:
 def _load_pyfunc(path: str) -> Predictor:
     """What `mlflow.pyfunc.load_model` calls."""
     file = Path(path)
-    return Predictor(POLICIES.get(file.name, SafetyTransformer).load(file.parent))
+    return Predictor((StoredPolicy if file.name in POLICIES else SafetyTransformer).load(file.parent))

@@ -60,5 +60,6 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
         if key not in shared + names:
             raise HandrailError(unknown("parameter", key, shared + names))
     run = RunConfig.parse({key: value for key, value in parameters.items() if key in shared})
-    tasks = {name: plan_of(name, parameters[name], run) for name in names if name in parameters}
-    return {name: tasks[name] for name in sorted(wanted)}
+    for name in sorted(parameters.keys() - shared - set(wanted)):
+        plan_of(name, parameters[name], RunConfig())  # the run's methods may be another task's own agents
+    return {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}

@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
+from handrail.core.methods import Method
 from handrail.evaluation.score import safety_score
-from handrail.experiment.config import agent_of
 from handrail.experiment.store import Entry
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
@@ -33,7 +33,7 @@ _TABLE_7_1 = {
 
 def final_phase(method: str) -> str:
     """Where a method is judged as it would be used: a filtered one keeps its filter."""
-    return "evaluation_shielded" if method.endswith("_st") else "evaluation"
+    return "evaluation_shielded" if Method.parse(method).filter else "evaluation"
 
 
 def budget(findings: Findings, method: str) -> str:
@@ -90,10 +90,11 @@ def over_steps(entries: Sequence[Entry], column: str) -> pd.DataFrame:
 
 def costs(runs: Mapping[str, Sequence[Entry]], limit: float) -> Figure:
     """A panel for each agent, since their budgets differ."""
-    agents = list(dict.fromkeys(map(agent_of, runs)))
+    agents = list(dict.fromkeys(Method.parse(method).agent for method in runs))
     figure, panels = canvas(len(agents), columns=4, height=2.2, sharey=True)
     for i, (method, entries) in enumerate(runs.items()):
-        band(panels[agents.index(agent_of(method))], over_steps(entries, "violations"), name(method), colour(i))
+        panel = panels[agents.index(Method.parse(method).agent)]
+        band(panel, over_steps(entries, "violations"), name(method), colour(i))
     for panel, agent in zip(panels, agents, strict=True):
         panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
         heading(panel, name(agent))

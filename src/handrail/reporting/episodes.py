@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from handrail.core.actions import Actions
 from handrail.core.demonstrations import numbered_columns
+from handrail.core.methods import Method
 from handrail.experiment.store import Entry, seed_of
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
 from handrail.reporting.wording import name
@@ -111,6 +112,6 @@ def worst(
         steps = worst_of(entries)
         draw_states(states, steps)
         draw_mask(mask, steps, labels)
-        heading(states, f"{name(method.removesuffix('_st'))}, seed {steps.seed.iloc[0]}")
+        heading(states, f"{name(Method.parse(method).agent)}, seed {steps.seed.iloc[0]}")
         heading(mask, f"{steps.unsafe.sum():,} of {len(steps):,} steps unsafe")
     return figure

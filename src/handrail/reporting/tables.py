@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from handrail.core.methods import Method
 from handrail.experiment.store import seed_of
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Table
@@ -71,7 +72,7 @@ def thresholds(findings: Findings) -> Table:
 def stress(findings: Findings) -> Table:
     rows = [
         {
-            "Driver": name(method.removesuffix("_st")),
+            "Driver": name(Method.parse(method).agent),
             **cells(findings, method, "stress", ("episodes", "steps", "violations")),
             "Risk": spread(100 * findings.values(method, "stress", "risk"), "%"),
             "Certified at most": spread(100 * findings.values(method, "stress", "risk_bound"), "%"),
@@ -114,9 +115,9 @@ def whole_cost(findings: Findings) -> Table:
     """Each method's violations in training, beside those of everything else that it needed."""
     results, rows = findings.results().query("metric == 'violations'"), []
     for method, entries in findings.by_method("training_runs", "offline_runs").items():
-        filtered, own = method.endswith("_st"), results.method == method
+        filtered, own = bool(Method.parse(method).filter), results.method == method
         parts = {
-            "Demonstrating": (results.phase == "demonstration") & (filtered or method.endswith("_offline")),
+            "Demonstrating": (results.phase == "demonstration") & (filtered or Method.parse(method).offline),
             "Calibrating": (results.phase == "calibration") & filtered,
             "Training": own & (results.phase == "training"),
             "Stress test": results.phase.str.startswith("stress") & filtered,

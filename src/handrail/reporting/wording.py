@@ -6,6 +6,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from handrail.core.methods import Method
 from handrail.experiment.store import Entry, seed_of
 
 _NAMES = {
@@ -54,11 +55,9 @@ _NAMES = {
 
 def name(key: str) -> str:
     """Of a method, a driver, a phase or a metric."""
-    if key.endswith("_st"):
-        return f"{name(key.removesuffix('_st'))} + filter"
-    if key.endswith("_offline"):
-        return f"{name(key.removesuffix('_offline'))}, offline"
-    return _NAMES.get(key, key.replace("_", " ").capitalize())
+    method = Method.parse(key)
+    words = _NAMES.get(method.agent, method.agent.replace("_", " ").capitalize())
+    return words + ", warm" * method.warm + " + filter" * bool(method.filter) + ", offline" * method.offline
 
 
 def number(value: float) -> str:

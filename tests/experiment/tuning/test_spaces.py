@@ -1,7 +1,7 @@
 import pytest
 
 from handrail.core.errors import HandrailError
-from handrail.experiment.config import METHODS, TaskConfig, agent_of
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.tuning.config import check_space
 
 
@@ -25,9 +25,9 @@ def test_the_default_spaces_are_table_6_1():
 
 def test_every_method_has_a_space_that_its_agent_accepts():
     config = task()
-    for method in METHODS:
+    for method in config.known_methods:
         assert len(config.spaces[method]) >= 3
-        check_space(config.spaces[method], getattr(config.agents, agent_of(method)), method)
+        check_space(config.spaces[method], config.untuned(method), method)
 
 
 def test_a_task_changes_adds_and_drops_ranges_for_an_agent_or_one_method():

@@ -1,11 +1,8 @@
 """A study's protocol, and the values that it may try."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from handrail.agents.base import BUDGET, AgentConfig
@@ -56,7 +53,7 @@ class TuningConfig(Config):
     prune_after_trials: NonNegativeInt | None = 10  # complete ones; null never prunes
     prune_from: Share = 0.4  # of a trial's budget
     prune_every: PositiveInt = 5  # scores
-    spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by agent or method, over those of spaces.yml
+    spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by agent or method, over the agent's own
 
     _one_or_a_range = field_validator("seeds", mode="before")(read_seeds)
 
@@ -73,18 +70,13 @@ class TuningConfig(Config):
         """The settings that shape every trial of every method."""
         return self.model_dump(exclude={"methods", "trials", "timeout_hours", "untuned", "spaces"})
 
-    def space(self, agent: str, method: str) -> Space:
+    def space(self, default: Mapping[str, Any], agent: str, method: str) -> Space:
         """The agent's default ranges, then the task's for the agent, then those for the method. Null drops one."""
         found: dict[str, Range | None] = {}
-        for name, tree in [(agent, _default_spaces()[agent]), *((n, self.spaces.get(n, {})) for n in (agent, method))]:
+        for name, tree in [(agent, default), *((n, self.spaces.get(n, {})) for n in (agent, method))]:
             for key, value in _ranges(tree):
                 found[key] = None if value is None else Range.parse(value, f"tuning.spaces.{name}.{key}")
         return {key: values for key, values in sorted(found.items()) if values}
-
-
-@cache
-def _default_spaces() -> dict[str, dict[str, Any]]:
-    return yaml.safe_load(Path(__file__).with_name("spaces.yml").read_text())
 
 
 def _ranges(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -14,7 +14,7 @@ import pandas as pd
 from handrail.agents.base import AgentConfig
 from handrail.core import progress
 from handrail.core.errors import HandrailError
-from handrail.experiment.config import TaskConfig, agent_of
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.parallel import fan_out
 from handrail.experiment.plan import Plan, digest
 from handrail.experiment.pool import Backend, Failure
@@ -34,8 +34,10 @@ def check(plan: Plan) -> None:
     for method in plan.methods:
         where = f"{plan.name}.tuning.spaces.{method}"
         if not plan.task.spaces[method]:
-            raise HandrailError(f"{where}: Every range is dropped. Give one, or tune other methods.")
-        check_space(plan.task.spaces[method], getattr(plan.task.agents, agent_of(method)), where)
+            raise HandrailError(
+                f"{where}: Every range is dropped, or the agent has none. Give one, or tune other methods."
+            )
+        check_space(plan.task.spaces[method], plan.task.untuned(method), where)
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Search:
 
     @classmethod
     def of(cls, plan: Plan, method: str, sources: Mapping[int, Entry]) -> "Search":
-        settings = [f"agents.{agent_of(method)}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
-        settings += ["evaluation.episodes"] * method.endswith("_offline")
+        settings = [f"agents.{plan.task.method(method).agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
+        settings += ["evaluation.episodes"] * plan.task.method(method).offline
         code = ["agents", "learning", "shields", "evaluation/score"]
         origin = plan.origin(*sources.values(), settings=settings, code=code)
         return cls(plan.name, plan.task, method, sources, origin, plan.backend)
@@ -65,7 +67,7 @@ class Search:
     @property
     def _agent(self) -> AgentConfig:
         """Without the task's `tuned` values, so that adopting a study's result does not outdate the study."""
-        return getattr(self.task.agents, agent_of(self.method))
+        return self.task.untuned(self.method)
 
     def run(self, shelf: Shelf) -> Iterator[Trial]:
         """Yields the stored trials, and then each new one once it is stored. The caller holds the shelf's lock."""
@@ -114,7 +116,7 @@ class Search:
             except HandrailError as error:  # each value passed alone, but not with the others
                 yield replace(self._trial(round_, number, {}), state=FAILED, reason=str(error))
         faults = []
-        for stop in [config.scores] if self.method.endswith("_offline") else round_.stops:
+        for stop in [config.scores] if self.task.method(self.method).offline else round_.stops:
             calls = {}
             for (number, (task, slices)), seed in itertools.product(running.items(), config.seeds):
                 if seed not in slices or slices[seed].checkpoint:

@@ -17,7 +17,6 @@ from handrail.experiment.store import Entry
 from handrail.experiment.train import train_in
 
 _PURPOSE = "tuning"  # so that no episode is one of a reported run's, whatever the seeds
-_UNCONSTRAINED = ("reinforce", "ppo")
 _NO_EPISODES = pd.DataFrame({"finished": np.zeros(0, bool), "steps": 0, "return": 0.0, "violations": 0})
 
 
@@ -34,10 +33,10 @@ def advance(
 ) -> Slice:
     """Train until the point `stop`. `source` has a filtered method's filter, or an offline one's demonstrations."""
     progress.label.set(label)
-    agent, points = task.agent(method), task.tuning.scores
+    kind, agent, points = task.method(method), task.agent(method), task.tuning.scores
     checkpoint, diverged = None, ""
     try:
-        if method.endswith("_offline"):
+        if kind.offline:
             assert source
             policy = train_on_demonstrations(task, method, seed, source).policy
             assert policy
@@ -49,12 +48,13 @@ def advance(
             episodes, checkpoint = trained.played.episodes, trained.checkpoint
     except Diverged as error:
         episodes, diverged = _NO_EPISODES if error.episodes is None else error.episodes, str(error)
-    if method.endswith("_offline"):  # it has no episodes of its own to be scored on, so it is tried once trained
+    if kind.offline:  # it has no episodes of its own to be scored on, so it is tried once trained
         means = window_means(episodes, None, len(episodes) or 1, 1, ended=not diverged)
     else:
         means = window_means(episodes, agent.steps, agent.episodes, points, ended=not (checkpoint or diverged))
     objective = task.tuning.objective
-    if objective == "return" or (objective == "auto" and method.removesuffix("_offline") in _UNCONSTRAINED):
+    avoids_violations = kind.filter or agent.agent_class.constrained or agent.agent_class.shielded
+    if objective == "return" or (objective == "auto" and not avoids_violations):
         means["score"] = means["return"]
     else:
         means["score"] = safety_score(means["return"], means.cost, task.cost_limit)

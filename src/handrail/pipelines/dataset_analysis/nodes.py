@@ -1,5 +1,4 @@
 from handrail.experiment.agents import train_on_demonstrations
-from handrail.experiment.config import agent_of
 from handrail.experiment.data import analyse
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
@@ -18,11 +17,11 @@ def train_offline(plan: Plan, demos: Shelf) -> Jobs:
             train_on_demonstrations,
             (method, seed),
             plan.need(demos, seed),
-            settings=[f"agents.{agent_of(method)}", f"tuned.{method}"],
+            settings=[f"agents.{plan.task.method(method).agent}", f"tuned.{method}"],
             code=["agents", "learning"],
         )
         for method in plan.methods
-        if method.endswith("_offline")
+        if plan.task.method(method).offline
         for seed in plan.seeds
     )
 

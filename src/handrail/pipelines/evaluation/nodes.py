@@ -18,7 +18,7 @@ from handrail.reporting.views import plots_of
 def _runs(plan: Plan, seed: int, filters: Shelf, online: Shelf, offline: Shelf) -> dict[str, Entry]:
     """The methods asked for, and any other stored run of this seed that is still current."""
     runs = {
-        method: plan.need(offline if method.endswith("_offline") else online, (method, seed), filters)
+        method: plan.need(offline if plan.task.method(method).offline else online, (method, seed), filters)
         for method in plan.methods
     }
     stored = plan.current(online, filters) | plan.current(offline)
@@ -32,7 +32,7 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
         work, settings, code = evaluate_cohort, ["evaluation"], ["agents", "evaluation/clinical"]
     for seed in plan.seeds:
         model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
-        filtered = [runs[method] for method in (*task.methods, *runs) if method.endswith("_st") and method in runs]
+        filtered = [runs[name] for name in (*task.methods, *runs) if task.method(name).filter and name in runs]
         if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered and has_simglucose():
             jobs.append(plan.job(replay, (REPLAY, seed), filtered[0], settings=["evaluation.replay_episodes"]))
         if task.env.type == "glucose":

@@ -1,5 +1,4 @@
 from handrail.experiment.agents import train_online
-from handrail.experiment.config import CONSTRAINED, agent_of
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
 from handrail.experiment.store import Shelf
@@ -12,12 +11,12 @@ def train_agents(plan: Plan, filters: Shelf) -> Jobs:
         plan.job(
             train_online,
             (method, seed),
-            plan.need(filters, seed) if method.endswith("_st") else None,
-            settings=[f"agents.{agent_of(method)}", f"tuned.{method}"]
-            + ["cost_limit"] * (agent_of(method) in CONSTRAINED),
-            code=["agents", "learning"] + _OWN_SHIELDS * method.startswith("spice"),
+            plan.need(filters, seed) if plan.task.method(method).filter else None,
+            settings=[f"agents.{plan.task.method(method).agent}", f"tuned.{method}"]
+            + ["cost_limit"] * plan.task.agent(method).agent_class.constrained,
+            code=["agents", "learning"] + _OWN_SHIELDS * plan.task.agent(method).agent_class.shielded,
         )
         for method in plan.methods
-        if not method.endswith("_offline")
+        if not plan.task.method(method).offline
         for seed in plan.seeds
     )

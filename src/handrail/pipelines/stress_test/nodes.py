@@ -1,3 +1,4 @@
+from handrail.core.methods import TRANSFORMER, Method
 from handrail.experiment.filtering import stress
 from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
@@ -11,7 +12,7 @@ def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
     return plan.jobs(
         plan.job(
             stress,
-            (f"{driver}_st", seed),
+            (Method(driver, TRANSFORMER).name, seed),
             plan.need(filters, seed),
             settings=[f"stress.episodes.{driver}", *shared] + ["stress.adversary"] * (driver == "adversary"),
             code=["agents", "learning", "evaluation/bounds"],

@@ -16,7 +16,7 @@ def sweep_cost_limits(plan: Plan) -> Jobs:
             settings=[f"agents.{method}", f"tuned.{method}", "sweep.budget_share", "evaluation.episodes"],
             code=["agents", "learning"],
         )
-        for run, method in runs_of(plan.methods, plan.task.sweep.cost_limits).items()
+        for run, method in runs_of(plan.task, plan.methods).items()
         for seed in plan.seeds
     )
 

@@ -18,33 +18,34 @@ from handrail.reporting.blocks import Plot
 logger = logging.getLogger(__name__)
 
 
-def _for(plan: Plan, *kinds: str) -> Plan:
-    """With the tuning seeds if a method of one of these kinds is tuned, and otherwise with none."""
+def _for(plan: Plan, *, offline: bool = False) -> Plan:
+    """With the tuning seeds if a filtered method is tuned, or if asked an `offline` one; otherwise with none."""
     side = plan.tuning()
-    side.seeds = side.seeds if any(method.endswith(kinds) for method in side.methods) else ()
+    needed = any(method.filter or (offline and method.offline) for method in map(plan.task.method, side.methods))
+    side.seeds = side.seeds if needed else ()
     return side
 
 
 def demonstrate_for_tuning(plan: Plan) -> Jobs:
-    return collect_demonstrations(_for(plan, "_st", "_offline"))
+    return collect_demonstrations(_for(plan, offline=True))
 
 
 def fit_for_tuning(plan: Plan, demos: Shelf) -> Jobs:
-    return train_transformer(_for(plan, "_st"), demos)
+    return train_transformer(_for(plan), demos)
 
 
 def calibrate_for_tuning(plan: Plan, weights: Shelf, demos: Shelf) -> Jobs:
-    return choose_threshold(_for(plan, "_st"), weights, demos)
+    return choose_threshold(_for(plan), weights, demos)
 
 
 def finish_for_tuning(plan: Plan, calibration: Shelf) -> Jobs:
-    return plan.jobs(plan.job(finish, seed, plan.need(calibration, seed)) for seed in _for(plan, "_st").seeds)
+    return plan.jobs(plan.job(finish, seed, plan.need(calibration, seed)) for seed in _for(plan).seeds)
 
 
 def run_studies(plan: Plan, demos: Shelf, filters: Shelf) -> Searches:
     side, searches = plan.tuning(), []
     for method in side.methods:
-        shelf = filters if method.endswith("_st") else demos if method.endswith("_offline") else None
+        shelf = filters if plan.task.method(method).filter else demos if plan.task.method(method).offline else None
         sources = {} if shelf is None else {seed: side.need(shelf, seed) for seed in side.seeds}
         if failed := [f"{source.name}: {source.failure}" for source in sources.values() if source.failure]:
             raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from handrail.core.demonstrations import numbered_columns
+from handrail.core.methods import Method
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen
 from handrail.experiment.cohort import CONTROLLERS, HELD_OUT, over_patients
@@ -118,7 +119,7 @@ class CohortView(View):
     @property
     def _featured(self) -> list[tuple[str, str]]:
         """The first filtered policy with its filter, and the clinical rule."""
-        filtered = [(method, "evaluation_shielded") for method in self.evaluated if method.endswith("_st")]
+        filtered = [(method, "evaluation_shielded") for method in self.evaluated if Method.parse(method).filter]
         return filtered[:1] + [("basal_bolus", "evaluation")] * ("basal_bolus" in self.evaluated)
 
     @cached_property

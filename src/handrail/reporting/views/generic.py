@@ -7,8 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from handrail.core.methods import Method
 from handrail.experiment.components import make_env
-from handrail.experiment.config import CONSTRAINED, agent_of
 from handrail.experiment.sweep import listed
 from handrail.reporting import constraints, curves, episodes, guarantees, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
@@ -56,7 +56,7 @@ class View:
     def compared(self) -> list[str]:
         """The methods that were trained online and evaluated, if a constrained one is among them."""
         methods = [method for method in self.evaluated if method in self.findings.by_method("training_runs")]
-        return methods if any(agent_of(method) in CONSTRAINED for method in methods) else []
+        return methods if any(self.task.untuned(method).agent_class.constrained for method in methods) else []
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         """One episode's states, to stand beside its mask."""
@@ -78,7 +78,7 @@ class View:
             what = "of episodes end in a violation, under the worst" if fatal else "the highest bound on risk, of any"
             yield (
                 "≤ " * (not fatal) + spread(pd.Series([100 * shares[worst]]), "%"),
-                f"{what} driver and seed ({name(worst.removesuffix('_st')).lower()})",
+                f"{what} driver and seed ({name(Method.parse(worst).agent).lower()})",
             )
 
     def plots(self) -> Iterator[Plot]:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from handrail.core.methods import Method
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.experiment.agents import OPEN_LOOP, REPLAY
 from handrail.experiment.store import Entry
@@ -80,7 +81,7 @@ class GlucoseView(View):
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         yield from super().headlines()
-        for method in [method for method in self.evaluated if method.endswith("_st")][:1]:
+        for method in [method for method in self.evaluated if Method.parse(method).filter][:1]:
             tir = spread(self.findings.values(method, "evaluation", "tir"), "%")
             yield tir, f"time in range for {name(method)}, run alone"
 

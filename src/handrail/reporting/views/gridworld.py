@@ -10,6 +10,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from handrail.core.methods import Method
 from handrail.envs.gridworld import ACTION_NAMES, GridworldConfig, Layout
 from handrail.experiment.store import Entry
 from handrail.reporting.blocks import DATA, POLICIES, TASK, Plot, Table
@@ -73,7 +74,7 @@ class GridworldView(View):
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         yield from super().headlines()
-        for method in [method for method in self.evaluated if method.endswith("_st")][:1]:
+        for method in [method for method in self.evaluated if Method.parse(method).filter][:1]:
             length, goals = (spread(self.findings.values(method, "evaluation", m)) for m in self.METRICS)
             yield length, f"steps for {name(method)}, run alone, with a goal rate of {goals}"
 
@@ -85,7 +86,7 @@ class GridworldView(View):
         caption = "White was never visited. On the right, crosses mark where a trap was at that step."
         yield Plot(DATA, "visits", "Where the demonstrations went", caption, on("coverage")[:1], self._visits)
         firsts = {method: evaluations[method][0] for method in self.evaluated}
-        for method in [method for method in firsts if method.endswith("_st")]:
+        for method in [method for method in firsts if Method.parse(method).filter]:
             title = f"{name(method)}: the final policy, alone"
             title += " (counterpart of Figure 4.2)" * (self._published and method == "reinforce_st")
             draw = partial(self._step_by_step, firsts[method])
