@@ -6,6 +6,7 @@ import pytest
 
 from handrail import HandrailError
 from handrail.core.protocols import Verdict
+from handrail.core.source import imported
 from handrail.experiment.components import make_demonstrator, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.data import demonstrate
@@ -73,10 +74,8 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
     (tmp_path / "binds.py").write_text("import functools, own_envs\nact = functools.partial(own_envs.careful)")
     monkeypatch.syspath_prepend(tmp_path)
     settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
-    watched = {
-        section: {path.name for path in paths} for section, paths in user_code(TaskConfig.parse(settings)).items()
-    }
-    assert watched["env"] == {"registers.py", "own_envs.py"} and "binds.py" in watched["demonstrations"]
+    watched = {section: set(imported(*code)) for section, code in user_code(TaskConfig.parse(settings)).items()}
+    assert watched == {"env": {"registers", "own_envs"}, "demonstrations": {"binds", "own_envs"}}
 
 
 def test_a_grid_that_would_be_ignored_is_refused():

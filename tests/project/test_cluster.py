@@ -70,7 +70,7 @@ def test_a_study_on_a_cluster_has_the_trials_of_a_local_one(dask, unrun):
 def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_come_back(dask, smoke_project, caplog):
     entry = Shelf(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
     given = [partial(calls.look_at, entry), partial(calls.square, -1), partial(calls.squares, 1, 2, 3)]
-    backend = Backend(scheduler=dask.address, files=(Path(calls.__file__),))
+    backend = Backend(scheduler=dask.address, modules={"calls": Path(calls.__file__)})
     (folder, cwd, *rest), failure, squares = (done.result for done in sorted(fan_out(given, backend)))
     assert rest == [1, entry.filter.threshold.value] and not folder.is_relative_to(smoke_project) and cwd != Path.cwd()
     assert (failure, squares) == (Failure("Give a number from 0 up."), [1, 4, 9])
@@ -80,8 +80,10 @@ def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_co
 def add_own_task(project, log):
     """Its environment is in a module that imports another, and its demonstrations are a file."""
     (project / "mine.py").write_text(
-        "import gymnasium, my_parts\nclass Mine(my_parts.Ledge): pass\ngymnasium.register('Mine-v0', Mine)"
+        "import gymnasium, my_parts\ngymnasium.register('Mine-v0', 'mine:Mine')\n"
+        "class Mine(my_parts.Ledge):\n  def step(self, action):\n    import my_late\n    return super().step(action)"
     )
+    (project / "my_late.py").touch()
     source = Path(own_envs.__file__).read_text()
     (project / "my_parts.py").write_text(source[: source.index("gymnasium.register")])
     steps = [{"episode": i // 6, "step": i % 6, "obs_0": i % 2, "obs_1": 0.01 * i, "action": 0.1} for i in range(60)]
@@ -96,13 +98,13 @@ def test_the_users_modules_and_logs_are_sent_to_the_workers(dask, unrun):
     try:
         stored = run(unrun, "own", f"scheduler={dask.address}", tags=["safe_data", "rl_training"])
     finally:
-        del sys.modules["mine"], sys.modules["my_parts"]
+        del sys.modules["mine"], sys.modules["my_parts"], sys.modules["my_late"]
     assert stored == {"demonstrations/0", "training_runs/ppo/0"}
 
 
 def test_a_file_that_is_not_sent_must_be_the_same_on_every_worker(dask, tmp_path):
     (log := tmp_path / "log.csv").write_text("here")
-    belongings = Belongings.of([log, Path(yaml.__file__)])
+    belongings = Belongings.of([log], {"yaml": Path(yaml.__file__)})
     assert not belongings.sent and set(belongings.expected) == {log, "yaml"}
     assert set(dask.ask(partial(objection, SOURCE, belongings.expected)).values()) == {None}
     log.write_text("there")

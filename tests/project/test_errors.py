@@ -85,3 +85,15 @@ def test_the_command_line_prints_a_missing_input_as_one_line(unrun):
     (line,) = done.stderr.splitlines()
     assert line.startswith("Error: gridworld safety_transformer for seed 0 is missing. Run the calibration stage")
     assert tracked(unrun)[0].info.status == "FAILED"
+
+
+@pytest.mark.parametrize("place", ["", "08_reporting", "06_models/gridworld/weights", "mlflow/artifacts"])
+def test_a_folder_that_cannot_be_written_is_named_before_any_work(unrun, place):
+    blocked = unrun / "data/smoke" / place  # a file in its place stops the superuser too
+    shutil.rmtree(blocked, ignore_errors=True)
+    blocked.parent.mkdir(parents=True, exist_ok=True)
+    blocked.touch()
+    (unrun / "conf/smoke/mlflow.yml").write_text("tracking: {experiment: {name: new}}")
+    with pytest.raises(HandrailError, match=f"^Cannot write in {blocked}: Not a directory"):
+        run(unrun, "gridworld")
+    assert not [*unrun.rglob("manifest.json")]

@@ -5,11 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from mlflow.utils.validation import _validate_metric, _validate_model_name
 from sessions import client, python, results, run, session, tracked
 
 import handrail
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import NeuralPolicy
+from handrail.project.logbook import _model_name, valid_key
 
 
 def load(project, name):
@@ -140,3 +144,15 @@ def test_the_settings_alone_turn_telemetry_off(smoke_project, monkeypatch):
         "print(get_telemetry_client(), _check_for_telemetry_consent(None), get_latest_version())\n"
     )
     assert python(smoke_project, "-c", probe).stdout == "None False None\n"
+
+
+@given(st.text() | st.text("./a:", max_size=8) | st.text("ab/", min_size=245, max_size=260))
+def test_any_name_becomes_one_that_mlflow_takes(name):
+    _validate_metric(valid_key(name), 0.0, 0, 0)
+    _validate_model_name(_model_name(f"{name}.task"))
+
+
+def test_an_experiment_whose_name_no_model_may_have_registers_its_models(project):
+    (project / "conf/smoke/mlflow.yml").write_text(yaml.dump({"tracking": {"experiment": {"name": "team/a:'b\""}}}))
+    run(project, "gridworld", tags=["calibration"])
+    assert mlflow.pyfunc.load_model("models:/team_a_'b_.gridworld.safety_transformer@seed_0").get_raw_model().threshold

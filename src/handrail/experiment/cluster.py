@@ -32,7 +32,7 @@ class Cluster:
     """A `Pool`. Opening it waits for a worker, and refuses one that would not give the driver's results."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, belongings = backend, remote.Belongings.of(backend.files)
+        self._backend, belongings = backend, remote.Belongings.of(backend.files, backend.modules)
         self._belongings, self._expected = pickle.dumps(belongings), belongings.expected
         self._busy: dict[int, _Assignment] = {}  # by ticket
         self._workers: set[str] = set()

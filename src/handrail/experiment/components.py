@@ -1,9 +1,5 @@
 """From settings to the objects that they name."""
 
-from importlib import import_module
-from inspect import getmodule
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from handrail.core.config import import_named
@@ -55,23 +51,14 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
     return BandDoser(source.band, task.env.doses_u_per_min)
 
 
-def _module(reference: str) -> list[ModuleType]:
-    """The module before the colon, if any. It may only register or bind something that is defined elsewhere."""
-    return [import_module(reference.partition(":")[0])] if ":" in reference else []
+def _named(reference: str | None) -> list[Any]:
+    """A `module:name`, and its module, which may only bind something that is defined elsewhere."""
+    return [import_named(reference), reference.partition(":")[0]] if reference else []
 
 
-def user_code(task: TaskConfig) -> dict[str, list[Path]]:
-    """The files of the user's environment, patients and functions, by the section that names them."""
-    named: dict[str, list[Any]] = {"env": [], "demonstrations": []}
-    if task.demonstrations.policy:
-        named["demonstrations"] += [import_named(task.demonstrations.policy), *_module(task.demonstrations.policy)]
+def user_code(task: TaskConfig) -> dict[str, list[Any]]:
+    """The user's environment and functions, and their modules' names, by the section that names them."""
+    env = []
     if task.env.type == "gymnasium":
-        named["env"] += [External(task.env, 1).env_class, *_module(task.env.id)]
-        if function := task.env.violation.function:
-            named["env"] += [import_named(function), *_module(function)]
-    files = {
-        section: [getattr(getmodule(thing), "__file__", None) for thing in things] for section, things in named.items()
-    }
-    if task.env.type == "glucose_cohort":
-        files["env"].append(task.env.patient_table)
-    return {section: [Path(file) for file in found if file] for section, found in files.items()}
+        env = [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
+    return {"env": env, "demonstrations": _named(task.demonstrations.policy)}

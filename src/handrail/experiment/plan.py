@@ -1,7 +1,5 @@
 """One task's part in a run: which jobs it wants, and which stored entries are still current."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache, cached_property, partial
@@ -15,7 +13,7 @@ from handrail.core.config import Config
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
-from handrail.core.source import source_digests
+from handrail.core.source import OWN_SOURCE, digest, fingerprint, imported
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
@@ -30,11 +28,8 @@ _CODE = "source code of "
 
 @cache
 def _code_digest(part: str) -> str:
-    return digest(source_digests(part))
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    root = Path(__file__).parents[1] / part
+    return digest([text for path, text in OWN_SOURCE.items() if path.with_suffix("").is_relative_to(root)])
 
 
 class BasePlan(ABC):
@@ -52,7 +47,12 @@ class BasePlan(ABC):
     @cached_property
     @abstractmethod
     def _user_files(self) -> dict[str, list[Path]]:
-        """The user's data and code, under the section of the settings that names them."""
+        """The user's data, under the section of the settings that names them."""
+
+    @cached_property
+    def _user_code(self) -> dict[str, list[Any]]:
+        """The user's functions, classes and modules, likewise."""
+        return {}
 
     @cached_property
     def _outside_files(self) -> dict[str, list[str]]:
@@ -97,9 +97,9 @@ class BasePlan(ABC):
     def _backend(self, sections: Collection[str]) -> Backend:
         """With all the user's code, and the data that the environment and these sections name."""
         run, wanted = self._run, {"env", *sections}
-        named = self._user_files.items() if run.scheduler else ()
-        files = [path for section, paths in named for path in paths if section in wanted or path.suffix == ".py"]
-        return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, tuple(files))
+        files = [path for section, paths in self._user_files.items() if section in wanted for path in paths]
+        modules = imported(*(thing for things in self._user_code.values() for thing in things))
+        return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, tuple(files), modules)
 
     def need(self, shelf: Shelf, key: Key, *others: Shelf) -> Entry:
         """The entry, if it is current; otherwise an error that names the stage to run.
@@ -130,7 +130,7 @@ class BasePlan(ABC):
 
     def _changes(self, entry: Entry, others: Sequence[Shelf]) -> str:
         changed = [
-            section if section.startswith(_CODE) else f"{self.name}.{section} settings"
+            section if section.startswith(_CODE) else f"{self.name}.{section} settings, files or code"
             for section, digest in entry.origin.settings.items()
             if digest != self._signature(section)
         ]
@@ -148,7 +148,7 @@ class BasePlan(ABC):
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
-        return digest([value, self._outside_files.get(section)])
+        return digest([value, self._outside_files.get(section), fingerprint(*self._user_code.get(section, ()))])
 
 
 class Plan(BasePlan):
@@ -190,7 +190,9 @@ class Plan(BasePlan):
 
     @cached_property
     def _user_files(self) -> dict[str, list[Path]]:
-        source = self.task.demonstrations
-        files = user_code(self.task)
-        files["demonstrations"] += log_files(source.file) if source.file else []
-        return files
+        log, table = self.task.demonstrations.file, getattr(self.task.env, "patient_table", None)
+        return {"demonstrations": log_files(log) if log else [], "env": [Path(table)] if table else []}
+
+    @cached_property
+    def _user_code(self) -> dict[str, list[Any]]:
+        return user_code(self.task)

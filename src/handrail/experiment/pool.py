@@ -2,9 +2,9 @@
 
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -23,7 +23,8 @@ class Backend:
     workers: int | None = None  # None: one for each core, or all of the scheduler's
     scheduler: str | None = None
     wait_seconds: float = 20  # for the scheduler to answer, and for it to have a worker
-    files: tuple[Path, ...] = ()  # the user's, which the calls read or import
+    files: tuple[Path, ...] = ()  # the user's, which the calls read
+    modules: Mapping[str, Path] = field(default_factory=dict)  # the user's, which they may import
 
 
 @dataclass(frozen=True)

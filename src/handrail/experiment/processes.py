@@ -33,9 +33,8 @@ class Processes:
         self._busy: dict[Future, tuple[int, int, ProcessPoolExecutor]] = {}  # its ticket, its bar's line
         self._here: tuple[int, Call] | None = None
         place = (os.getcwd(), *sys.path)
-        for other in _idle.keys() - {place}:
-            for executor in _idle.pop(other):
-                executor.shutdown(wait=False)
+        if place not in _idle:
+            dismiss_idle()
         self._idle = _idle.setdefault(place, [])
 
     def offer(self, ticket: int, call: Call, waiting: int) -> bool:
@@ -75,6 +74,12 @@ class Processes:
     def close(self) -> None:
         for _, _, executor in self._busy.values():
             executor.shutdown(kill_workers=True)
+
+
+def dismiss_idle() -> None:
+    while _idle:
+        for executor in _idle.popitem()[1]:
+            executor.shutdown(wait=False)
 
 
 def _start() -> ProcessPoolExecutor:

@@ -5,14 +5,12 @@ import logging
 import os
 import pickle
 import sys
-import sysconfig
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import chdir, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import invalidate_caches
-from importlib.util import find_spec
 from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
@@ -22,15 +20,14 @@ from distributed import Queue, get_worker
 
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
-from handrail.core.source import source_digests
+from handrail.core.source import OWN_SOURCE, digest, installed, locate
 from handrail.experiment.pool import Call, attempt
 from handrail.experiment.store import Entry
 from handrail.learning.resuming import Checkpoints
 
 RESULT, CHECKPOINT, LOG = "result", "checkpoint", "log"  # the kinds of message to the driver
-SOURCE = source_digests()  # now: a worker may outlive an edit of the files that it imported
+SOURCE = digest(list(OWN_SOURCE.values()))
 _ONE_AT_A_TIME = threading.Lock()  # torch's generator and the working folder are the whole process's
-_INSTALLED = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 
 @dataclass
@@ -38,30 +35,27 @@ class Belongings:
     """The user's files that calls need. Those that are sent are laid out as on the driver, under a scratch folder."""
 
     folder: Path  # the driver's working folder
-    import_path: list[Path] = field(default_factory=list)
+    import_path: dict[Path, None] = field(default_factory=dict)
     sent: dict[Path, bytes] = field(default_factory=dict)
     # Digests of what a worker must have itself: installed modules by name, and files by their absolute path
     expected: dict[str | Path, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, files: Iterable[Path]) -> "Belongings":
+    def of(cls, files: Iterable[Path], modules: Mapping[str, Path]) -> "Belongings":
         found = cls(Path.cwd())
-        modules = {Path(file): name for name, module in sys.modules.copy().items() if (file := _file(module))}
         for path in files:
-            name, parts = modules.get(path), path.resolve().parts
-            if name and name.partition(".")[0] == "handrail":
-                continue
-            if name and ("site-packages" in parts or any(map(path.resolve().is_relative_to, _INSTALLED))):
-                found.expected[name] = file_digest(path)
-            elif name:
-                found.import_path.append(_root(path, name))
-            elif path.is_absolute():
+            if path.is_absolute():
                 found.expected[path] = file_digest(path)
             else:
                 found.sent[Path(os.path.abspath(path))] = path.read_bytes()
-        for path, name in modules.items():  # with the modules beside them, which they may import
-            if _root(path, name) in found.import_path and name.partition(".")[0] not in ("handrail", "__main__"):
+        for name, path in modules.items():
+            if (package := name.partition(".")[0]) in ("handrail", "__main__"):
+                continue
+            if not installed(path):
+                found.import_path[_root(path, name)] = None
                 found.sent[path] = path.read_bytes()
+            elif package in sys.modules and path.suffix == ".py":  # a worker may lack what is only an option
+                found.expected[name] = file_digest(path)
         return found
 
     @contextmanager
@@ -100,18 +94,17 @@ def _write(files: dict[Path, bytes]) -> None:
         path.write_bytes(data)
 
 
-def objection(source: list[str], expected: dict[str | Path, str]) -> str | None:
-    """On a worker: why its results could not be trusted to be the driver's, if so."""
-    if not source == SOURCE == source_digests():
+def objection(source: str, expected: dict[str | Path, str]) -> str | None:
+    """On a worker: why its results could not be trusted to be the driver's, if so. It may have outlived an edit."""
+    if not source == SOURCE == digest([path.read_bytes() for path in OWN_SOURCE]):
         return "has other Handrail source code than this run. Install the same there, and start the worker again"
-    for thing, digest in expected.items():
-        if isinstance(thing, Path):
-            if not (thing.is_file() and file_digest(thing) == digest):
-                return f"lacks {thing}, or has another version. A file is sent only if named by a relative path"
+    for thing, wanted in expected.items():
+        path = thing if isinstance(thing, Path) else locate(thing)
+        if path and path.is_file() and file_digest(path) == wanted:
             continue
-        spec = find_spec(thing) if find_spec(thing.partition(".")[0]) else None
-        if not (spec and spec.origin and file_digest(Path(spec.origin)) == digest):
-            return f"lacks the module {thing}, or has another version. Install the same there"
+        if isinstance(thing, Path):
+            return f"lacks {thing}, or has another version. A file is sent only if named by a relative path"
+        return f"lacks the module {thing}, or has another version. Install the same there"
     return None
 
 

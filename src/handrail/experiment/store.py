@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,18 @@ import pandas as pd
 from filelock import FileLock
 
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
 from handrail.core.files import atomic, check_version, file_digest
 from handrail.core.protocols import TaskSpec
+from handrail.core.source import digest
 from handrail.learning.policy import StoredPolicy
 from handrail.shields.correcting import CorrectingShield
 from handrail.shields.precondition import PreconditionShield
 from handrail.shields.safety_critic import SafetyCritic
 from handrail.shields.transformer.shield import SafetyTransformer
 
-FORMAT_VERSION = 1
+logger = logging.getLogger(__name__)
+FORMAT_VERSION = 2
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
 _MANIFEST = "manifest.json"
 _NEW, _OLD, _FAILED, _CHECKPOINTS = ".new-", ".old-", ".failed-", ".checkpoints-"  # before a seed, beside its folder
@@ -65,7 +69,7 @@ class Entry:
 
     def __init__(self, folder: Path, name: str, key: Key) -> None:
         self.folder, self.name, self.key = folder, name, key
-        self.manifest: dict[str, Any] = json.loads((folder / _MANIFEST).read_text())
+        self.manifest: dict[str, Any] = _read_manifest(folder / _MANIFEST)
         self.origin = Origin(**self.manifest["origin"])
         self.files: dict[str, str] = self.manifest["files"]
         self.failure: str | None = self.manifest.get("failure")  # why its job made nothing
@@ -76,8 +80,8 @@ class Entry:
 
     @property
     def intact(self) -> bool:
-        paths = {self.folder / name: digest for name, digest in self.files.items()}
-        return all(path.is_file() and file_digest(path) == digest for path, digest in paths.items())
+        paths = {self.folder / name: stored for name, stored in self.files.items()}
+        return all(path.is_file() and file_digest(path) == stored for path, stored in paths.items())
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -131,12 +135,15 @@ class Shelf(Mapping[Key, Entry]):
                 continue
             key = (method[0], int(seed)) if method else int(seed)
             try:
-                check_version(manifest, json.loads(manifest.read_text())["version"], FORMAT_VERSION)
-            except (json.JSONDecodeError, UnicodeDecodeError):
-                continue  # damaged, and so made again
-            entry = Entry(manifest.parent, "/".join([self.folder.name, *method, seed]), key)
-            if entry.intact:
+                entry = Entry(manifest.parent, "/".join([self.folder.name, *method, seed]), key)
+            except HandrailError:
+                raise
+            except (ValueError, KeyError, TypeError):
+                entry = None
+            if entry and entry.intact:
                 entries[key] = entry
+            else:
+                _warn_of_damage(manifest.parent, self.stage)
         return entries
 
     def _glob(self, pattern: str) -> list[Path]:
@@ -195,6 +202,23 @@ class Shelf(Mapping[Key, Entry]):
             self.__dict__.pop(cached, None)
 
 
+def _read_manifest(path: Path) -> dict[str, Any]:
+    """A ValueError if it is damaged. Version 1 has no checksum, and the code that made it is never today's."""
+    manifest = json.loads(path.read_bytes())
+    version, checksum = manifest["version"], manifest.pop("checksum", None)
+    ours = checksum == digest(manifest | {"version": FORMAT_VERSION})
+    if not ours:  # otherwise a higher version is a flipped bit
+        check_version(path, version, FORMAT_VERSION)
+    if not (version == FORMAT_VERSION if ours else (version, checksum) == (1, None)):
+        raise ValueError(f"{path} does not match its checksum.")
+    return manifest
+
+
+@cache
+def _warn_of_damage(folder: Path, stage: str) -> None:
+    logger.warning("%s is damaged, and counts as missing. The %s stage makes it again.", folder, stage)
+
+
 def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None:
     """Write beside the entry's place, then swap it in."""
     new = folder.with_name(_NEW + folder.name)
@@ -219,7 +243,7 @@ def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None
             "metrics": [[*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()],
         }
         with atomic(new / _MANIFEST) as scratch:
-            scratch.write_text(json.dumps(manifest, indent=1))
+            scratch.write_text(json.dumps(manifest | {"checksum": digest(manifest)}, indent=1))
     except BaseException:
         shutil.rmtree(new, ignore_errors=True)
         raise

@@ -2,14 +2,17 @@
 
 import errno
 import logging
+import os
 import shutil
 import sqlite3
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from handrail.core.errors import HandrailError
 from handrail.core.files import remove_scratch
 
 logger = logging.getLogger(__name__)
@@ -17,10 +20,31 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _NEARLY_FULL = 1 << 20  # bytes
 
 
+def check_writable(*places: Path) -> None:
+    """Each file or folder, with the folders in it; or, if it is not there yet, the folder that it would be made in."""
+    for place in places:
+        folders = [next(filter(os.path.lexists, place.absolute().parents))]
+        if os.path.isdir(place):
+            folders = [place, *place.glob("*/"), *place.glob("*/*/")]
+        elif os.path.lexists(place) and not place.suffix:
+            folders = [place]  # a file, or a broken link, in a folder's place
+        for folder in folders:
+            try:
+                tempfile.TemporaryFile(dir=folder).close()
+            except OSError as error:
+                if error.errno in _NO_ROOM:
+                    raise
+                raise HandrailError(
+                    f"Cannot write in {folder}: {error.strerror}. Make it a folder that you may write in, "
+                    "or set another data_root in globals.yml."
+                ) from None
+
+
 @contextmanager
 def sole_run(data_root: Path, tasks: Iterable[str]) -> Iterator[None]:
     """Otherwise another run could replace an entry between a job's fingerprint of it and the job's reading it."""
-    (folder := data_root / ".locks").mkdir(parents=True, exist_ok=True)
+    check_writable(folder := data_root / ".locks", data_root / "mlflow")
+    folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as held:
         for task in sorted(tasks):  # in one order, so that no two runs wait for each other
             lock = FileLock(folder / task)

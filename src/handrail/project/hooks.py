@@ -18,6 +18,7 @@ from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import BasePlan
 from handrail.project.branches import COMPARISONS
 from handrail.project.folders import packaged_conf
+from handrail.project.guards import check_writable
 from handrail.project.tasks import plans
 
 
@@ -48,6 +49,7 @@ class RunHooks:
     @hook_impl(tryfirst=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         self._catalog, self._failures = catalog, list[str]()
+        check_writable(*filter(None, (path_of(catalog, name) for name in pipeline.all_outputs())))
         for plan in running_plans(pipeline, catalog).values():
             plan.check()
             plan.check_backend()

@@ -1,6 +1,5 @@
 """One task's records in MLflow: a nested run for each method and seed, with its metrics, curves and model."""
 
-import hashlib
 import json
 import re
 import time
@@ -12,9 +11,10 @@ import numpy as np
 import pandas as pd
 from mlflow.entities import Metric, Param, Run
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
-from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
+from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from pydantic import BaseModel
 
+from handrail.core.source import digest
 from handrail.experiment.plan import BasePlan
 from handrail.experiment.store import Entry, seed_of
 from handrail.project import models
@@ -32,7 +32,7 @@ class Logbook:
 
     def close_killed_runs(self, place: str) -> None:
         """Runs of a task in one place take turns, so an earlier one that is still open was killed."""
-        tag, value = f"place.{self._task}", hashlib.sha256(place.encode()).hexdigest()[:16]
+        tag, value = f"place.{self._task}", digest(place)
         query = f"tags.`{tag}` = '{value}' and attributes.status = 'RUNNING'"
         for run in self._client.search_runs([self._experiment.experiment_id], query):
             if run.info.run_id != self._parent.run_id:  # the user may have opened it, for several sessions
@@ -41,7 +41,7 @@ class Logbook:
 
     def log_settings(self) -> None:
         """Every setting of the task, the defaults included."""
-        params = [Param(f"{self._task}.{key}", value) for key, value in self._settings.items()]
+        params = [Param(valid_key(f"{self._task}.{key}"), value) for key, value in self._settings.items()]
         self._client.log_batch(self._parent.run_id, params=params)
 
     def log_files(self, path: Path, root: Path) -> None:
@@ -54,8 +54,8 @@ class Logbook:
         shelf, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
         has_model = shelf == _FILTER or any(name in entry.files for name in models.POLICIES)
-        model = f"{self._experiment.name}.{self._task}.{owner}" if has_model else None
-        marker = _valid(f"entry.{entry.name}")
+        model = _model_name(f"{self._experiment.name}.{self._task}.{owner}") if has_model else None
+        marker = valid_key(f"entry.{entry.name}")
         query = f"tags.task = '{self._task}' and tags.`{marker}` = '{entry.digest}'"
         found = self._client.search_runs([self._experiment.experiment_id], query, max_results=1)
         run_id = found[0].info.run_id if found else self._log_new(entry, owner, model, marker)
@@ -66,15 +66,17 @@ class Logbook:
     def log_failure(self, record: Entry) -> None:
         if not record.manifest["skipped"]:
             run_id = self._run(_owner(record), seed_of(record.key))
-            self._client.set_tag(run_id, _valid(f"failure.{record.name}"), str(record.failure)[-MAX_PARAM_VAL_LENGTH:])
+            self._client.set_tag(
+                run_id, valid_key(f"failure.{record.name}"), str(record.failure)[-MAX_PARAM_VAL_LENGTH:]
+            )
             self._client.set_terminated(run_id, "FAILED")
 
     def _log_new(self, entry: Entry, owner: str, model: str | None, marker: str) -> str | None:
         seed, now = seed_of(entry.key), int(1000 * time.time())
         batches: dict[str, list[Metric]] = {}
         for method, _, phase, metric, value in entry.metrics.itertuples(index=False):
-            batches.setdefault(method, []).append(Metric(_valid(f"{phase}/{metric}"), value, now, 0))
-        curves = [Metric(_valid(name), value, now, step) for name, step, value in _curve_points(entry)]
+            batches.setdefault(method, []).append(Metric(valid_key(f"{phase}/{metric}"), value, now, 0))
+        curves = [Metric(valid_key(name), value, now, step) for name, step, value in _curve_points(entry)]
         if curves or model:
             batches.setdefault(owner, []).extend(curves)
         run_id = None
@@ -97,7 +99,7 @@ class Logbook:
             identity = {"task": self._task, "method": method, "seed": str(seed)}
             tags = {**identity, MLFLOW_PARENT_RUN_ID: self._parent.run_id}
             run = self._client.create_run(self._parent.experiment_id, tags=tags, run_name="/".join(identity.values()))
-            params = [Param(*item) for item in (identity | self._settings).items()]
+            params = [Param(valid_key(key), value) for key, value in (identity | self._settings).items()]
             self._client.log_batch(run.info.run_id, params=params)
             self._client.set_terminated(run.info.run_id)  # its work is stored before it is logged
             self._runs[method, seed] = run.info.run_id
@@ -108,8 +110,19 @@ def _owner(entry: Entry) -> str:
     return _FILTER if isinstance(entry.key, int) else entry.key[0]
 
 
-def _valid(key: str) -> str:
-    return re.sub(r"[^\w/. -]", "_", key)
+def valid_key(key: str) -> str:
+    """As MLflow takes the name of a metric, a parameter or a tag: few signs, and nothing that reads as another path."""
+    parts = re.sub(r"[^\w/. -]", "_", key).split("/")
+    return _at_most(MAX_ENTITY_KEY_LENGTH, "/".join(re.sub(r"^\.\.|^\.?$", "_", part) for part in parts))
+
+
+def _model_name(name: str) -> str:
+    """Without what MLflow refuses in one, or what would break a query or a `models:/` address."""
+    return _at_most(MAX_ENTITY_KEY_LENGTH, re.sub(r'[/:?"\\]|^\.', "_", name))
+
+
+def _at_most(length: int, name: str) -> str:
+    return name if len(name) <= length else f"{name[: length - 17]}_{digest(name)}"
 
 
 def _flattened(config: BaseModel, prefix: str = "") -> Iterator[tuple[str, str]]:

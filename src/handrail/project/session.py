@@ -15,9 +15,12 @@ from kedro.framework.session import KedroSession
 from kedro.runner import AbstractRunner, ParallelRunner, ThreadRunner
 from mlflow.exceptions import MlflowException
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
 from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
+from handrail.core.source import refresh
+from handrail.experiment.processes import dismiss_idle
 from handrail.project.folders import conf_of
 from handrail.project.guards import lacked_room, no_traceback_for_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf, task_names
@@ -51,6 +54,10 @@ class Session(KedroSession):
             return super().load_context()
         except MlflowException as error:
             raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error.message}") from error
+        except UserError:
+            raise
+        except (ValidationError, HandrailError) as error:
+            raise UserError(f"Cannot set up MLflow from mlflow.yml. {error}") from error
 
     def run(  # type: ignore[override]
         self,
@@ -60,6 +67,9 @@ class Session(KedroSession):
         runner: AbstractRunner | None = None,
         **options: Any,
     ) -> dict[str, Any]:
+        users_run = mlflow.active_run()
+        if refresh():
+            dismiss_idle()  # they hold the modules as they were
         try:
             tasks = self._check(pipeline_names or ["__default__"], tags or (), runner)
             # A task's relative paths start where the catalog's do.
@@ -69,6 +79,8 @@ class Session(KedroSession):
             mlflow.end_run("KILLED")  # left open, it would be marked finished on exit
             raise
         except Exception as error:
+            if not users_run:
+                mlflow.end_run("FAILED")  # kedro-mlflow leaves it open if a hook refuses the run
             if lacked_room(error, self._data_root):
                 raise UserError(
                     f"The disk, or your quota, is full under {self._data_root()}. Nothing that was stored is damaged: "
@@ -76,6 +88,10 @@ class Session(KedroSession):
                 ) from None
             cause: BaseException | None = error
             while cause and not isinstance(cause, HandrailError):  # Kedro wraps what a dataset raises
+                if isinstance(cause, PermissionError) and cause.filename:
+                    raise UserError(f"Cannot use {cause.filename}: {cause.strerror}. Change its permissions.") from None
+                if "readonly database" in str(cause):
+                    raise UserError("MLflow's database is read-only. Change its permissions.") from None
                 cause = cause.__cause__
             if cause:
                 raise UserError(str(cause)) from None

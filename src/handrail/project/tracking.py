@@ -1,5 +1,6 @@
 """What a Kedro run tells MLflow. kedro-mlflow opens and closes the run; these hooks fill it."""
 
+import os
 import socket
 from collections.abc import Generator
 from pathlib import Path
@@ -11,11 +12,13 @@ from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
 from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
+from mlflow.utils.file_utils import local_file_uri_to_path
 from omegaconf import OmegaConf
 from sqlalchemy import URL
 
 from handrail.core.files import atomic, remove_scratch
 from handrail.experiment.jobs import Jobs
+from handrail.project.guards import check_writable
 from handrail.project.hooks import path_of, running_plans
 from handrail.project.logbook import Logbook
 
@@ -39,8 +42,11 @@ class TrackingHooks:
             defaults["server.mlflow_tracking_uri"] = _uri(folder / "mlflow.db")
             defaults["tracking.experiment.create_experiment_kwargs.artifact_location"] = (folder / "artifacts").as_uri()
         for key, value in defaults.items():
-            OmegaConf.update(config, key, OmegaConf.select(config, key) or value)
+            OmegaConf.update(config, key, str(OmegaConf.select(config, key) or value))
         loader["mlflow"] = OmegaConf.to_container(config)
+        if (folder / "mlflow.db").exists() and not os.access(folder, os.W_OK):  # a notebook may still read
+            return (yield)
+        check_writable(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"):  # two first runs would both create the tables
             if local and not (folder / "mlflow.db").exists():
@@ -52,6 +58,8 @@ class TrackingHooks:
         self._catalog, run = catalog, mlflow.active_run()  # none if mlflow.yml turns tracking off
         self._logbooks = {name: Logbook(run, plan) for name, plan in running_plans(pipeline, catalog).items() if run}
         self._run, self._failed = run, False
+        if run and (artifacts := run.info.artifact_uri).startswith(("file:", "/")):
+            check_writable(Path(local_file_uri_to_path(artifacts)))
         for logbook in self._logbooks.values():
             logbook.close_killed_runs(f"{socket.gethostname()}:{self._reporting}")
             logbook.log_settings()

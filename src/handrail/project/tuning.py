@@ -19,6 +19,7 @@ from handrail.experiment.tuning.search import Searches, check
 from handrail.experiment.tuning.study import COMPLETE, FAILED, PRUNED, TOTALS, Trial, method_of
 from handrail.project.datasets import ParametersDataset, ShelfDataset, TableDataset
 from handrail.project.hooks import running_plans
+from handrail.project.logbook import valid_key
 
 _STATUS = {COMPLETE: "FINISHED", PRUNED: "KILLED", FAILED: "FAILED"}
 
@@ -62,6 +63,6 @@ def log_trial(parent: Run, task: str, study: str, trial: Trial) -> None:
     points = [(f"tuning/{name}", value, 0) for name, value in last.items()]
     points += [(f"curve/{name}", value, point) for (point, name), value in trial.curve.stack().items()]
     metrics = [Metric(name, float(value), run.start_time, step) for name, value, step in points if np.isfinite(value)]
-    params = [Param(key, json.dumps(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in trial.values.items()]
+    params = [Param(valid_key(key), json.dumps(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in trial.values.items()]
     client.log_batch(run.run_id, metrics, params)
     client.set_terminated(run.run_id, _STATUS[trial.state])

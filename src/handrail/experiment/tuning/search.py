@@ -14,9 +14,10 @@ import pandas as pd
 from handrail.agents.base import AgentConfig
 from handrail.core import progress
 from handrail.core.errors import HandrailError
+from handrail.core.source import digest
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.parallel import fan_out
-from handrail.experiment.plan import Plan, digest
+from handrail.experiment.plan import Plan
 from handrail.experiment.pool import Backend, Failure
 from handrail.experiment.store import Entry, Origin, Shelf
 from handrail.experiment.tuning.config import check_space
