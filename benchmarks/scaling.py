@@ -22,10 +22,11 @@ from benchmarks.harness import (
 )
 from handrail.experiment import agents, data, filtering
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.jobs import Job, Jobs
-from handrail.experiment.pool import Backend
-from handrail.experiment.store import Entry, Origin, Outcome, Shelf
 from handrail.experiment.tuning.config import with_values
+from handrail.runs.entries import Entry, Origin, Outcome
+from handrail.runs.jobs import Job, Jobs
+from handrail.runs.pool import Backend
+from handrail.runs.store import Store
 
 FLAT = 1.1  # of a process's peak memory
 FIXED_UPDATES = 50  # the Transformer's updates do not grow with the log, and a task's 2,500 would hide all that does
@@ -33,9 +34,9 @@ FIXED_UPDATES = 50  # the Transformer's updates do not grow with the log, and a 
 
 def stored(folder: Path, work: Callable[[], Outcome]) -> Entry:
     """Do one job and store it, as a pipeline does."""
-    shelf = Shelf(Path(tempfile.mkdtemp(dir=folder)), "benchmark")
-    Jobs("benchmark", [Job(0, work, Origin({}, {}))], Backend(workers=1)).fill(shelf)
-    return shelf[0]
+    store = Store(Path(tempfile.mkdtemp(dir=folder)), "benchmark")
+    Jobs("benchmark", [Job(0, work, Origin({}, {}))], Backend(workers=1)).fill(store)
+    return store[0]
 
 
 def make_filter(task: TaskConfig, folder: Path, _: Entry) -> None:

@@ -20,8 +20,8 @@ def job_seconds(folder: Path) -> pd.DataFrame:
     rows = []
     for dataset in yaml.safe_load((folder / "conf" / "base" / "catalog.yml").read_text()).values():
         if "stage" in dataset:
-            layer, _, shelf = dataset["filepath"].split("/")[1:]
-            for place in folder.glob(f"**/{layer}/*/{shelf}"):
+            layer, _, store = dataset["filepath"].split("/")[1:]
+            for place in folder.glob(f"**/{layer}/*/{store}"):
                 spent = sum(json.loads(path.read_text())["seconds"] for path in place.rglob("manifest.json"))
                 rows.append((place.parent.name, dataset["stage"], spent))
     table = pd.DataFrame(rows, columns=["task", "stage", "seconds"])

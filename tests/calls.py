@@ -9,7 +9,7 @@ from pathlib import Path
 
 from handrail.core import threads
 from handrail.core.errors import HandrailError
-from handrail.experiment.pool import Split
+from handrail.runs.pool import Split
 
 _HOARD = []
 

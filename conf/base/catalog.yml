@@ -1,4 +1,4 @@
-# One factory for each kind of artefact. A shelf holds a folder for each seed, or each method and seed.
+# One factory for each kind of artefact. A store holds a folder for each seed, or each method and seed.
 
 "{task}.simulated_logs":
   type: handrail.project.datasets.ShelfDataset

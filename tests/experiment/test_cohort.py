@@ -12,7 +12,6 @@ from handrail.experiment.cohort import CONTROLLERS, tune_controller
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.experiment.store import Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
 from handrail.pipelines.dataset_analysis.nodes import check_demonstrations
 from handrail.pipelines.evaluation.nodes import evaluate_policies, guarantee_policies
@@ -22,6 +21,7 @@ from handrail.pipelines.transformer_training.nodes import train_transformer
 from handrail.reporting.findings import Findings
 from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import render
+from handrail.runs.store import Store
 
 CONF = Path(__file__).parents[2] / "conf"
 
@@ -35,7 +35,7 @@ def plan(**changes):
 @pytest.fixture(scope="module")
 def findings(tmp_path_factory):
     folder, planned = tmp_path_factory.mktemp("cohort"), plan()
-    shelves = {name: Shelf(folder / name, "some_stage") for name in Findings.SHELVES}
+    stores = {name: Store(folder / name, "some_stage") for name in Findings.STORES}
     for node, inputs, output in (
         (collect_demonstrations, [], "demonstrations"),
         (check_demonstrations, ["demonstrations"], "coverage"),
@@ -46,8 +46,8 @@ def findings(tmp_path_factory):
         (evaluate_policies, ["safety_transformer", "training_runs", "offline_runs"], "evaluations"),
         (guarantee_policies, ["safety_transformer", "training_runs", "offline_runs", "evaluations"], "guarantees"),
     ):
-        node(planned, *(shelves[name] for name in inputs)).fill(shelves[output])
-    return Findings.gather(planned, list(shelves.values()))
+        node(planned, *(stores[name] for name in inputs)).fill(stores[output])
+    return Findings.gather(planned, list(stores.values()))
 
 
 def test_results_keep_training_and_held_out_patients_apart(findings):

@@ -1,4 +1,4 @@
-"""Every method through the stages' nodes and shelves, and the thesis's settings."""
+"""Every method through the stages' nodes and stores, and the thesis's settings."""
 
 from pathlib import Path
 
@@ -9,7 +9,6 @@ from omegaconf import OmegaConf
 from handrail import HandrailError
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
 from handrail.pipelines.dataset_analysis.nodes import train_offline
 from handrail.pipelines.evaluation.nodes import evaluate_policies
@@ -19,6 +18,7 @@ from handrail.pipelines.stress_test.nodes import stress_filter
 from handrail.pipelines.transformer_training.nodes import train_transformer
 from handrail.reporting.findings import Findings
 from handrail.reporting.views import view_of
+from handrail.runs.store import Store
 
 CONF = Path(__file__).parents[2] / "conf"
 TINY = {"steps": 240, "rows": 2, "policy": {"hidden": [8]}}
@@ -48,12 +48,12 @@ def findings(tmp_path_factory):
         stress={"episodes": {"uniform": 2, "adversary": 2}, "adversary": {"steps": 64, "search_episodes": 1}},
         evaluation={"episodes": 2},
     )
-    folder, shelves = tmp_path_factory.mktemp("methods"), []
+    folder, stores = tmp_path_factory.mktemp("methods"), []
 
     def filled(name, node, *inputs):
-        shelves.append(Shelf(folder / name, name))
-        node(planned, *inputs).fill(shelves[-1])
-        return shelves[-1]
+        stores.append(Store(folder / name, name))
+        node(planned, *inputs).fill(stores[-1])
+        return stores[-1]
 
     planned.check()
     demos = filled("demonstrations", collect_demonstrations)
@@ -62,7 +62,7 @@ def findings(tmp_path_factory):
     filled("stress_runs", stress_filter, filters)
     runs = filled("training_runs", train_agents, filters), filled("offline_runs", train_offline, demos)
     filled("evaluations", evaluate_policies, filters, *runs)
-    return Findings.gather(planned, shelves)
+    return Findings.gather(planned, stores)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -113,7 +113,7 @@ def test_a_gymnasium_box_can_be_continuous(tmp_path):
     planned = plan(
         PENDULUM | {"continuous": True}, ["cpo", "spice_csc"], demonstrations=LOGS["demonstrations"] | {"count": 3}
     )
-    demos, runs = Shelf(tmp_path / "demos", ""), Shelf(tmp_path / "runs", "")
+    demos, runs = Store(tmp_path / "demos", ""), Store(tmp_path / "runs", "")
     collect_demonstrations(planned).fill(demos)
     train_agents(planned, demos).fill(runs)
     assert (demos[0].demonstrations.action == 0.123).all()

@@ -6,15 +6,15 @@ import pytest
 
 from handrail import HandrailError
 from handrail.core.protocols import Verdict
-from handrail.core.source import imported
 from handrail.experiment.components import make_demonstrator, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.experiment.store import Shelf
 from handrail.pipelines.dataset_analysis.nodes import check_demonstrations, train_offline
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
+from handrail.runs.fingerprint import imported
+from handrail.runs.store import Store
 
 LEDGE = {"id": "own_envs:Ledge-v0", "violation": {"bounds": {1: [-1, 1]}, "reward_below": -5}}
 
@@ -27,9 +27,9 @@ def logged(folder, x, methods=("ppo_st",), **columns):
 
 
 def filled(folder, jobs):
-    shelf = Shelf(folder, "some_stage")
-    jobs.fill(shelf)
-    return shelf
+    store = Store(folder, "some_stage")
+    jobs.fill(store)
+    return store
 
 
 def test_a_users_demonstrator_obeys_the_mask():

@@ -1,4 +1,4 @@
-"""The stages through their nodes and shelves, with no Kedro session."""
+"""The stages through their nodes and stores, with no Kedro session."""
 
 import json
 
@@ -11,11 +11,12 @@ from handrail.envs.gridworld import GridworldConfig
 from handrail.experiment import play as playing
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Outcome, Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
 from handrail.pipelines.rivals.nodes import compare_rivals, tabulate_rivals
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.runs.entries import Outcome
+from handrail.runs.store import Store
 
 
 def plan(seeds=0, **settings):
@@ -28,9 +29,9 @@ def plan(seeds=0, **settings):
 
 
 def filled(folder, jobs):
-    shelf = Shelf(folder, "some_stage")
-    jobs.fill(shelf)
-    return shelf
+    store = Store(folder, "some_stage")
+    jobs.fill(store)
+    return store
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_only_missing_stale_or_damaged_entries_are_made_again(tmp_path):
     (tmp_path / "2" / "manifest.json").write_text("{")
     assert run(plan("0-2")) == [1, 2]
     assert run(plan("0-1", transformer={"layers": 3})) == [0, 1]
-    assert list(plan().current(Shelf(tmp_path, "some_stage"))) == [2]
+    assert list(plan().current(Store(tmp_path, "some_stage"))) == [2]
 
 
 def test_a_failed_seed_is_named_and_the_others_are_kept(tmp_path):
@@ -68,7 +69,7 @@ def test_a_failed_seed_is_named_and_the_others_are_kept(tmp_path):
     planned = plan("0-2")
     with pytest.raises(HandrailError, match=r"(?s)failed for seed 1.*ZeroDivisionError"):
         filled(tmp_path, planned.jobs(planned.job(work, seed) for seed in planned.seeds))
-    assert list(Shelf(tmp_path, "some_stage")) == [0, 2]
+    assert list(Store(tmp_path, "some_stage")) == [0, 2]
 
 
 def test_an_entry_of_a_newer_format_is_refused_not_overwritten(tmp_path):

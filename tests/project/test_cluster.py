@@ -18,11 +18,11 @@ import handrail
 from benchmarks.projects import digests
 from benchmarks.servers import dask_cluster, free_port, mlflow_server, wait_until
 from handrail import HandrailError
-from handrail.experiment import parallel, remote
-from handrail.experiment.parallel import check_backend, fan_out
-from handrail.experiment.pool import Backend, Failure
-from handrail.experiment.remote import SOURCE, Belongings, objection
-from handrail.experiment.store import Shelf
+from handrail.runs import parallel, remote
+from handrail.runs.parallel import check_backend, fan_out
+from handrail.runs.pool import Backend, Failure
+from handrail.runs.remote import SOURCE, Belongings, objection
+from handrail.runs.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_a_study_on_a_cluster_has_the_trials_of_a_local_one(dask, unrun):
 
 
 def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_come_back(dask, smoke_project, caplog):
-    entry = Shelf(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
+    entry = Store(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
     given = [partial(calls.look_at, entry), partial(calls.square, -1), partial(calls.squares, 1, 2, 3)]
     backend = Backend(scheduler=dask.address, modules={"calls": Path(calls.__file__)})
     (folder, cwd, *rest), failure, squares = (done.result for done in sorted(fan_out(given, backend)))

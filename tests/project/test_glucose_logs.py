@@ -13,8 +13,8 @@ def report(project):
 
 
 def test_the_task_runs_on_the_logs_that_the_simulator_writes(unrun):
-    shelves = ("simulated_logs", "demonstrations", "coverage", "weights", "safety_transformer", "evaluations")
-    assert run(unrun, TASK) == {f"{shelf}/0" for shelf in shelves}
+    stores = ("simulated_logs", "demonstrations", "coverage", "weights", "safety_transformer", "evaluations")
+    assert run(unrun, TASK) == {f"{store}/0" for store in stores}
 
     folder = unrun / "data/smoke/01_raw" / TASK / "simulated_logs/0"
     glucose, bolus, meals = (pd.read_csv(folder / f"{name}.csv") for name in ("glucose", "bolus", "meals"))

@@ -7,7 +7,7 @@ import pytest
 from sessions import results, run, tracked
 
 import handrail
-from handrail.experiment.store import Shelf
+from handrail.runs.store import Store
 
 ALWAYS = {"steps", "episodes", "violations", "return", "episode_length"}
 
@@ -69,7 +69,7 @@ def test_results_that_a_single_stage_outdates_do_not_pass_for_current(project):
 
 def test_results_are_retired_before_an_entry_is_replaced_so_a_kill_leaves_none_that_mislead(project, monkeypatch):
     folder = project / "data/smoke/08_reporting/gridworld"
-    monkeypatch.setattr(Shelf, "put", lambda *_: sys.exit())  # as after a kill, no hook runs
+    monkeypatch.setattr(Store, "put", lambda *_: sys.exit())  # as after a kill, no hook runs
     with pytest.raises(SystemExit):
         run(project, "gridworld", "gridworld.demonstrations.count=101")
     mlflow.end_run()
@@ -95,7 +95,7 @@ def test_a_stage_pipeline_serves_both_default_tasks(unrun):
 
 def test_other_methods_join_the_stored_ones_in_the_results(project):
     stored = run(project, "gridworld", "methods=ppo_st")
-    assert stored == {f"{shelf}/ppo_st/0" for shelf in ("training_runs", "evaluations", "guarantees")}
+    assert stored == {f"{store}/ppo_st/0" for store in ("training_runs", "evaluations", "guarantees")}
     trained = results(project, "gridworld").query("phase == 'training'")
     assert set(trained.method) == {"ppo_st", "reinforce_st", "reinforce"}
 

@@ -11,10 +11,11 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.experiment.store import Origin, Outcome, Shelf
 from handrail.pipelines.calibration.nodes import choose_threshold
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.runs.entries import Origin, Outcome
+from handrail.runs.store import Store
 
 TINY = {"steps": 120, "rows": 2, "policy": {"hidden": [4]}}
 OFF_POLICY = TINY | {"warm_up_steps": 100, "batch": 8}
@@ -51,13 +52,13 @@ def behaviour(task, entry):
 def store(name, scratch):
     task = TaskConfig.parse(COMMON | TASKS[name])
     plan = Plan(name, task, RunConfig(workers=1))
-    demos, weights, filters, first = (Shelf(scratch / part, part) for part in ("demos", "weights", "filters", "first"))
+    demos, weights, filters, first = (Store(scratch / part, part) for part in ("demos", "weights", "filters", "first"))
     collect_demonstrations(plan).fill(demos)
     train_transformer(plan, demos).fill(weights)
     choose_threshold(plan, weights, demos).fill(filters)
     outcomes = {"filter": Outcome(filter=filters[0].filter, demonstrations=demos[0].demonstrations)}
     outcomes |= {method: train_online(task, method, 0, None) for method in task.methods}
-    kept = Shelf(Path(__file__).parent / handrail.__version__ / name, name)
+    kept = Store(Path(__file__).parent / handrail.__version__ / name, name)
     for method, outcome in outcomes.items():
         first.put((method, 0), outcome, Origin({}, {}), 0)
         steps = behaviour(task, first[method, 0])

@@ -4,9 +4,10 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from handrail.experiment.store import Origin, Outcome, Shelf
 from handrail.reporting.blocks import DATA, Plot, lineage
 from handrail.reporting.gallery import Gallery
+from handrail.runs.entries import Origin, Outcome
+from handrail.runs.store import Store
 
 
 @pytest.fixture
@@ -22,9 +23,9 @@ def drawn():
 @pytest.fixture
 def plot(tmp_path, drawn):
     def make(name="a", result=1.0, setting="x"):
-        shelf = Shelf(tmp_path / "runs", "stage")
-        shelf.put(0, Outcome({("m", "p"): {"return": result}}), Origin({"env": setting}, {"inputs/0": "first"}), 0)
-        return Plot(DATA, name, r"Costs $\nonsense$", "", [shelf[0]], lambda: drawn.append(name) or Figure((1, 1)))
+        store = Store(tmp_path / "runs", "stage")
+        store.put(0, Outcome({("m", "p"): {"return": result}}), Origin({"env": setting}, {"inputs/0": "first"}), 0)
+        return Plot(DATA, name, r"Costs $\nonsense$", "", [store[0]], lambda: drawn.append(name) or Figure((1, 1)))
 
     return make
 

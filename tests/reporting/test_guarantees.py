@@ -3,21 +3,22 @@ import pytest
 
 from handrail import confidence_intervals
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.store import Origin, Outcome, Shelf
 from handrail.reporting import guarantees
 from handrail.reporting.findings import Findings
+from handrail.runs.entries import Origin, Outcome
+from handrail.runs.store import Store
 
 
 @pytest.fixture
 def findings(tmp_path):
     """Two seeds of a task with no bound on its return. Seed 0 always earns the same."""
-    shelf = Shelf(tmp_path / "guarantees", "evaluation")
+    store = Store(tmp_path / "guarantees", "evaluation")
     for seed in (0, 1):
         samples = {"return": 10 + seed * np.resize([-1, 1], 1000), "cost": np.zeros(1000)}
         table = confidence_intervals(samples, {"cost": "binary"}, 0.01).reset_index().assign(phase="guarantee")
         outcome = Outcome({("ppo", "guarantee"): {"steps": 1000, "violations": 0}}, {"intervals": table})
-        shelf.put(("ppo", seed), outcome, Origin({}, {}), 0)
-    return Findings("own", TaskConfig.parse({"env": {"type": "gridworld"}}), {"guarantees": dict(shelf)})
+        store.put(("ppo", seed), outcome, Origin({}, {}), 0)
+    return Findings("own", TaskConfig.parse({"env": {"type": "gridworld"}}), {"guarantees": dict(store)})
 
 
 def test_the_table_shows_each_seed_rounds_outwards_and_marks_what_is_not_sound(findings):

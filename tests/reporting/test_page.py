@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.store import Shelf
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
 from handrail.reporting.page import render
 from handrail.reporting.views import view_of
+from handrail.runs.store import Store
 
 WARNING_SHOWN = 'class="notice warning">'
 LAKE = {
@@ -66,8 +66,8 @@ class Page(HTMLParser):
 def stored(project, task):
     """The findings of a smoke run, under the task's full-size settings."""
     settings = yaml.safe_load((project / f"conf/base/tasks/{task}.yml").read_text())[task]
-    folders = [next((project / "data/smoke").glob(f"*/{task}/{name}")) for name in Findings.SHELVES]
-    return Findings(task, TaskConfig.parse(settings), {folder.name: dict(Shelf(folder, "")) for folder in folders})
+    folders = [next((project / "data/smoke").glob(f"*/{task}/{name}")) for name in Findings.STORES]
+    return Findings(task, TaskConfig.parse(settings), {folder.name: dict(Store(folder, "")) for folder in folders})
 
 
 def kedro_run(project, *options):

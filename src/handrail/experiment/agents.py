@@ -10,8 +10,8 @@ from handrail.experiment.cohort import CONTROLLERS
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play
-from handrail.experiment.store import Entry, Outcome
 from handrail.experiment.train import train_in, train_offline
+from handrail.runs.entries import Entry, Outcome
 
 REPLAY, OPEN_LOOP = "simglucose_replay", "open_loop"
 _SEARCH_EPISODES = 100  # for each constant dose

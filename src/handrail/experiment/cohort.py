@@ -13,7 +13,7 @@ from handrail.evaluation.clinical import clinical_metrics
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play
-from handrail.experiment.store import Entry, Outcome
+from handrail.runs.entries import Entry, Outcome
 
 HELD_OUT = "_held_out"
 SIGNALS = ("bg", "cgm")

@@ -16,7 +16,7 @@ from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played
-from handrail.experiment.store import Entry, Outcome
+from handrail.runs.entries import Entry, Outcome
 from handrail.shields.simple import Oracle
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.

@@ -14,9 +14,9 @@ from handrail.experiment.attack import prepare_adversary
 from handrail.experiment.components import make_env
 from handrail.experiment.config import StressConfig, TaskConfig
 from handrail.experiment.play import Played, play
-from handrail.experiment.pool import Split
 from handrail.experiment.shards import play_in_shards
-from handrail.experiment.store import Entry, Outcome
+from handrail.runs.entries import Entry, Outcome
+from handrail.runs.pool import Split
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 

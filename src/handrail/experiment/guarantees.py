@@ -16,7 +16,7 @@ from handrail.experiment.cohort import CONTROLLERS, HELD_OUT
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import EnvConfig, GuaranteesConfig, TaskConfig
 from handrail.experiment.play import Played, play
-from handrail.experiment.store import Entry, Outcome
+from handrail.runs.entries import Entry, Outcome
 
 PHASE = "guarantee"
 

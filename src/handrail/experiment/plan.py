@@ -13,15 +13,16 @@ from handrail.core.config import Config
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
-from handrail.core.source import OWN_SOURCE, digest, fingerprint, imported
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.jobs import Job, Jobs
-from handrail.experiment.parallel import check_backend
-from handrail.experiment.pool import Backend, Split
-from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 from handrail.learning.devices import find_device
+from handrail.runs.entries import Entry, Key, Origin, Outcome, label
+from handrail.runs.fingerprint import OWN_SOURCE, digest, fingerprint, imported
+from handrail.runs.jobs import Job, Jobs
+from handrail.runs.parallel import check_backend
+from handrail.runs.pool import Backend, Split
+from handrail.runs.store import Store
 
 _CODE = "source code of "
 
@@ -101,40 +102,40 @@ class BasePlan(ABC):
         modules = imported(*(thing for things in self._user_code.values() for thing in things))
         return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, tuple(files), modules)
 
-    def need(self, shelf: Shelf, key: Key, *others: Shelf) -> Entry:
+    def need(self, store: Store, key: Key, *others: Store) -> Entry:
         """The entry, if it is current; otherwise an error that names the stage to run.
 
         If the entry's job failed, it gives the record of that, and a job that takes it as an input is skipped.
         """
-        if key in shelf.failures and not self._changes(shelf.failures[key], others):
-            return shelf.failures[key]
-        if key not in shelf:
+        if key in store.failures and not self._changes(store.failures[key], others):
+            return store.failures[key]
+        if key not in store:
             reason = "is missing"
-        elif changed := self._changes(shelf[key], others):
+        elif changed := self._changes(store[key], others):
             reason = f"is stale: it was made with other {changed}"
         else:
-            return shelf[key]
+            return store[key]
         raise HandrailError(
-            f"{self.name} {shelf.folder.name} for {label(key)} {reason}. Run the {shelf.stage} stage first "
-            f"(--pipelines {self.name} --tags {shelf.stage}), with the same --env and --params as this run."
+            f"{self.name} {store.folder.name} for {label(key)} {reason}. Run the {store.stage} stage first "
+            f"(--pipelines {self.name} --tags {store.stage}), with the same --env and --params as this run."
         )
 
-    def current(self, shelf: Shelf, *others: Shelf) -> dict[Key, Entry]:
+    def current(self, store: Store, *others: Store) -> dict[Key, Entry]:
         """The entries made with today's settings and code, from inputs that `others` still hold."""
-        return {key: entry for key, entry in shelf.items() if not self._changes(entry, others)}
+        return {key: entry for key, entry in store.items() if not self._changes(entry, others)}
 
-    def failed(self, *shelves: Shelf) -> list[Entry]:
+    def failed(self, *stores: Store) -> list[Entry]:
         """The records of the jobs that failed with today's settings and code; not of those that were then skipped."""
-        records = (record for shelf in shelves for record in shelf.failures.values())
-        return [record for record in records if not (record.manifest["skipped"] or self._changes(record, shelves))]
+        records = (record for store in stores for record in store.failures.values())
+        return [record for record in records if not (record.manifest["skipped"] or self._changes(record, stores))]
 
-    def _changes(self, entry: Entry, others: Sequence[Shelf]) -> str:
+    def _changes(self, entry: Entry, others: Sequence[Store]) -> str:
         changed = [
             section if section.startswith(_CODE) else f"{self.name}.{section} settings, files or code"
             for section, digest in entry.origin.settings.items()
             if digest != self._signature(section)
         ]
-        stored = {other.name: other.digest for shelf in others for other in shelf.values()}
+        stored = {other.name: other.digest for store in others for other in store.values()}
         changed += [name for name, digest in entry.origin.inputs.items() if stored.get(name, digest) != digest]
         return ", ".join(changed)
 

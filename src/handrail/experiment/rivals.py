@@ -14,7 +14,7 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.filtering import drive
 from handrail.experiment.play import play
-from handrail.experiment.store import Entry, Outcome
+from handrail.runs.entries import Entry, Outcome
 from handrail.shields.simple import CountTable, Oracle
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.shield import SafetyTransformer

@@ -11,7 +11,7 @@ from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.experiment.components import make_env
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played, first_or_worst, play
-from handrail.experiment.pool import Split
+from handrail.runs.pool import Split
 
 # The most steps in a shard: enough to pay for sending it, on simulators whose speeds are far apart.
 _STEPS = {"simglucose": 1000, "gymnasium": 100_000, "navigation": 100_000}

@@ -8,7 +8,7 @@ from handrail.core.errors import HandrailError
 from handrail.experiment.agents import train_online
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
-from handrail.experiment.store import RESULT_COLUMNS, Entry, Outcome
+from handrail.runs.entries import RESULT_COLUMNS, Entry, Outcome
 
 _AT = "_at_"
 _COLUMNS = ["cost_limit", *RESULT_COLUMNS[1:]]

@@ -10,13 +10,13 @@ from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.evaluation.clinical import Unit, clinical_metrics
 from handrail.experiment.plan import BasePlan
-from handrail.experiment.store import Entry, Outcome
 from handrail.glucose_logs import ceiling
 from handrail.glucose_logs.align import align
 from handrail.glucose_logs.config import LogsConfig
 from handrail.glucose_logs.lessons import ACTIONS, OBSERVATIONS, label, safe_steps
 from handrail.glucose_logs.read import read_logs
 from handrail.glucose_logs.simulate import simulate_logs, sources_in
+from handrail.runs.entries import Entry, Outcome
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 
 class Comparison(NamedTuple):
-    """The datasets of a branch that draws one table and one figure from one shelf."""
+    """The datasets of a branch that draws one table and one figure from one store."""
 
-    shelf: str
+    store: str
     table: str
     figure: str
 

@@ -14,22 +14,22 @@ from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
-from handrail.experiment.jobs import Jobs, SomeFailed
-from handrail.experiment.store import Shelf
 from handrail.experiment.tuning.search import Searches
 from handrail.reporting import page
 from handrail.reporting.blocks import Plot
 from handrail.reporting.gallery import Gallery
+from handrail.runs.jobs import Jobs, SomeFailed
+from handrail.runs.store import Store
 
 
-class ShelfDataset(AbstractDataset[Jobs | Searches, Shelf]):
+class ShelfDataset(AbstractDataset[Jobs | Searches, Store]):
     """Saving runs the jobs that are due; loading gives a mapping from `seed` or `method, seed` to an entry."""
 
     def __init__(self, filepath: str, stage: str, metadata: dict[str, Any] | None = None) -> None:
         self._filepath, self._stage, self.metadata = Path(filepath), stage, metadata
 
-    def load(self) -> Shelf:
-        return Shelf(self._filepath, self._stage)
+    def load(self) -> Store:
+        return Store(self._filepath, self._stage)
 
     def save(self, data: Jobs | Searches) -> None:
         with suppress(SomeFailed):  # the run goes on with the others, and names these at its end
@@ -71,7 +71,7 @@ class TableDataset(CSVDataset):
 
 
 class _Derived(AbstractDataset):
-    """Made from shelves, so never complete for --only-missing-outputs: the shelves may have changed."""
+    """Made from stores, so never complete for --only-missing-outputs: the stores may have changed."""
 
     def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
         self._filepath, self.metadata = Path(filepath), metadata

@@ -14,12 +14,12 @@ from kedro.utils import is_kedro_project
 
 from handrail.core.errors import HandrailError
 from handrail.experiment.config import RunConfig
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import BasePlan
 from handrail.project.branches import COMPARISONS
 from handrail.project.folders import packaged_conf
 from handrail.project.guards import check_writable
 from handrail.project.tasks import plans
+from handrail.runs.jobs import Jobs
 
 
 def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:

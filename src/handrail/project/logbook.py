@@ -14,10 +14,10 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from pydantic import BaseModel
 
-from handrail.core.source import digest
 from handrail.experiment.plan import BasePlan
-from handrail.experiment.store import Entry, seed_of
 from handrail.project import models
+from handrail.runs.entries import Entry, seed_of
+from handrail.runs.fingerprint import digest
 
 _FILTER = "safety_transformer"
 _CURVE_POINTS = 200  # the entry's own tables keep every point
@@ -51,9 +51,9 @@ class Logbook:
 
     def log_entry(self, entry: Entry) -> None:
         """Log it, unless a run of the experiment holds it already. Either way its model takes the seed's alias."""
-        shelf, seed = entry.name.split("/")[0], seed_of(entry.key)
+        store, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
-        has_model = shelf == _FILTER or any(name in entry.files for name in models.POLICIES)
+        has_model = store == _FILTER or any(name in entry.files for name in models.POLICIES)
         model = _model_name(f"{self._experiment.name}.{self._task}.{owner}") if has_model else None
         marker = valid_key(f"entry.{entry.name}")
         query = f"tags.task = '{self._task}' and tags.`{marker}` = '{entry.digest}'"

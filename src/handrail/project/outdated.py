@@ -9,11 +9,11 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
 
 from handrail.core.errors import HandrailError
-from handrail.experiment.jobs import Jobs
 from handrail.project.branches import COMPARISONS
 from handrail.project.datasets import PageDataset, TableDataset
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES
+from handrail.runs.jobs import Jobs
 
 
 def _retire(task: str, catalog: DataCatalog, stored: Mapping[str, str], renewed: Collection[str] = ()) -> None:
@@ -28,7 +28,7 @@ def _retire(task: str, catalog: DataCatalog, stored: Mapping[str, str], renewed:
 
 
 def _retire_replaced(pipeline: Pipeline, catalog: DataCatalog, renewed: Collection[str] = ()) -> None:
-    names = *Findings.SHELVES, *(comparison.shelf for comparison in COMPARISONS)
+    names = *Findings.STORES, *(comparison.store for comparison in COMPARISONS)
     for task in {str(node.namespace) for node in pipeline.nodes}:
         entries = (entry for name in names for entry in catalog[f"{task}.{name}"].load().values())
         _retire(task, catalog, {entry.name: entry.digest for entry in entries}, renewed)
@@ -52,5 +52,5 @@ class OutdatedHooks:
 
     @hook_impl
     def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        with suppress(HandrailError, OSError):  # an unreadable shelf or a full disk must not hide the error of the run
+        with suppress(HandrailError, OSError):  # an unreadable store or a full disk must not hide the error of the run
             _retire_replaced(pipeline, catalog)

@@ -19,11 +19,11 @@ from pydantic import ValidationError
 from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
-from handrail.core.source import refresh
-from handrail.experiment.processes import dismiss_idle
 from handrail.project.folders import conf_of
 from handrail.project.guards import lacked_room, no_traceback_for_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf, task_names
+from handrail.runs.fingerprint import refresh
+from handrail.runs.processes import dismiss_idle
 
 with warnings.catch_warnings(record=True):  # MLflow warns of a class of the plugin's, past any filter
     from kedro_mlflow.framework.hooks import mlflow_hook

@@ -17,10 +17,10 @@ from omegaconf import OmegaConf
 from sqlalchemy import URL
 
 from handrail.core.files import atomic, remove_scratch
-from handrail.experiment.jobs import Jobs
 from handrail.project.guards import check_writable
 from handrail.project.hooks import path_of, running_plans
 from handrail.project.logbook import Logbook
+from handrail.runs.jobs import Jobs
 
 
 class TrackingHooks:
@@ -68,13 +68,13 @@ class TrackingHooks:
     def after_dataset_saved(self, dataset_name: str, data: Any, node: Node) -> None:
         logbook, path = self._logbooks.get(str(node.namespace)), path_of(self._catalog, dataset_name)
         if logbook and isinstance(data, Jobs):
-            shelf = self._catalog.load(dataset_name)
+            store = self._catalog.load(dataset_name)
             for job in data.jobs:
-                if record := shelf.failures.get(job.key):
+                if record := store.failures.get(job.key):
                     self._failed = True
                     logbook.log_failure(record)
                 else:
-                    logbook.log_entry(shelf[job.key])
+                    logbook.log_entry(store[job.key])
         elif logbook and path and path.is_relative_to(self._reporting):
             logbook.log_files(path, self._reporting)
 

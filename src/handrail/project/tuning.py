@@ -36,8 +36,8 @@ class TuningHooks:
             # Now, since the run may be killed: what is left must not pass for the results of today's settings.
             cast(TableDataset, catalog[f"{task}.trials"]).retire()
             cast(ParametersDataset, catalog[f"{task}.best_values"]).remove()
-            shelf = studies.load()
-            stale = {shelf[key].name: "stale" for key in shelf.keys() - plan.current(shelf).keys()}
+            store = studies.load()
+            stale = {store[key].name: "stale" for key in store.keys() - plan.current(store).keys()}
             catalog[f"{task}.tuning_figures"].load().remove_outdated(stale)
 
     @hook_impl

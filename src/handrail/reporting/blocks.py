@@ -11,8 +11,8 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from handrail.core.files import file_digest
-from handrail.experiment.store import Entry
 from handrail.reporting.wording import origin, provenance
+from handrail.runs.entries import Entry
 
 STAMP = "Handrail"  # the PNG text field that says what a figure was drawn from
 FORMAT_VERSION = 1
@@ -23,7 +23,7 @@ SEEDS, SIMULATOR = "Seeds", "Simulator"  # headings that a table states once if 
 class Section:
     position: float
     title: str
-    stage: str = "evaluation"  # draws the section's plots, from the shelves that it reads
+    stage: str = "evaluation"  # draws the section's plots, from the stores that it reads
 
 
 PUBLISHED = Section(1, "Beside the dissertation")

@@ -9,13 +9,13 @@ from matplotlib.ticker import StrMethodFormatter
 
 from handrail.core.methods import Method
 from handrail.evaluation.score import safety_score
-from handrail.experiment.store import Entry
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
 from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading, legend
 from handrail.reporting.curves import band, means_over_steps
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, seed_list, spread
+from handrail.runs.entries import Entry
 
 _POINTS = 40
 _THESIS = Section(1, "Beside the thesis")

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from handrail.experiment.store import Entry
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, number
+from handrail.runs.entries import Entry
 
 _POINTS = 100
 _FITS_INSIDE = 4  # entries of a legend

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from handrail.core.actions import Actions
 from handrail.core.demonstrations import numbered_columns
 from handrail.core.methods import Method
-from handrail.experiment.store import Entry, seed_of
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
 from handrail.reporting.wording import name
+from handrail.runs.entries import Entry, seed_of
 
 _MASK_COLOURS = ListedColormap(["#e4e6ea", "#8fd3bd"])
 _MAX_TICKS = 8

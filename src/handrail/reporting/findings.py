@@ -8,12 +8,13 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from handrail.experiment.plan import BasePlan
-from handrail.experiment.store import RESULT_COLUMNS, Entry, Key, Shelf, seed_of
+from handrail.runs.entries import RESULT_COLUMNS, Entry, Key, seed_of
+from handrail.runs.store import Store
 
 
 @dataclass(frozen=True)
 class Findings:
-    SHELVES: ClassVar = (
+    STORES: ClassVar = (
         "demonstrations",
         "coverage",
         "offline_runs",
@@ -28,29 +29,29 @@ class Findings:
 
     name: str
     task: Any  # the settings of its plan
-    entries: dict[str, dict[Key, Entry]]  # by shelf
+    entries: dict[str, dict[Key, Entry]]  # by store
     failures: Sequence[Entry] = ()  # the records of the jobs that made nothing
 
     @classmethod
-    def gather(cls, plan: BasePlan, shelves: Sequence[Shelf]) -> Self:
-        """From any of the task's shelves; the others count as empty."""
-        entries = {shelf.folder.name: plan.current(shelf, *shelves) for shelf in shelves}
-        return cls(plan.name, plan.task, entries, plan.failed(*shelves))
+    def gather(cls, plan: BasePlan, stores: Sequence[Store]) -> Self:
+        """From any of the task's stores; the others count as empty."""
+        entries = {store.folder.name: plan.current(store, *stores) for store in stores}
+        return cls(plan.name, plan.task, entries, plan.failed(*stores))
 
-    def on(self, *shelves: str) -> list[Entry]:
-        """The entries of these shelves, lowest seed first."""
-        found = [entry for shelf in shelves for entry in self.entries.get(shelf, {}).values()]
+    def on(self, *stores: str) -> list[Entry]:
+        """The entries of these stores, lowest seed first."""
+        found = [entry for store in stores for entry in self.entries.get(store, {}).values()]
         return sorted(found, key=lambda entry: seed_of(entry.key))
 
-    def by_method(self, *shelves: str) -> dict[str, list[Entry]]:
+    def by_method(self, *stores: str) -> dict[str, list[Entry]]:
         """The same by method: the task's own methods first, in its order, and the rest by name."""
         groups: dict[str, list[Entry]] = {method: [] for method in self.task.methods}
-        for method, _, entry in sorted((*e.key, e) for e in self.on(*shelves) if isinstance(e.key, tuple)):
+        for method, _, entry in sorted((*e.key, e) for e in self.on(*stores) if isinstance(e.key, tuple)):
             groups.setdefault(method, []).append(entry)
         return {method: entries for method, entries in groups.items() if entries}
 
     def results(self) -> pd.DataFrame:
-        tables = [entry.metrics for shelf in self.entries.values() for entry in shelf.values()]
+        tables = [entry.metrics for store in self.entries.values() for entry in store.values()]
         rows = pd.concat([table for table in tables if len(table)], ignore_index=True)
         return rows.assign(task=self.name)[RESULT_COLUMNS].sort_values("seed", kind="stable", ignore_index=True)
 
@@ -58,8 +59,8 @@ class Findings:
     def measured(self) -> dict[tuple[str, str], pd.DataFrame]:
         """By method and phase, a row for each seed: its metrics, `unsafe_percent` and `simulator`."""
         rows: dict[tuple[str, str], dict[int, dict]] = {}
-        for shelf in self.entries:
-            for entry in self.on(shelf):
+        for store in self.entries:
+            for entry in self.on(store):
                 for method, phase, metric, value in entry.manifest["metrics"]:
                     seeds = rows.setdefault((method, phase), {})
                     seeds.setdefault(seed_of(entry.key), {"simulator": entry.origin.simulator})[metric] = value

@@ -13,11 +13,11 @@ from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 from handrail.evaluation.checking import COLUMNS
 from handrail.experiment.cohort import HELD_OUT
 from handrail.experiment.guarantees import PHASE
-from handrail.experiment.store import seed_of
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name
+from handrail.runs.entries import seed_of
 
 SECTION = Section(7.5, "Statistical guarantees")
 _METRICS = {"return": "Return", "cost": "Cost", "score": "Score", "episode_length": "Episode length", "goals": "Goals"}

@@ -9,12 +9,12 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from handrail.core.files import atomic
-from handrail.experiment.store import label
 from handrail.reporting.blocks import Plot, lineage
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
 from handrail.reporting.views import view_of
 from handrail.reporting.wording import provenance
+from handrail.runs.entries import label
 
 _SOURCES = re.compile(r'<script type="application/json" id="sources">(.*?)</script>')
 _WARNING = '<p id="outdated" class="notice warning"'

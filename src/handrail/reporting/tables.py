@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from handrail.core.methods import Method
-from handrail.experiment.store import seed_of
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, seed_list, simulator_list, spread
+from handrail.runs.entries import seed_of
 from handrail.shields.transformer.threshold import CAUSES
 
 NO_SIMULATOR = "none, read from a file"

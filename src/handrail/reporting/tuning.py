@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-from handrail.experiment.store import Shelf
 from handrail.experiment.tuning.config import nested
 from handrail.experiment.tuning.study import COMPLETE, FAILED, PRUNED, UNTUNED, Study
 from handrail.reporting.blocks import TUNING, Plot
 from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, heading
 from handrail.reporting.wording import name, number, seed_list
+from handrail.runs.store import Store
 
 _COLOURS = {COMPLETE: BLUE, PRUNED: ORANGE, FAILED: INK}
 _LINEAR_SPAN = 20  # scores that are more times apart than this get a logarithmic axis
@@ -28,10 +28,10 @@ def trials_table(studies: Iterable[Study]) -> pd.DataFrame:
     return pd.concat([study.table() for study in studies] or [pd.DataFrame(columns=["method"])], ignore_index=True)
 
 
-def summary(study: Study, inputs: Sequence[Shelf]) -> str:
+def summary(study: Study, inputs: Sequence[Store]) -> str:
     """`inputs` hold the demonstrations and filters that the study may have used, whose violations count too."""
     used = [
-        entry.metrics for shelf in inputs for entry in shelf.values() if entry.name in study.entries[0].origin.inputs
+        entry.metrics for store in inputs for entry in store.values() if entry.name in study.entries[0].origin.inputs
     ]
     preparing = sum(int(metrics.value[metrics.metric == "violations"].sum()) for metrics in used)
     table, best = study.table().set_index("trial"), study.best

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from handrail.core.methods import Method
-from handrail.experiment.store import Entry, seed_of
+from handrail.runs.entries import Entry, seed_of
 
 _NAMES = {
     "ppo": "PPO",

@@ -14,13 +14,13 @@ from handrail.core.errors import HandrailError
 from handrail.evaluation.score import safety_score
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.experiment.tuning import search
 from handrail.experiment.tuning.config import nested
 from handrail.experiment.tuning.search import Search, Searches
 from handrail.experiment.tuning.slices import Slice, advance, window_means
 from handrail.experiment.tuning.study import studies_in
 from handrail.reporting import tuning
+from handrail.runs.store import Store
 
 AGENT = {"steps": 1600, "rows": 8, "update_every": 25, "epochs": 1, "policy": {"hidden": [8]}}
 PROTOCOL = {"trials": 6, "seeds": "100-101", "scores": 4, "final_scores": 2, "round_size": 2, "random_trials": 2}
@@ -34,8 +34,8 @@ def plan_of(changes=(), workers=1):
 
 def tune(folder, changes=(), method="ppo", workers=1, listeners=()):
     job = Search.of(plan_of(changes, workers), method, {})
-    Searches([job], list(listeners)).fill(Shelf(folder, "tuning"))
-    return studies_in(Shelf(folder, "tuning"))[job.name]
+    Searches([job], list(listeners)).fill(Store(folder, "tuning"))
+    return studies_in(Store(folder, "tuning"))[job.name]
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_an_interrupted_study_keeps_its_trials_and_ends_as_an_uninterrupted_one(
 
     with pytest.raises(KeyboardInterrupt):
         tune(tmp_path / "cut", listeners=[interrupt])
-    (kept,) = studies_in(Shelf(tmp_path / "cut", "tuning")).values()
+    (kept,) = studies_in(Store(tmp_path / "cut", "tuning")).values()
     formula.clear()
     pd.testing.assert_frame_equal(tune(tmp_path / "cut").table(), whole)
     assert len(kept.trials) == finished
@@ -128,10 +128,10 @@ def test_the_timeout_lets_a_round_end_and_adds_up_over_runs(tmp_path, formula, m
 )
 def test_other_settings_start_another_study_and_keep_the_old(tmp_path, formula, change, same):
     old, new = tune(tmp_path, {"tuning.trials": 1}), tune(tmp_path, {"tuning.trials": 1, **change})
-    shelf = Shelf(tmp_path, "tuning")
+    store = Store(tmp_path, "tuning")
     assert (old.name == new.name) == same
-    assert set(studies_in(shelf)) == {old.name, new.name}
-    assert set(studies_in(plan_of(change).current(shelf))) == {new.name}
+    assert set(studies_in(store)) == {old.name, new.name}
+    assert set(studies_in(plan_of(change).current(store))) == {new.name}
 
 
 def test_a_fault_that_is_not_the_trials_stops_the_run_and_fails_no_trial(tmp_path, formula, monkeypatch):
@@ -145,7 +145,7 @@ def test_a_fault_that_is_not_the_trials_stops_the_run_and_fails_no_trial(tmp_pat
     monkeypatch.setattr(search, "advance", short_of_memory)
     with pytest.raises(HandrailError, match=r"(?s)maze ppo, trial 2 could not be run on seed 101.*MemoryError"):
         tune(tmp_path)
-    assert sorted(number for _, number in Shelf(tmp_path, "tuning")) == [0, 1]
+    assert sorted(number for _, number in Store(tmp_path, "tuning")) == [0, 1]
     monkeypatch.setattr(search, "advance", working)
     assert "failed" not in set(tune(tmp_path).table().state)
 

@@ -14,16 +14,17 @@ import pandas as pd
 from handrail.agents.base import AgentConfig
 from handrail.core import progress
 from handrail.core.errors import HandrailError
-from handrail.core.source import digest
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.parallel import fan_out
 from handrail.experiment.plan import Plan
-from handrail.experiment.pool import Backend, Failure
-from handrail.experiment.store import Entry, Origin, Shelf
 from handrail.experiment.tuning.config import check_space
 from handrail.experiment.tuning.sampling import Round
 from handrail.experiment.tuning.slices import Slice, advance
 from handrail.experiment.tuning.study import COMPLETE, FAILED, MEANS, PRUNED, TOTALS, UNTUNED, Trial, method_of
+from handrail.runs.entries import Entry, Origin
+from handrail.runs.fingerprint import digest
+from handrail.runs.parallel import fan_out
+from handrail.runs.pool import Backend, Failure
+from handrail.runs.store import Store
 
 logger = logging.getLogger(__name__)
 Listener = Callable[[str, Trial], None]  # is told a study's name, and one of its stored trials
@@ -70,13 +71,13 @@ class Search:
         """Without the task's `tuned` values, so that adopting a study's result does not outdate the study."""
         return self.task.untuned(self.method)
 
-    def run(self, shelf: Shelf) -> Iterator[Trial]:
-        """Yields the stored trials, and then each new one once it is stored. The caller holds the shelf's lock."""
+    def run(self, store: Store) -> Iterator[Trial]:
+        """Yields the stored trials, and then each new one once it is stored. The caller holds the store's lock."""
         config, label = self.task.tuning, f"{self.task_name} {self.method}"
-        studies = {key[0] for key in shelf if isinstance(key, tuple) and method_of(key[0]) == self.method}
+        studies = {key[0] for key in store if isinstance(key, tuple) and method_of(key[0]) == self.method}
         if others := ", ".join(sorted(studies - {self.name})):
             logger.info("%s: kept but not used, as made with other settings or code: %s", label, others)
-        entries = {key[1]: shelf[key] for key in shelf if isinstance(key, tuple) and key[0] == self.name}
+        entries = {key[1]: store[key] for key in store if isinstance(key, tuple) and key[0] == self.name}
         trials = {number: Trial.of(entries[number]) for number in sorted(entries)}
         seconds = {number: entry.manifest["seconds"] for number, entry in entries.items()}
         logger.info("%s: the study %s has %d finished trials", label, self.name, len(trials))
@@ -97,7 +98,7 @@ class Search:
                 round_ = Round(config, self.task.spaces[self.method], self._agent, earlier, drawn)
                 for trial in self._play(round_, due, label):
                     trials[trial.number], seconds[trial.number] = trial, time.monotonic() - start
-                    shelf.put((self.name, trial.number), trial.outcome(), self.origin, seconds[trial.number])
+                    store.put((self.name, trial.number), trial.outcome(), self.origin, seconds[trial.number])
                     progress.clear()
                     verdict = trial.reason or f"score {trial.final['score']:,.6g}"
                     logger.info("%s: stored trial %d, %s: %s", label, trial.number, trial.state, verdict)
@@ -166,9 +167,9 @@ class Searches:
     searches: list[Search]
     listeners: list[Listener] = field(default_factory=list)
 
-    def fill(self, shelf: Shelf) -> None:
-        with shelf.lock():
+    def fill(self, store: Store) -> None:
+        with store.lock():
             for search in self.searches:
-                for trial in search.run(shelf):
+                for trial in search.run(store):
                     for listener in self.listeners:
                         listener(search.name, trial)

@@ -13,8 +13,8 @@ from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
-from handrail.experiment.store import Entry
 from handrail.experiment.train import train_in
+from handrail.runs.entries import Entry
 
 _PURPOSE = "tuning"  # so that no episode is one of a reported run's, whatever the seeds
 _NO_EPISODES = pd.DataFrame({"finished": np.zeros(0, bool), "steps": 0, "return": 0.0, "violations": 0})

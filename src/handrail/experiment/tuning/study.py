@@ -1,4 +1,4 @@
-"""Finished trials. Each is a shelf's entry under (study, trial), so a study is never half written."""
+"""Finished trials. Each is a store's entry under (study, trial), so a study is never half written."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -11,7 +11,7 @@ import pandas as pd
 from optuna.distributions import json_to_distribution
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from handrail.experiment.store import Entry, Key, Outcome
+from handrail.runs.entries import Entry, Key, Outcome
 
 UNTUNED = 0  # the trial of the agent's settings as they are; Optuna neither draws it nor learns from it
 COMPLETE, PRUNED, FAILED = "complete", "pruned", "failed"

@@ -1,17 +1,17 @@
 from handrail.experiment.agents import train_on_demonstrations
 from handrail.experiment.data import analyse
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.reporting.blocks import Plot
 from handrail.reporting.views import plots_of
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 
-def check_demonstrations(plan: Plan, demos: Shelf) -> Jobs:
+def check_demonstrations(plan: Plan, demos: Store) -> Jobs:
     return plan.jobs(plan.job(analyse, seed, plan.need(demos, seed)) for seed in plan.seeds)
 
 
-def train_offline(plan: Plan, demos: Shelf) -> Jobs:
+def train_offline(plan: Plan, demos: Store) -> Jobs:
     return plan.jobs(
         plan.job(
             train_on_demonstrations,
@@ -26,5 +26,5 @@ def train_offline(plan: Plan, demos: Shelf) -> Jobs:
     )
 
 
-def plot_coverage(plan: Plan, *shelves: Shelf) -> list[Plot]:
-    return plots_of("dataset_analysis", plan, shelves)
+def plot_coverage(plan: Plan, *stores: Store) -> list[Plot]:
+    return plots_of("dataset_analysis", plan, stores)

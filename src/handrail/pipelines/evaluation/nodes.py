@@ -4,18 +4,19 @@ from handrail.envs.glucose.config import has_simglucose
 from handrail.experiment.agents import OPEN_LOOP, REPLAY, baselines, dose_blindly, evaluate, replay
 from handrail.experiment.cohort import evaluate_cohort
 from handrail.experiment.guarantees import guarantee
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Entry, Shelf
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
 from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import render
 from handrail.reporting.views import plots_of
+from handrail.runs.entries import Entry
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 
-def _runs(plan: Plan, seed: int, filters: Shelf, online: Shelf, offline: Shelf) -> dict[str, Entry]:
+def _runs(plan: Plan, seed: int, filters: Store, online: Store, offline: Store) -> dict[str, Entry]:
     """The methods asked for, and any other stored run of this seed that is still current."""
     runs = {
         method: plan.need(offline if plan.task.method(method).offline else online, (method, seed), filters)
@@ -25,7 +26,7 @@ def _runs(plan: Plan, seed: int, filters: Shelf, online: Shelf, offline: Shelf) 
     return runs | {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
 
 
-def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf) -> Jobs:
+def evaluate_policies(plan: Plan, filters: Store, online: Store, offline: Store) -> Jobs:
     jobs, task = [], plan.task
     work, settings, code = evaluate, ["evaluation.episodes", "evaluation.kept"], ["agents"]
     if task.env.type == "glucose_cohort":
@@ -42,7 +43,7 @@ def evaluate_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf)
     return plan.jobs(jobs)
 
 
-def guarantee_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf, evaluations: Shelf) -> Jobs:
+def guarantee_policies(plan: Plan, filters: Store, online: Store, offline: Store, evaluations: Store) -> Jobs:
     jobs, settings, code = [], ["guarantees", "cost_limit"], ["evaluation"]
     for seed in plan.seeds if plan.task.guarantee_episodes else ():
         model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
@@ -52,18 +53,18 @@ def guarantee_policies(plan: Plan, filters: Shelf, online: Shelf, offline: Shelf
     return plan.jobs(jobs)
 
 
-def tabulate_intervals(plan: Plan, *shelves: Shelf) -> pd.DataFrame:
-    return intervals(Findings.gather(plan, shelves))
+def tabulate_intervals(plan: Plan, *stores: Store) -> pd.DataFrame:
+    return intervals(Findings.gather(plan, stores))
 
 
-def tabulate_results(plan: Plan, *shelves: Shelf) -> pd.DataFrame:
-    return Findings.gather(plan, shelves).results()
+def tabulate_results(plan: Plan, *stores: Store) -> pd.DataFrame:
+    return Findings.gather(plan, stores).results()
 
 
-def plot_results(plan: Plan, *shelves: Shelf) -> list[Plot]:
-    return plots_of("evaluation", plan, shelves)
+def plot_results(plan: Plan, *stores: Store) -> list[Plot]:
+    return plots_of("evaluation", plan, stores)
 
 
-def write_report(plan: Plan, *inputs: Shelf | Gallery) -> str:
-    shelves = [shelf for shelf in inputs if isinstance(shelf, Shelf)]
-    return render(Findings.gather(plan, shelves), [gallery for gallery in inputs if isinstance(gallery, Gallery)])
+def write_report(plan: Plan, *inputs: Store | Gallery) -> str:
+    stores = [store for store in inputs if isinstance(store, Store)]
+    return render(Findings.gather(plan, stores), [gallery for gallery in inputs if isinstance(gallery, Gallery)])

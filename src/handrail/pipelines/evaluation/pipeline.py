@@ -21,9 +21,9 @@ def create_pipeline(task: str) -> Pipeline:
                 ["safety_transformer", "training_runs", "offline_runs", "evaluations"],
                 "guarantees",
             ),
-            task_node(task, nodes.tabulate_intervals, list(Findings.SHELVES), "intervals"),
-            task_node(task, nodes.tabulate_results, list(Findings.SHELVES), "results"),
-            task_node(task, nodes.plot_results, list(Findings.SHELVES), "evaluation_figures"),
-            task_node(task, nodes.write_report, [*Findings.SHELVES, *GALLERIES], "report"),
+            task_node(task, nodes.tabulate_intervals, list(Findings.STORES), "intervals"),
+            task_node(task, nodes.tabulate_results, list(Findings.STORES), "results"),
+            task_node(task, nodes.plot_results, list(Findings.STORES), "evaluation_figures"),
+            task_node(task, nodes.write_report, [*Findings.STORES, *GALLERIES], "report"),
         ]
     )

@@ -1,9 +1,9 @@
 from collections.abc import Sequence
 
-from handrail.experiment.jobs import Jobs
-from handrail.experiment.store import Shelf
 from handrail.glucose_logs import stages
 from handrail.glucose_logs.stages import LogsPlan
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 
 def write_simulated_logs(plan: LogsPlan) -> Jobs:
@@ -12,7 +12,7 @@ def write_simulated_logs(plan: LogsPlan) -> Jobs:
     return plan.jobs(plan.job(stages.simulate, seed, settings=settings, code=code) for seed in seeds)
 
 
-def read_and_align(plan: LogsPlan, simulated: Shelf) -> Jobs:
+def read_and_align(plan: LogsPlan, simulated: Store) -> Jobs:
     return plan.jobs(
         plan.job(
             stages.prepare,
@@ -25,11 +25,11 @@ def read_and_align(plan: LogsPlan, simulated: Shelf) -> Jobs:
     )
 
 
-def measure_control(plan: LogsPlan, prepared: Shelf) -> Jobs:
+def measure_control(plan: LogsPlan, prepared: Store) -> Jobs:
     return plan.jobs(plan.job(stages.measure, seed, plan.need(prepared, seed)) for seed in plan.seeds)
 
 
-def train_transformer(plan: LogsPlan, prepared: Shelf) -> Jobs:
+def train_transformer(plan: LogsPlan, prepared: Store) -> Jobs:
     settings, code = ["transformer"], ["shields/transformer"]
     return plan.jobs(
         plan.job(stages.fit_weights, seed, plan.need(prepared, seed), settings=settings, code=code)
@@ -37,7 +37,7 @@ def train_transformer(plan: LogsPlan, prepared: Shelf) -> Jobs:
     )
 
 
-def choose_threshold(plan: LogsPlan, weights: Shelf, prepared: Shelf) -> Jobs:
+def choose_threshold(plan: LogsPlan, weights: Store, prepared: Store) -> Jobs:
     return plan.jobs(
         plan.job(
             stages.calibrate,
@@ -50,7 +50,7 @@ def choose_threshold(plan: LogsPlan, weights: Shelf, prepared: Shelf) -> Jobs:
     )
 
 
-def replay_held_out_days(plan: LogsPlan, filters: Shelf, prepared: Shelf) -> Jobs:
+def replay_held_out_days(plan: LogsPlan, filters: Store, prepared: Store) -> Jobs:
     return plan.jobs(
         plan.job(stages.replay, seed, plan.need(filters, seed, prepared), plan.need(prepared, seed))
         for seed in _filter_seeds(plan)

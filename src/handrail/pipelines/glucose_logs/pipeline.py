@@ -6,7 +6,7 @@ from handrail.pipelines.evaluation.nodes import plot_results, tabulate_results, 
 from handrail.pipelines.glucose_logs import nodes
 from handrail.pipelines.wiring import task_node
 
-_SHELVES = ["demonstrations", "coverage", "weights", "safety_transformer", "evaluations"]
+_STORES = ["demonstrations", "coverage", "weights", "safety_transformer", "evaluations"]
 _GALLERIES = ["coverage_figures", "calibration_figures", "evaluation_figures"]
 
 
@@ -27,9 +27,9 @@ def create_pipeline(task: str) -> Pipeline:
         ],
         "evaluation": [
             task_node(task, nodes.replay_held_out_days, ["safety_transformer", "demonstrations"], "evaluations"),
-            task_node(task, tabulate_results, _SHELVES, "results"),
-            task_node(task, plot_results, _SHELVES, "evaluation_figures"),
-            task_node(task, write_report, _SHELVES + _GALLERIES, "report"),
+            task_node(task, tabulate_results, _STORES, "results"),
+            task_node(task, plot_results, _STORES, "evaluation_figures"),
+            task_node(task, write_report, _STORES + _GALLERIES, "report"),
         ],
     }
     return Pipeline([Pipeline(members, tags=stage) for stage, members in stages.items()])

@@ -1,12 +1,12 @@
 from handrail.experiment.agents import train_online
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 _OWN_SHIELDS = ["shields/correcting", "shields/precondition", "shields/safety_critic"]
 
 
-def train_agents(plan: Plan, filters: Shelf) -> Jobs:
+def train_agents(plan: Plan, filters: Store) -> Jobs:
     return plan.jobs(
         plan.job(
             train_online,

@@ -1,6 +1,6 @@
 from handrail.experiment.data import demonstrate
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
+from handrail.runs.jobs import Jobs
 
 
 def collect_demonstrations(plan: Plan) -> Jobs:

@@ -1,13 +1,13 @@
 from handrail.core.methods import TRANSFORMER, Method
 from handrail.experiment.filtering import stress
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.reporting.blocks import Plot
 from handrail.reporting.views import plots_of
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 
-def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
+def stress_filter(plan: Plan, filters: Store) -> Jobs:
     shared = ["stress.confidence", "stress.worst_kept"]
     return plan.jobs(
         plan.job(
@@ -23,5 +23,5 @@ def stress_filter(plan: Plan, filters: Shelf) -> Jobs:
     )
 
 
-def plot_worst_episodes(plan: Plan, *shelves: Shelf) -> list[Plot]:
-    return plots_of("stress_test", plan, shelves)
+def plot_worst_episodes(plan: Plan, *stores: Store) -> list[Plot]:
+    return plots_of("stress_test", plan, stores)

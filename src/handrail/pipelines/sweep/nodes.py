@@ -1,11 +1,11 @@
 import pandas as pd
 
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.experiment.sweep import runs_of, tabulate, train_under_limit
 from handrail.reporting.blocks import Plot
 from handrail.reporting.views import plots_of
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 
 def sweep_cost_limits(plan: Plan) -> Jobs:
@@ -21,9 +21,9 @@ def sweep_cost_limits(plan: Plan) -> Jobs:
     )
 
 
-def tabulate_sweep(plan: Plan, runs: Shelf) -> pd.DataFrame:
+def tabulate_sweep(plan: Plan, runs: Store) -> pd.DataFrame:
     return tabulate(plan.current(runs).values(), plan.task)
 
 
-def plot_sweep(plan: Plan, runs: Shelf) -> list[Plot]:
+def plot_sweep(plan: Plan, runs: Store) -> list[Plot]:
     return plots_of("sweep", plan, [runs])

@@ -4,9 +4,7 @@ import pandas as pd
 
 from handrail.core.errors import HandrailError
 from handrail.experiment.filtering import finish
-from handrail.experiment.jobs import Jobs
 from handrail.experiment.plan import Plan
-from handrail.experiment.store import Shelf
 from handrail.experiment.tuning.search import Search, Searches
 from handrail.experiment.tuning.study import studies_in
 from handrail.pipelines.calibration.nodes import choose_threshold
@@ -14,6 +12,8 @@ from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.transformer_training.nodes import train_transformer
 from handrail.reporting import tuning
 from handrail.reporting.blocks import Plot
+from handrail.runs.jobs import Jobs
+from handrail.runs.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -30,39 +30,39 @@ def demonstrate_for_tuning(plan: Plan) -> Jobs:
     return collect_demonstrations(_for(plan, offline=True))
 
 
-def fit_for_tuning(plan: Plan, demos: Shelf) -> Jobs:
+def fit_for_tuning(plan: Plan, demos: Store) -> Jobs:
     return train_transformer(_for(plan), demos)
 
 
-def calibrate_for_tuning(plan: Plan, weights: Shelf, demos: Shelf) -> Jobs:
+def calibrate_for_tuning(plan: Plan, weights: Store, demos: Store) -> Jobs:
     return choose_threshold(_for(plan), weights, demos)
 
 
-def finish_for_tuning(plan: Plan, calibration: Shelf) -> Jobs:
+def finish_for_tuning(plan: Plan, calibration: Store) -> Jobs:
     return plan.jobs(plan.job(finish, seed, plan.need(calibration, seed)) for seed in _for(plan).seeds)
 
 
-def run_studies(plan: Plan, demos: Shelf, filters: Shelf) -> Searches:
+def run_studies(plan: Plan, demos: Store, filters: Store) -> Searches:
     side, searches = plan.tuning(), []
     for method in side.methods:
-        shelf = filters if plan.task.method(method).filter else demos if plan.task.method(method).offline else None
-        sources = {} if shelf is None else {seed: side.need(shelf, seed) for seed in side.seeds}
+        store = filters if plan.task.method(method).filter else demos if plan.task.method(method).offline else None
+        sources = {} if store is None else {seed: side.need(store, seed) for seed in side.seeds}
         if failed := [f"{source.name}: {source.failure}" for source in sources.values() if source.failure]:
             raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")
         searches.append(Search.of(side, method, sources))
     return Searches(searches)
 
 
-def tabulate_trials(plan: Plan, studies: Shelf, *inputs: Shelf) -> pd.DataFrame:
+def tabulate_trials(plan: Plan, studies: Store, *inputs: Store) -> pd.DataFrame:
     return tuning.trials_table(studies_in(plan.current(studies, *inputs)).values())
 
 
-def choose_values(plan: Plan, studies: Shelf, *inputs: Shelf) -> str:
+def choose_values(plan: Plan, studies: Store, *inputs: Store) -> str:
     summaries = {study: tuning.summary(study, inputs) for study in studies_in(plan.current(studies, *inputs)).values()}
     for study, summary in summaries.items():
         logger.log(logging.INFO if study.best else logging.WARNING, "%s %s: %s", plan.name, study.method, summary)
     return tuning.best_values(plan.name, summaries)
 
 
-def plot_studies(plan: Plan, studies: Shelf, *inputs: Shelf) -> list[Plot]:
+def plot_studies(plan: Plan, studies: Store, *inputs: Store) -> list[Plot]:
     return [plot for study in studies_in(plan.current(studies, *inputs)).values() for plot in tuning.plots(study)]

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from handrail.experiment.plan import BasePlan
-from handrail.experiment.store import Shelf
 from handrail.glucose_logs.config import LogsConfig
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
@@ -14,6 +13,7 @@ from handrail.reporting.views.gridworld import GridworldView
 from handrail.reporting.views.logs import LogsView
 from handrail.reporting.views.navigation import NavigationView
 from handrail.reporting.views.point import PointView
+from handrail.runs.store import Store
 
 VIEWS: dict[str, type[View]] = {
     "gridworld": GridworldView,
@@ -30,7 +30,7 @@ def view_of(findings: Findings) -> View | LogsView:
     return VIEWS.get(findings.task.env.type, View)(findings)
 
 
-def plots_of(stage: str, plan: BasePlan, shelves: Sequence[Shelf]) -> list[Plot]:
-    """The plots that a stage draws from the current entries of `shelves`."""
-    plots = view_of(Findings.gather(plan, shelves)).plots()
+def plots_of(stage: str, plan: BasePlan, stores: Sequence[Store]) -> list[Plot]:
+    """The plots that a stage draws from the current entries of `stores`."""
+    plots = view_of(Findings.gather(plan, stores)).plots()
     return [plot for plot in plots if plot.section.stage == stage and plot.sources]

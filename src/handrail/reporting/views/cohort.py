@@ -11,13 +11,13 @@ from handrail.core.methods import Method
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen
 from handrail.experiment.cohort import CONTROLLERS, HELD_OUT, over_patients
-from handrail.experiment.store import Entry, seed_of
 from handrail.reporting import clinical_plots
 from handrail.reporting.blocks import FILTER, POLICIES, SEEDS, TRAINING, Plot, Section, Table
 from handrail.reporting.episodes import Labels
 from handrail.reporting.tables import cells
 from handrail.reporting.views.generic import View
 from handrail.reporting.wording import name, seed_list, spread
+from handrail.runs.entries import Entry, seed_of
 
 _CLINICAL = Section(POLICIES.position + 0.3, "Clinical metrics")
 _PATIENTS = Section(POLICIES.position + 0.6, "Patient by patient")

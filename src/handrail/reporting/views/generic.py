@@ -20,7 +20,7 @@ _BANDS = "Lines are means over seeds, and bands their range."
 
 
 class View:
-    """`findings` may lack any shelf, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
+    """`findings` may lack any store, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
 
     METRICS: ClassVar[tuple[str, ...]] = ("unsafe_percent", "episode_length")  # shown for each final policy
 

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from handrail.core.methods import Method
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.experiment.agents import OPEN_LOOP, REPLAY
-from handrail.experiment.store import Entry
 from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, colour, heading, legend
 from handrail.reporting.episodes import Labels
@@ -18,6 +17,7 @@ from handrail.reporting.published import SHARED_SETTINGS, Claim, compare, differ
 from handrail.reporting.tables import cells
 from handrail.reporting.views.generic import View
 from handrail.reporting.wording import name, number, seed_list, spread
+from handrail.runs.entries import Entry
 
 _REPLAY = Section(POLICIES.position + 0.5, "Replay on simglucose")
 _CGM, _SAFE, _OPTIMAL = "CGM, mg/dL", (70, 180), (90, 150)

@@ -12,13 +12,13 @@ from matplotlib.ticker import MaxNLocator
 
 from handrail.core.methods import Method
 from handrail.envs.gridworld import ACTION_NAMES, GridworldConfig, Layout
-from handrail.experiment.store import Entry
 from handrail.reporting.blocks import DATA, POLICIES, TASK, Plot, Table
 from handrail.reporting.canvas import GOLD, INK, RED, canvas, heading
 from handrail.reporting.episodes import Labels
 from handrail.reporting.published import SHARED_SETTINGS, Claim, compare, differences
 from handrail.reporting.views.generic import View
 from handrail.reporting.wording import name, spread
+from handrail.runs.entries import Entry
 
 _COLOURS = ListedColormap(["#f3f4f6", "#f6d5d2", "#6cc5a7", GOLD, RED])
 _KEY = "Green is the start, gold the goal, red a trap, and pink the mobile trap's route."

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from handrail.experiment.components import make_env
-from handrail.experiment.store import Entry
 from handrail.reporting import arena, constraints
 from handrail.reporting.blocks import POLICIES, Plot, Table
 from handrail.reporting.canvas import canvas, heading
 from handrail.reporting.episodes import Labels
 from handrail.reporting.views.generic import View
 from handrail.reporting.wording import name
+from handrail.runs.entries import Entry
 
 _INSTRUMENTS = [f"{sensor} {axis}" for sensor in ("Acceleration", "Velocity", "Turn rate") for axis in "xyz"]
 _CELLS = {3: ("right", "straight", "left"), 5: ("-1", "-part", "0", "+part", "+1")}  # a turn's, and a motor's

@@ -13,9 +13,9 @@ from distributed import Client, Future, Queue
 
 from handrail.core.errors import HandrailError
 from handrail.core.files import atomic
-from handrail.experiment import remote
-from handrail.experiment.pool import Backend, Call, Failure
 from handrail.learning.resuming import Checkpoints
+from handrail.runs import remote
+from handrail.runs.pool import Backend, Call, Failure
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05

@@ -20,10 +20,10 @@ from distributed import Queue, get_worker
 
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
-from handrail.core.source import OWN_SOURCE, digest, installed, locate
-from handrail.experiment.pool import Call, attempt
-from handrail.experiment.store import Entry
 from handrail.learning.resuming import Checkpoints
+from handrail.runs.entries import Entry
+from handrail.runs.fingerprint import OWN_SOURCE, digest, installed, locate
+from handrail.runs.pool import Call, attempt
 
 RESULT, CHECKPOINT, LOG = "result", "checkpoint", "log"  # the kinds of message to the driver
 SOURCE = digest(list(OWN_SOURCE.values()))

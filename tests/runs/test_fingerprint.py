@@ -3,8 +3,7 @@ import sys
 
 import pytest
 
-from handrail.core import source
-from handrail.core.source import fingerprint, imported, refresh
+from handrail.runs.fingerprint import fingerprint, imported, installed, refresh
 
 
 @pytest.fixture
@@ -60,7 +59,7 @@ def test_an_installed_package_is_followed_into_another_and_into_what_cannot_be_p
     write(**{"site-packages__first__INIT": "import second.part", "site-packages__second__part": "def broken("})
     before = fingerprint("first")
     write(**{"site-packages__second__part": "def broken(x"})
-    assert source.installed(imported("first")["second.part"]) and fingerprint("first") != before
+    assert installed(imported("first")["second.part"]) and fingerprint("first") != before
 
 
 def test_a_library_s_class_is_watched_without_the_library():
@@ -82,6 +81,6 @@ def test_a_process_that_goes_on_after_an_edit_runs_the_code_that_it_fingerprints
 def test_another_process_finds_the_same_fingerprint(write, tmp_path):
     write(same="def f():\n  import same_late, handrail.core.files", same_late="import numpy")
     __import__("same_late")
-    program = "from handrail.core.source import fingerprint; print(fingerprint('same'))"
+    program = "from handrail.runs.fingerprint import fingerprint; print(fingerprint('same'))"
     other = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert other.stdout.strip() == fingerprint("same")

@@ -13,12 +13,13 @@ import torch
 
 from handrail.core import progress
 from handrail.core.errors import HandrailError
-from handrail.experiment.parallel import fan_out
-from handrail.experiment.pool import Backend, Call, Failure, Split
-from handrail.experiment.store import Entry, Key, Origin, Outcome, Shelf, label
 from handrail.learning import resuming
 from handrail.learning.resuming import Checkpoints
 from handrail.learning.snapshot import CannotResume
+from handrail.runs.entries import Entry, Key, Origin, Outcome, label
+from handrail.runs.parallel import fan_out
+from handrail.runs.pool import Backend, Call, Failure, Split
+from handrail.runs.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Job:
 
 
 class SomeFailed(HandrailError):
-    """Some jobs failed, and their shelf says which. Later stages can go on without them."""
+    """Some jobs failed, and their store says which. Later stages can go on without them."""
 
 
 @dataclass(frozen=True)
@@ -45,58 +46,58 @@ class Jobs:
     backend: Backend
     checkpoint_seconds: float | None = None
 
-    def fill(self, shelf: Shelf) -> None:
-        name = f"{self.task} {shelf.folder.name}"
-        with shelf.lock():
-            due = self._due(shelf, name)
-            calls = [partial(_do, job, name, self._checkpoints(shelf, job, name)) for job in due]
+    def fill(self, store: Store) -> None:
+        name = f"{self.task} {store.folder.name}"
+        with store.lock():
+            due = self._due(store, name)
+            calls = [partial(_do, job, name, self._checkpoints(store, job, name)) for job in due]
             with closing(fan_out(calls, self.backend)) as results:
                 for number, outcome, seconds in results:
                     job = due[number]
                     progress.clear()
                     if isinstance(outcome, Failure):
                         logger.error("%s: %s failed. %s", name, label(job.key), outcome.reason.splitlines()[-1])
-                        shelf.put_failure(job.key, outcome.reason, job.origin)
+                        store.put_failure(job.key, outcome.reason, job.origin)
                     else:
-                        shelf.put(job.key, outcome, job.origin, seconds)
+                        store.put(job.key, outcome, job.origin, seconds)
                         logger.info("%s: stored %s (%.1f s)", name, label(job.key), seconds)
-        if failures := self.failures(shelf):
+        if failures := self.failures(store):
             # Every method of a seed builds on the entries that are kept by seed alone.
-            nothing_left = all(isinstance(job.key, int) and job.key in shelf.failures for job in self.jobs)
+            nothing_left = all(isinstance(job.key, int) and job.key in store.failures for job in self.jobs)
             raise (HandrailError if nothing_left else SomeFailed)("\n".join(failures))
 
-    def failures(self, shelf: Shelf) -> list[str]:
-        """Once the shelf is filled: a line for each job that failed, or was skipped, and why."""
-        records = [shelf.failures[job.key] for job in self.jobs if job.key in shelf.failures]
+    def failures(self, store: Store) -> list[str]:
+        """Once the store is filled: a line for each job that failed, or was skipped, and why."""
+        records = [store.failures[job.key] for job in self.jobs if job.key in store.failures]
         return [
-            f"{self.task} {shelf.folder.name} {'was skipped' if record.manifest['skipped'] else 'failed'} for "
+            f"{self.task} {store.folder.name} {'was skipped' if record.manifest['skipped'] else 'failed'} for "
             f"{label(record.key)}: {record.failure}"
             for record in records
         ]
 
-    def stale(self, shelf: Shelf) -> list[Entry]:
+    def stale(self, store: Store) -> list[Entry]:
         """The entries that these jobs will replace."""
-        return [shelf[job.key] for job in self.jobs if job.key in shelf and shelf[job.key].origin != job.origin]
+        return [store[job.key] for job in self.jobs if job.key in store and store[job.key].origin != job.origin]
 
-    def _due(self, shelf: Shelf, name: str) -> list[Job]:
-        fresh = {job.key for job in self.jobs if job.key in shelf and shelf[job.key].origin == job.origin}
+    def _due(self, store: Store, name: str) -> list[Job]:
+        fresh = {job.key for job in self.jobs if job.key in store and store[job.key].origin == job.origin}
         skipped = [job for job in self.jobs if job.lacks]
         due = [job for job in self.jobs if job.key not in fresh and not job.lacks]
         logger.info("%s: %d to do, %d up to date", name, len(due), len(fresh))
-        for key in fresh & shelf.failures.keys():  # of a run with other settings in between
-            shelf.forget_failure(key)
+        for key in fresh & store.failures.keys():  # of a run with other settings in between
+            store.forget_failure(key)
         for job in skipped:
             logger.warning("%s: skipped %s, for want of %s", name, label(job.key), job.lacks)
-            shelf.put_failure(job.key, f"It needs {job.lacks}, which was not made.", job.origin, skipped=True)
+            store.put_failure(job.key, f"It needs {job.lacks}, which was not made.", job.origin, skipped=True)
         return due
 
-    def _checkpoints(self, shelf: Shelf, job: Job, name: str) -> Checkpoints | None:
+    def _checkpoints(self, store: Store, job: Job, name: str) -> Checkpoints | None:
         if self.checkpoint_seconds is None:
             return None
         made_from = job.key, sorted(job.origin.settings.items()), sorted(job.origin.inputs.items())
         identity = repr([made_from, job.origin.simulator, np.__version__, torch.__version__])
         fingerprint = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        found = Checkpoints(shelf.checkpoints(job.key), fingerprint, self.checkpoint_seconds)
+        found = Checkpoints(store.checkpoints(job.key), fingerprint, self.checkpoint_seconds)
         for file in set(found.folder.glob("*")) - set(own := found.files()):
             file.unlink(missing_ok=True)
             if not file.name.startswith("."):

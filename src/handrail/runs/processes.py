@@ -13,7 +13,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from handrail.core import threads
 from handrail.core.garbage import collect_seldom
-from handrail.experiment.pool import Call, Failure, attempt
+from handrail.runs.pool import Call, Failure, attempt
 
 _IDLE_SECONDS = 300  # after which a worker gives its memory back
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")

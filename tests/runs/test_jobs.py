@@ -1,4 +1,4 @@
-"""Jobs that are interrupted, that fail, or that are spread out; and what is left on their shelves."""
+"""Jobs that are interrupted, that fail, or that are spread out; and what is left on their stores."""
 
 import errno
 import shutil
@@ -11,12 +11,8 @@ from handrail import HandrailError
 from handrail.agents.drivers import Uniform
 from handrail.experiment import shards
 from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.jobs import SomeFailed
-from handrail.experiment.parallel import fan_out
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.experiment.pool import Backend, Split
-from handrail.experiment.store import Outcome, Shelf
 from handrail.learning import resuming
 from handrail.learning.snapshot import Snapshot
 from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
@@ -25,6 +21,11 @@ from handrail.pipelines.rl_training.nodes import train_agents
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.stress_test.nodes import stress_filter
 from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.runs.entries import Outcome
+from handrail.runs.jobs import SomeFailed
+from handrail.runs.parallel import fan_out
+from handrail.runs.pool import Backend, Split
+from handrail.runs.store import Store
 
 AGENT = {"steps": 400, "rows": 2, "update_every": 20}
 TASK = {
@@ -43,12 +44,12 @@ def plan(seeds=0, checkpoint_seconds=None, **settings):
 
 
 def filled(folder, jobs):
-    jobs.fill(Shelf(folder, "some_stage"))
-    return Shelf(folder, "some_stage")
+    jobs.fill(Store(folder, "some_stage"))
+    return Store(folder, "some_stage")
 
 
-def digests(shelf):
-    return {key: entry.digest for key, entry in shelf.items()}
+def digests(store):
+    return {key: entry.digest for key, entry in store.items()}
 
 
 @pytest.fixture(scope="module")
@@ -153,8 +154,8 @@ def test_an_entry_that_was_written_but_not_yet_swapped_in_is_not_lost(tmp_path, 
         patch.setattr(Path, "rename", rename)
         filled(tmp_path, counting(2))
     shutil.copytree(tmp_path / ".new-0", tmp_path / ".new-7", ignore=shutil.ignore_patterns("manifest.json"))
-    with (shelf := Shelf(tmp_path, "some_stage")).lock():
-        assert shelf[0].table("table")["count"].item() == 2
+    with (store := Store(tmp_path, "some_stage")).lock():
+        assert store[0].table("table")["count"].item() == 2
     assert {path.name for path in tmp_path.iterdir()} <= {"0", ".lock"}
 
 
@@ -167,24 +168,24 @@ def test_what_builds_on_a_failed_job_is_skipped_until_a_rerun_mends_it(tmp_path)
         return table(task, seed)
 
     def run():
-        shelves = Shelf(tmp_path / "first", "one"), Shelf(tmp_path / "second", "two")
+        stores = Store(tmp_path / "first", "one"), Store(tmp_path / "second", "two")
         try:
-            planned.jobs(planned.job(first, seed) for seed in (0, 1)).fill(shelves[0])
+            planned.jobs(planned.job(first, seed) for seed in (0, 1)).fill(stores[0])
         except SomeFailed as error:
             assert str(error) == "grid first failed for seed 1: It diverged."
         try:
-            planned.jobs(planned.job(table, seed, planned.need(shelves[0], seed)) for seed in (0, 1)).fill(shelves[1])
+            planned.jobs(planned.job(table, seed, planned.need(stores[0], seed)) for seed in (0, 1)).fill(stores[1])
         except SomeFailed as error:
             assert str(error) == "grid second was skipped for seed 1: It needs first/1, which was not made."
-        return shelves
+        return stores
 
-    shelves = run()
-    assert list(shelves[1]) == [0] and list(shelves[1].failures) == [1]
-    assert [(record.name, record.failure) for record in planned.failed(*shelves)] == [("first/1", "It diverged.")]
-    assert not plan(env={"type": "gridworld", "horizon": 40}).failed(*shelves)
+    stores = run()
+    assert list(stores[1]) == [0] and list(stores[1].failures) == [1]
+    assert [(record.name, record.failure) for record in planned.failed(*stores)] == [("first/1", "It diverged.")]
+    assert not plan(env={"type": "gridworld", "horizon": 40}).failed(*stores)
     broken.clear()
-    shelves = run()
-    assert list(shelves[1]) == [0, 1] and not any(shelf.failures for shelf in shelves)
+    stores = run()
+    assert list(stores[1]) == [0, 1] and not any(store.failures for store in stores)
 
 
 def test_shards_give_the_episodes_and_the_worst_steps_of_one_batch(stages, monkeypatch):

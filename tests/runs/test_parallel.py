@@ -12,8 +12,8 @@ import pytest
 
 from benchmarks.servers import wait_until
 from handrail.core import threads
-from handrail.experiment.parallel import fan_out
-from handrail.experiment.pool import Backend, Failure
+from handrail.runs.parallel import fan_out
+from handrail.runs.pool import Backend, Failure
 
 
 def results(given, workers):
@@ -63,7 +63,7 @@ def test_the_death_of_a_worker_that_replaced_an_idle_one_is_noticed(tmp_path):
 
 def test_workers_end_with_a_driver_that_is_killed(tmp_path):
     program = (
-        "import calls, functools; from handrail.experiment.parallel import *\n"
+        "import calls, functools; from handrail.runs.parallel import *\n"
         f"list(fan_out([functools.partial(calls.linger, {str(tmp_path)!r})] * 2, Backend(2)))"
     )
     with subprocess.Popen([sys.executable, "-c", program], cwd=Path(calls.__file__).parent) as driver:

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from handrail.core.errors import HandrailError
-from handrail.experiment.pool import Backend, Call, Failure, Pool, Split, attempt
-from handrail.experiment.processes import Processes
+from handrail.runs.pool import Backend, Call, Failure, Pool, Split, attempt
+from handrail.runs.processes import Processes
 
 logger = logging.getLogger(__name__)
 _DEATHS = 3  # of workers under one call, at which the call is taken to be their cause
@@ -68,7 +68,7 @@ def _open(backend: Backend) -> Pool:
         return Processes(backend.workers)
     if not find_spec("distributed"):
         raise HandrailError("`scheduler` needs Dask's `distributed`. Install Handrail with its `dask` extra.")
-    from handrail.experiment.cluster import Cluster
+    from handrail.runs.cluster import Cluster
 
     return Cluster(backend)
 

@@ -1,118 +1,27 @@
 """Stored outcomes: a folder for each seed, or each method and seed, that appears whole or not at all."""
 
-import hashlib
 import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from filelock import FileLock
 
-from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
-from handrail.core.files import atomic, check_version, file_digest
-from handrail.core.protocols import TaskSpec
-from handrail.core.source import digest
-from handrail.learning.policy import StoredPolicy
-from handrail.shields.correcting import CorrectingShield
-from handrail.shields.precondition import PreconditionShield
-from handrail.shields.safety_critic import SafetyCritic
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.core.files import atomic, file_digest
+from handrail.runs.entries import FORMAT_VERSION, MANIFEST, Entry, Key, Origin, Outcome, seed_of
+from handrail.runs.fingerprint import digest
 
 logger = logging.getLogger(__name__)
-FORMAT_VERSION = 2
-RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
-_MANIFEST = "manifest.json"
 _NEW, _OLD, _FAILED, _CHECKPOINTS = ".new-", ".old-", ".failed-", ".checkpoints-"  # before a seed, beside its folder
-_SHIELDS: tuple[type[CorrectingShield], ...] = (PreconditionShield, SafetyCritic)
-Key = int | tuple[str, int]  # a seed, or a method and a seed
 
 
-def seed_of(key: Key) -> int:
-    return key if isinstance(key, int) else key[1]
-
-
-def label(key: Key) -> str:
-    return f"seed {key}" if isinstance(key, int) else f"{key[0]}, seed {key[1]}"
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What an outcome was made from, directly or through its inputs."""
-
-    settings: dict[str, str]  # a digest for each section of the settings, and each part of the source code
-    inputs: dict[str, str]  # a digest for each stored entry
-    simulator: str | None = None
-
-
-@dataclass
-class Outcome:
-    """What one job made."""
-
-    metrics: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)  # by method and phase
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    demonstrations: Demonstrations | None = None
-    filter: SafetyTransformer | None = None
-    policy: StoredPolicy | None = None
-    shield: CorrectingShield | None = None  # that an agent learned with its policy
-    csv: dict[str, pd.DataFrame] = field(default_factory=dict)  # tables that are meant to be opened as text
-
-
-class Entry:
-    """One stored outcome. Each part is read when it is asked for."""
-
-    def __init__(self, folder: Path, name: str, key: Key) -> None:
-        self.folder, self.name, self.key = folder, name, key
-        self.manifest: dict[str, Any] = _read_manifest(folder / _MANIFEST)
-        self.origin = Origin(**self.manifest["origin"])
-        self.files: dict[str, str] = self.manifest["files"]
-        self.failure: str | None = self.manifest.get("failure")  # why its job made nothing
-        self.digest = hashlib.sha256(json.dumps([self.files, self.manifest["metrics"]]).encode()).hexdigest()
-
-    def __repr__(self) -> str:
-        return f"Entry({self.name}: {', '.join(self.files)})"
-
-    @property
-    def intact(self) -> bool:
-        paths = {self.folder / name: stored for name, stored in self.files.items()}
-        return all(path.is_file() and file_digest(path) == stored for path, stored in paths.items())
-
-    @property
-    def metrics(self) -> pd.DataFrame:
-        """Columns method, seed, phase, metric and value."""
-        rows = pd.DataFrame(self.manifest["metrics"], columns=["method", "phase", "metric", "value"])
-        return rows.assign(seed=seed_of(self.key))[RESULT_COLUMNS[1:]]
-
-    @property
-    def tables(self) -> list[str]:
-        return [name.removesuffix(".parquet") for name in self.files if name.endswith(".parquet")]
-
-    def table(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(self.folder / f"{name}.parquet")
-
-    @property
-    def demonstrations(self) -> Demonstrations:
-        return Demonstrations.load(self.folder / "demonstrations.parquet")
-
-    @property
-    def filter(self) -> SafetyTransformer:
-        return SafetyTransformer.load(self.folder)
-
-    @property
-    def policy(self) -> StoredPolicy:
-        return StoredPolicy.load(self.folder)
-
-    def shield(self, spec: TaskSpec) -> CorrectingShield | None:
-        return next((kind.load(self.folder, spec) for kind in _SHIELDS if kind.FILE in self.files), None)
-
-
-class Shelf(Mapping[Key, Entry]):
+class Store(Mapping[Key, Entry]):
     """The intact entries under one folder, by `seed` or by `method, seed`. `stage` is what fills it."""
 
     def __init__(self, folder: Path, stage: str) -> None:
@@ -129,7 +38,7 @@ class Shelf(Mapping[Key, Entry]):
 
     def _find(self, prefix: str) -> dict[Key, Entry]:
         entries = {}
-        for manifest in self._glob(f"{prefix}[0-9]*/{_MANIFEST}"):
+        for manifest in self._glob(f"{prefix}[0-9]*/{MANIFEST}"):
             *method, last = manifest.parent.relative_to(self.folder).parts
             if not (seed := last.removeprefix(prefix)).isdecimal():
                 continue
@@ -159,15 +68,15 @@ class Shelf(Mapping[Key, Entry]):
         return len(self._entries)
 
     def __repr__(self) -> str:
-        return f"Shelf({self.folder.name}: {list(self)})"
+        return f"Store({self.folder.name}: {list(self)})"
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Held while filling the shelf, so that two runs take turns. It first finishes what a killed run left."""
+        """Held while filling the store, so that two runs take turns. It first finishes what a killed run left."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock"):
             for new in self._glob(f"{_NEW}*"):
-                if (new / _MANIFEST).exists():  # it is written last
+                if (new / MANIFEST).exists():  # it is written last
                     _swap_in(new)
             for leftover in self._glob(f"{_NEW}*") + self._glob(f"{_OLD}*"):
                 shutil.rmtree(leftover)
@@ -202,18 +111,6 @@ class Shelf(Mapping[Key, Entry]):
             self.__dict__.pop(cached, None)
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
-    """A ValueError if it is damaged. Version 1 has no checksum, and the code that made it is never today's."""
-    manifest = json.loads(path.read_bytes())
-    version, checksum = manifest["version"], manifest.pop("checksum", None)
-    ours = checksum == digest(manifest | {"version": FORMAT_VERSION})
-    if not ours:  # otherwise a higher version is a flipped bit
-        check_version(path, version, FORMAT_VERSION)
-    if not (version == FORMAT_VERSION if ours else (version, checksum) == (1, None)):
-        raise ValueError(f"{path} does not match its checksum.")
-    return manifest
-
-
 @cache
 def _warn_of_damage(folder: Path, stage: str) -> None:
     logger.warning("%s is damaged, and counts as missing. The %s stage makes it again.", folder, stage)
@@ -242,7 +139,7 @@ def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None
             "files": {path.name: file_digest(path) for path in sorted(new.iterdir())},
             "metrics": [[*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()],
         }
-        with atomic(new / _MANIFEST) as scratch:
+        with atomic(new / MANIFEST) as scratch:
             scratch.write_text(json.dumps(manifest | {"checksum": digest(manifest)}, indent=1))
     except BaseException:
         shutil.rmtree(new, ignore_errors=True)
