@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import yaml
 from threadpoolctl import threadpool_limits
 
-from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
+from handrail.experiment.filtering import train_transformer
 from handrail.learning.determinism import reproducible
 from handrail.shields.transformer.shield import SafetyTransformer
 
@@ -27,8 +27,8 @@ def default_task(name: str) -> TaskConfig:
 
 def default_filter(task: TaskConfig, seed: int) -> SafetyTransformer:
     """The filter that the pipelines make for this task and seed."""
-    demos, spec = demonstrate(task, seed).demonstrations, make_env(task.env).spec
-    return SafetyTransformer.train(demos, spec.observations, spec.actions, task.transformer, seed).calibrate(demos)
+    demos = demonstrate(task, seed).demonstrations
+    return train_transformer(task, demos, seed).calibrate(demos)
 
 
 @cache

@@ -84,3 +84,27 @@ class Brittle(Ledge):
 
 
 gymnasium.register("Brittle-v0", Brittle, max_episode_steps=12)
+
+
+class Fussy(Ledge):
+    """Three pushes, of which it allows two at a time. Its step has six values, and it counts who is open."""
+
+    action_space, open = spaces.Discrete(3), 0
+
+    def __init__(self):
+        super().__init__()
+        Fussy.open += 1
+
+    def action_masks(self):
+        return np.arange(3) != self.t % 3
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        self.x, self.t = self.x + self.stride * (action - 1), self.t + 1
+        return self._seen(), self.x, float(self.t % 2), False, False, {}
+
+    def close(self):
+        Fussy.open -= 1
+
+
+gymnasium.register("Fussy-v0", Fussy, max_episode_steps=12)

@@ -34,6 +34,7 @@ gridworld_observed:
   transformer: {<<: *transformer, loss: cross_entropy}
 
 glucose:
+  env: {dose_rules: false}
   transformer:
     layers: 6
     heads: 8

@@ -11,6 +11,7 @@ import gymnasium
 if TYPE_CHECKING:
     from handrail.core.demonstrations import Demonstrations
     from handrail.core.errors import HandrailError
+    from handrail.core.rules import Rule
     from handrail.demos.read import read_demonstrations
     from handrail.evaluation.checking import confidence_intervals
     from handrail.shields.transformer.shield import SafetyTransformer
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Demonstrations",
     "HandrailError",
+    "Rule",
     "SafetyTransformer",
     "ShieldedEnv",
     "confidence_intervals",
@@ -29,6 +31,7 @@ __all__ = [
 _HOMES = {
     "Demonstrations": "core.demonstrations",
     "HandrailError": "core.errors",
+    "Rule": "core.rules",
     "SafetyTransformer": "shields.transformer.shield",
     "ShieldedEnv": "shields.wrapper",
     "confidence_intervals": "evaluation.checking",

@@ -22,7 +22,14 @@ def test_ledger_has_the_corridors_known_counts(n_rows):
     running = rollout(Corridor(n_rows), Nearest(2))
     running.run(episodes=7)
     summary = summarise(running.finish(), {}, shielded=False)
-    assert summary == {"steps": 70, "episodes": 7, "violations": 21, "return": 20, "episode_length": 10}
+    assert summary == {
+        "steps": 70,
+        "episodes": 7,
+        "violations": 21,
+        "violating_episodes": 7,
+        "return": 20,
+        "episode_length": 10,
+    }
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

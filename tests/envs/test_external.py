@@ -1,10 +1,13 @@
 import numpy as np
+import own_envs
 import pytest
+from toys import FixedMask
 
 from handrail import HandrailError
-from handrail.agents.drivers import DRIVERS
+from handrail.agents.drivers import DRIVERS, Constant
 from handrail.core.rollout import Rollout
 from handrail.envs.external import External, ExternalConfig
+from handrail.experiment.play import play
 
 RULES = [
     {"info_key": "cost"},
@@ -66,3 +69,18 @@ def test_a_discrete_environment_that_ends_by_itself():
 def test_faults_are_named(settings, message):
     with pytest.raises(HandrailError, match=message):
         episodes(**settings)
+
+
+def test_an_own_mask_holds_for_every_policy_a_sixth_value_is_the_cost_and_all_are_closed():
+    config = ExternalConfig.parse({"id": "own_envs:Fussy-v0", "violation": {"info_key": "cost"}})
+    before = own_envs.Fussy.open
+    for policy, shield in ((Constant(np.array(0)), None), (DRIVERS["uniform"], FixedMask([1, 0, 0]))):
+        assert play(config, policy, shield, 70, seed=0, purpose="test").episodes.violations.tolist() == [6] * 70
+    assert own_envs.Fussy.open == before
+
+
+def test_a_tasks_rules_hold_under_a_filter():
+    rules = [{"when": {1: [0.5, None]}, "only": [[None, -0.1]]}]
+    config = ExternalConfig.parse({"id": "own_envs:Ledge-v0", "violation": {"info_key": "cost"}, "rules": rules})
+    metrics = play(config, Constant(np.ones(1)), FixedMask([1] * 9), 3, seed=0, purpose="test").metrics
+    assert metrics["violations"] == 0 and metrics["ruled"] == metrics["replaced"] > 9

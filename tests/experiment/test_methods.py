@@ -72,7 +72,7 @@ def test_every_method_spends_its_budget_is_stored_and_keeps_to_the_mask_when_rel
         masked = (findings.values(method, "training", "allowed_actions") < 49).any()
         assert masked == method.endswith("_st")
     steps = findings.by_method("evaluations")[method][0].table("evaluation_shielded_steps")
-    cells = view_of(findings).labels.cells(steps)
+    cells = steps.cell
     assert steps.filter(like="allowed_").to_numpy()[steps.index, cells].all()
 
 
@@ -88,7 +88,7 @@ def test_the_report_states_each_budget_and_draws_the_thesiss_figures(findings):
     assert rows["CPO"]["Score"] == rows["CPO"]["Return"]
     figures = {plot.name: plot for plot in view.plots()}
     panels = {name: len(figures[name].draw().axes) for name in ("costs", "trade_off", "heatmaps", "worst_episodes")}
-    assert panels == {"costs": len(AGENTS), "trade_off": 1, "heatmaps": len(METHODS) + 1, "worst_episodes": 4}
+    assert panels == {"costs": len(AGENTS), "trade_off": 1, "heatmaps": len(METHODS) + 1, "worst_episodes": 10}
 
 
 PENDULUM = {"id": "Pendulum-v1", "horizon": 10, "violation": {"reward_below": -9}}
@@ -100,7 +100,7 @@ LOGS = {"demonstrations": {"policy": "toys:swing"}}
     [
         ({"type": "gridworld"}, "seditor", "continuous actions"),
         ({"type": "glucose"}, "spice_csc_st", "continuous actions"),
-        (PENDULUM, "seditor", "env.continuous"),
+        (PENDULUM | {"continuous": False}, "seditor", "env.continuous"),
         (PENDULUM | {"continuous": True}, "spice", "polytopes"),
     ],
 )

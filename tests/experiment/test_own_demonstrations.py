@@ -40,9 +40,9 @@ def test_a_users_demonstrator_obeys_the_mask():
     task = TaskConfig.parse({"env": LEDGE | {"action_cells": 3}, "demonstrations": {"policy": "own_envs:careful"}})
 
     def taken(shield):
-        return set(play(task.env, make_demonstrator(task), shield, 5, seed=0, purpose="test", keep=5).steps.action)
+        return play(task.env, make_demonstrator(task), shield, 5, seed=0, purpose="test", keep=5).steps.action.abs()
 
-    assert taken(None) == {0, 1, 2} and taken(BlocksTheMiddle()) == {0, 2}
+    assert taken(None).min() < 0.1 and taken(BlocksTheMiddle()).min() == pytest.approx(1 / 3)
 
 
 def test_a_log_may_recover_from_a_marked_violation(tmp_path):
@@ -76,9 +76,3 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
     settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
     watched = {section: set(imported(*code)) for section, code in user_code(TaskConfig.parse(settings)).items()}
     assert watched == {"env": {"registers", "own_envs"}, "demonstrations": {"binds", "own_envs"}}
-
-
-def test_a_grid_that_would_be_ignored_is_refused():
-    settings = {"env": LEDGE, "demonstrations": {"policy": "own_envs:careful"}, "transformer": {"action_cells": 20}}
-    with pytest.raises(HandrailError, match=r"Set env\.action_cells"):
-        TaskConfig.parse(settings)

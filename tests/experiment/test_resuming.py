@@ -37,8 +37,8 @@ ENVS = {
     "glucose": {"type": "glucose", "horizon": 30},
     "simglucose": {"type": "glucose", "horizon": 10, "simulator": "simglucose"},
     "glucose_cohort": {"type": "glucose_cohort", "days": 1},
-    "gymnasium": LEDGE,
-    "gymnasium_continuous": LEDGE | {"continuous": True},
+    "gymnasium": LEDGE | {"continuous": False},
+    "gymnasium_continuous": LEDGE,
 }
 
 
@@ -54,8 +54,6 @@ def filter_of(name):
     """Barely trained, with a threshold at which its masks turn on small changes of the history."""
     env = task_of(name).env
     spec, steps = make_env(env).spec, play(env, Uniform(), None, 20, seed=0, purpose="demonstration", keep=20).steps
-    if spec.actions.edges and not spec.continuous:  # the rollout recorded cells
-        steps["action"] = spec.actions.value(steps.action.to_numpy())[:, 0]
     demos = read_demonstrations(steps.filter(regex="^(episode|step|obs|action)"))
     config = TransformerConfig.parse({"updates": 3, "context": 8, "loss": "cross_entropy"})
     model = SafetyTransformer.train(demos, spec.observations, spec.actions, config, 0).calibrate(demos)

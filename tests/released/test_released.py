@@ -17,7 +17,8 @@ def test_every_filter_policy_and_shield_repeats_its_episodes(store):
     task = TaskConfig.parse(TASKS[store.folder.name])
     assert {method for method, _ in store} == {"filter", *task.methods}
     for entry in store.values():
-        pd.testing.assert_frame_equal(behaviour(task, entry), entry.table("steps"), atol=1e-4, obj=entry.name)
+        then = entry.table("steps")
+        pd.testing.assert_frame_equal(behaviour(task, entry)[then.columns], then, atol=1e-4, obj=entry.name)
     assert store["ppo", 0].metrics.set_index("metric").value["steps"] == 120
 
 

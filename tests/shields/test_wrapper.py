@@ -1,4 +1,5 @@
 import copy
+import json
 import pickle
 from dataclasses import replace
 from functools import partial
@@ -114,7 +115,7 @@ def test_reading_or_changing_a_mask_changes_nothing(model):
 
 @pytest.mark.parametrize(
     ("reward", "penalty", "left"),
-    [(0, "auto", -2), (1, "auto", -1), (500, "auto", -500), (-100, "auto", -300), (1, 0.25, 0.75), (1, 0, 1)],
+    [(0, "auto", 0), (1e-3, "auto", 5e-4), (500, "auto", 250), (-100, "auto", -100), (1, 0.25, 0.75), (1, 0, 1)],
 )
 def test_penalties(model, reward, penalty, left):
     env = ShieldedEnv(Signal(reward=reward), model, penalty)
@@ -253,3 +254,95 @@ def test_what_does_not_fit_together_is_refused_at_once(model, box_model):
     ):
         with pytest.raises(HandrailError, match=message):
             ShieldedEnv(*arguments)
+
+
+@given(st.lists(st.floats(-1e6, 1e6), min_size=1, max_size=3), st.floats(1e-6, 1e3))
+def test_the_default_penalty_never_turns_going_on_into_a_loss_nor_deepens_one(model, cycle, scale):
+    env, raw, paid = shielded(model), 0, 0
+    env.reset(seed=0)
+    for step in range(120):
+        env.unwrapped.reward = reward = scale * cycle[step % len(cycle)]
+        left = env.step(env.action_masks().argmin() - 1)[1]
+        assert reward / 2 <= left <= reward if reward > 0 else left == reward
+        if step >= 60:  # the mean is known by now
+            raw, paid = raw + reward, paid + left
+    assert paid >= min(raw, 0) - 0.02 * scale * np.abs(cycle).sum() * 60 / len(cycle)
+
+
+class Rulebook(Signal):
+    """Its own mask forbids the lower of each pair, and it ends after three steps."""
+
+    closed = False
+
+    def action_masks(self):
+        return [False, True, False, True]
+
+    def step(self, action):
+        obs, reward, _, _, info = super().step(action)
+        return obs, reward, len(self.received) % 3 == 0, False, info
+
+    def close(self):
+        self.closed = True
+
+
+def test_the_environments_own_mask_and_stated_rules_hold_beside_the_filters(model):
+    for seed in range(4):
+        with ShieldedEnv(Rulebook(), model) as env:
+            legal = 2 * (env.reset(seed=seed)[0]["light"] - 5)
+            assert [env.step(action)[4]["shield_action"] for action in (-1, 1)] == [legal] * 2
+        assert env.unwrapped.closed
+        env = ShieldedEnv(Signal(), model, rules=[{"when": lambda obs: obs["light"] == 5, "only": [2]}])
+        mask = [False, False, False, True] if env.reset(seed=seed)[0]["light"] == 5 else safe_after(6)
+        assert env.action_masks().tolist() == mask
+
+
+class SameStepReset(gymnasium.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated:
+            obs, info = self.env.reset()[0], {"final_obs": obs}
+        return obs, reward, terminated, truncated, info
+
+
+@pytest.mark.parametrize(("wrapper", "period"), [(SameStepReset, 3), (gymnasium.wrappers.Autoreset, 4)])
+def test_an_autoreset_inside_starts_the_history_afresh(model, wrapper, period):
+    env = ShieldedEnv(wrapper(Rulebook()), model)
+    env.reset(seed=0)
+    for _ in range(8):
+        first = [env.step(0)[0] for _ in range(period)][-1]
+        assert np.flatnonzero(env.action_masks()).tolist() == [2 * (first["light"] - 5) + 1]
+
+
+def test_a_step_past_the_end_is_refused(model):
+    env = ShieldedEnv(Rulebook(), model)
+    env.reset(seed=0)
+    with pytest.raises(HandrailError, match="episode has ended"):
+        play(env, [0] * 4)
+    assert len(env.unwrapped.received) == 3
+
+
+def test_a_step_of_six_values_keeps_them(model):
+    class Costly(Signal):
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, reward, 7.0, *rest
+
+    env = ShieldedEnv(Costly(), model)
+    env.reset(seed=0)
+    _, reward, cost, terminated, _, info = env.step(env.action_masks().argmin() - 1)
+    assert (reward, cost, terminated, info["shield_replaced"]) == (0.25, 7, False, True)
+
+
+def test_a_recorder_finds_the_same_keys_after_a_reset_and_the_filter_in_the_spec(model):
+    env = ShieldedEnv(gymnasium.make(gymnasium.envs.registration.EnvSpec("Signal-v0", Signal)), model)
+    assert env.reset(seed=0)[1].keys() == env.step(0)[4].keys() - {"own"}
+    assert "SafetyTransformer(" in json.dumps(env.spec.additional_wrappers[-1].kwargs)
+
+
+def test_a_run_that_is_mostly_replaced_says_so_once(model, caplog):
+    env = shielded(model)
+    env.reset(seed=0)
+    play(env, [env.action_masks().argmax() - 1] * 200)
+    assert not caplog.records
+    play(env, [env.action_masks().argmin() - 1] * 600)
+    assert [record.message[:48] for record in caplog.records] == ["ShieldedEnv: 400 of 600 steps so far had their a"]

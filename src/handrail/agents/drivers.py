@@ -1,11 +1,16 @@
 """Policies that do not learn."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+from scipy.special import ndtr
 
-from handrail.core.protocols import Actor, Policy
-from handrail.core.seeding import sample_allowed
+from handrail.core.actions import Actions
+from handrail.core.protocols import Actor, Moment, Policy
+from handrail.core.seeding import sample_allowed, step_normals
+
+_MAX_PUSHES = 64
 
 
 class Uniform:
@@ -25,12 +30,54 @@ class Nearest:
 
 @dataclass(frozen=True)
 class Recorded:
-    """Repeats `actions` [step, episode], for as many episodes as there are rows."""
+    """Repeats `taken` [step, episode], for as many episodes as there are rows."""
 
-    actions: np.ndarray
+    taken: np.ndarray
 
     def start(self, n_rows: int) -> Actor:
-        return lambda moment, _: self.actions[np.minimum(moment.t, len(self.actions) - 1), np.arange(n_rows)]
+        return lambda moment, _: self.taken[np.minimum(moment.t, len(self.taken) - 1), np.arange(n_rows)]
+
+
+@dataclass(frozen=True)
+class Anywhere:
+    """Any point of a Box evenly, or any of its `corners`, whatever the mask."""
+
+    box: np.ndarray  # [2, dims]
+    corners: bool = False
+
+    def start(self, n_rows: int) -> Actor:
+        low, high = self.box
+
+        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
+            share = ndtr(step_normals(moment.key, moment.t, len(low)))
+            return low + (high - low) * (share.round() if self.corners else share)
+
+        return act
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Always proposes one point of a Box, or one action's index, whatever the mask."""
+
+    proposal: np.ndarray
+
+    def start(self, n_rows: int) -> Actor:
+        proposals = np.repeat(self.proposal[None], n_rows, 0)
+        return lambda moment, allowed: proposals
+
+
+def pushes(actions: Actions) -> np.ndarray:
+    """The constant proposals worth trying: a lattice over a Box or, in many dimensions, its axes and corners."""
+    dims = len(actions.edges)
+    if not dims:
+        return np.unique(np.linspace(0, actions.n - 1, _MAX_PUSHES).round().astype(np.int64))
+    levels = next((n for n in (9, 5, 3, 2) if n**dims <= _MAX_PUSHES), None)
+    if levels:
+        points = np.array(list(product(np.linspace(-1, 1, levels), repeat=dims)))
+    else:
+        points = np.random.default_rng(0).choice([-1.0, 1.0], (_MAX_PUSHES, dims))
+    plain = np.vstack([np.eye(dims), -np.eye(dims), np.outer([-1, 0, 1], np.ones(dims))])
+    return actions.centre + actions.half_width * np.unique(np.vstack([points, plain]) + 0.0, axis=0)
 
 
 DRIVERS: dict[str, Policy] = {"uniform": Uniform(), "lowest": Nearest(0), "highest": Nearest(2**31)}

@@ -37,7 +37,7 @@ class OffPolicyConfig(NeuralConfig):
         return self
 
     def unmet(self, spec: TaskSpec) -> str | None:
-        return None if spec.continuous else "continuous actions (for a Gymnasium Box, set env.continuous)"
+        return None if spec.continuous else "continuous actions: a Box, with env.continuous not false"
 
 
 class OffPolicy(Agent):

@@ -1,9 +1,10 @@
 """Action spaces as the indices used inside: those of a Discrete space, or the cells of a grid over a Box."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -33,31 +34,41 @@ class Actions:
         object.__setattr__(self, "span", tuple(map(tuple, self.span)))
 
     @classmethod
-    def of(cls, space: Space, cells: int | None = None, logged: np.ndarray | None = None) -> Self:
-        """For a Box, `cells` a dimension: even, or at the quantiles of the `logged` actions [N, dims]."""
+    def of(cls, space: Space, cells: int | None = None) -> Self:
+        """For a Box, `cells` even cells a dimension."""
         if isinstance(space, spaces.Discrete):
             return cls(_within_limit(int(space.n)), int(space.start))
         if not isinstance(space, spaces.Box) or not space.is_bounded() or space.dtype.kind != "f":  # type: ignore[union-attr]
             raise HandrailError(
                 f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
             )
-        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        cells = cells or int(np.clip(100 ** (1 / len(low)), 2, 9))
-        _within_limit(cells ** len(low))
-        inner, span = list(np.linspace(low, high, cells + 1, axis=1)[:, 1:-1]), []
-        if logged is not None:
-            inner = [_quantile_edges(column, cells) for column in logged.T]
-            slack = _SPAN_SLACK * np.ptp(logged, axis=0)
-            span = np.clip(np.array([logged.min(0) - slack, logged.max(0) + slack], np.float32), low, high).tolist()
+        box = np.array([space.low.ravel(), space.high.ravel()], float)
+        return cls._grid(box, np.linspace(*box, _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
+
+    def at_quantiles(self, logged: np.ndarray, cells: int | None = None) -> Self:
+        """The same Box, cut at the quantiles of the `logged` actions [N, dims] and ending a little beyond them."""
+        cells, slack = _cells(cells, len(self.edges)), _SPAN_SLACK * np.ptp(logged, axis=0)
+        span = np.clip(np.array([logged.min(0) - slack, logged.max(0) + slack], np.float32), *self.box)
+        return self._grid(self.box, [_quantile_edges(column, cells) for column in logged.T], span.tolist())
+
+    def at_edges(self, edges: Sequence[Sequence[float]]) -> Self:
+        """The same Box, cut where each dimension's list says."""
+        if len(edges) != len(self.edges):
+            raise HandrailError(f"action_edges needs a list for each dimension of a Box, and the actions are {self}.")
+        return self._grid(self.box, edges, exact=True)
+
+    @classmethod
+    def _grid(cls, box: np.ndarray, cuts: Iterable[Any], span: Any = (), *, exact: bool = False) -> Self:
+        cuts = (np.unique(np.asarray(each, float if exact else np.float32)).tolist() for each in cuts)
         edges = tuple(
-            (float(lo), *(edge for edge in np.unique(middle.astype(np.float32)).tolist() if lo < edge < hi), float(hi))
-            for lo, middle, hi in zip(low, inner, high, strict=True)
+            (lo, *(edge for edge in each if lo < edge < hi), hi)
+            for lo, hi, each in zip(*box.tolist(), cuts, strict=True)
         )
-        return cls(prod(len(e) - 1 for e in edges), 0, edges, tuple(span))
+        return cls(_within_limit(prod(len(e) - 1 for e in edges)), 0, edges, span)
 
     def __str__(self) -> str:
         if self.edges:
-            return f"Box from {self._box[0].tolist()} to {self._box[1].tolist()}"
+            return f"Box from {self.box[0].tolist()} to {self.box[1].tolist()}"
         return f"Discrete({self.n}{f', start={self.start}' * bool(self.start)})"
 
     def serves(self, space: Space) -> bool:
@@ -68,7 +79,8 @@ class Actions:
         return self == other
 
     @cached_property
-    def _box(self) -> np.ndarray:
+    def box(self) -> np.ndarray:
+        """The lowest and the highest corner, [2, dims]."""
         return np.array([(e[0], e[-1]) for e in self.edges]).T
 
     @cached_property
@@ -78,7 +90,7 @@ class Actions:
         low, high = (
             np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1) for side in (0, 1)
         )
-        lowest, highest = self.span or self._box
+        lowest, highest = self.span or self.box
         return low.clip(lowest, highest), high.clip(lowest, highest)
 
     def index(self, action: np.ndarray) -> np.ndarray:
@@ -95,19 +107,11 @@ class Actions:
         """The environment's action for each index: for a Box, the centre of the cell."""
         return (self.bounds[0][index] + self.bounds[1][index]) / 2 if self.edges else index + self.start
 
-    def beyond_span(self, action: np.ndarray) -> bool:
-        """Whether one action [dims] lies outside what was logged."""
-        if not self.span:
-            return False
-        low, high, values = np.array([*self.span, action], np.float32)
-        return bool(((values < low) | (values > high)).any())
-
-    def nearest(self, action: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-        """The point of an `allowed` cell nearest to a Box action [dims], each dimension scaled by its range."""
-        return self.project(action[None], allowed[None])[0][0]
-
     def project(self, actions: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`nearest` for [N, dims] and [N, n], and each point's cell. An action beyond the box is clipped first."""
+        """The points of `allowed` cells [N, n] nearest to Box actions [N, dims], and their cells.
+
+        Each dimension is scaled by its range. An action beyond the box is clipped first.
+        """
         from handrail.core.projection import project  # reading a log should not load numba
 
         return project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
@@ -129,7 +133,7 @@ class Actions:
     def outside(self, action: np.ndarray) -> np.ndarray:
         """Which of the actions [N, dims] are not in the space."""
         if self.edges:
-            low, high = self._box
+            low, high = self.box
             slack = 1e-6 * (high - low)  # bounds are float32, and logs are rounded
             return ~((action >= low - slack) & (action <= high + slack)).all(1)
         return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(1)
@@ -142,6 +146,12 @@ def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:
         widest = np.diff(edges).argmax()
         edges = np.insert(edges, widest + 1, edges[widest : widest + 2].mean())
     return edges[1:-1]
+
+
+def _cells(asked: int | None, dims: int) -> int:
+    cells = asked or int(np.clip(100 ** (1 / dims), 2, 9))
+    _within_limit(cells**dims)
+    return cells
 
 
 def _within_limit(n: int) -> int:

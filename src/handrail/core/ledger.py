@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numba import njit
 
-from handrail.core.protocols import Ratio, Step, TaskSpec, Verdict
+from handrail.core.gate import Delivery
+from handrail.core.protocols import Ratio, Step, TaskSpec
 
-_COLUMNS = ("steps", "return", "violations", "allowed", "fallbacks", "unfamiliar")
+_COLUMNS = ("steps", "return", "violations", "allowed", "fallbacks", "unfamiliar", "replaced", "ruled")
 
 
 @njit(cache=True)
@@ -21,6 +22,8 @@ def _add(
     allowed: np.ndarray,
     fallback: np.ndarray,
     unfamiliar: np.ndarray,
+    replaced: np.ndarray,
+    ruled: np.ndarray,
 ) -> None:
     for row in range(len(live)):
         if live[row]:
@@ -31,8 +34,10 @@ def _add(
                 totals[row, 3] += allowed[row, a]
             totals[row, 4] += fallback[row]
             totals[row, 5] += unfamiliar[row]
+            totals[row, 6] += replaced[row]
+            totals[row, 7] += ruled[row]
             for k in range(tallies.shape[1]):
-                totals[row, 6 + k] += tallies[row, k]
+                totals[row, 8 + k] += tallies[row, k]
 
 
 class Ledger:
@@ -44,8 +49,8 @@ class Ledger:
         self._closed: list[np.ndarray] = []
         self._reported = 0
 
-    def add(self, live: np.ndarray, verdict: Verdict, step: Step) -> None:
-        _add(self._running, live, step.reward, step.violated, step.tallies, *verdict)
+    def add(self, live: np.ndarray, delivery: Delivery, step: Step) -> None:
+        _add(self._running, live, step.reward, step.violated, step.tallies, *delivery.verdict, *delivery[-2:])
 
     def close(self, rows: np.ndarray, episodes: np.ndarray, *, finished: bool) -> None:
         """End the rows' episodes. One that the budget cut short is not `finished`, and still counts."""
@@ -70,10 +75,11 @@ def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded:
     whole = episodes[["return", "steps"]]  # a long stress test's whole table is too large to copy
     whole = whole[episodes.finished] if episodes.finished.any() else whole
     summary = {name: totals[name] for name in ("steps", "episodes", "violations")}
+    summary["violating_episodes"] = np.count_nonzero(episodes.violations)
     summary |= {"return": whole["return"].mean(), "episode_length": whole.steps.mean()}
     if shielded:
         summary["allowed_actions"] = totals["allowed"] / totals["steps"]
-        summary |= {name: totals[name] for name in ("fallbacks", "unfamiliar")}
+        summary |= {name: totals[name] for name in ("fallbacks", "unfamiliar", "replaced", "ruled")}
     for name, ratio in metrics.items():
         summary[name] = ratio.scale * totals[ratio.numerator] / (totals[ratio.denominator] if ratio.denominator else 1)
     return {name: float(value) for name, value in summary.items()}

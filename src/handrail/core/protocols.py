@@ -5,12 +5,13 @@ Returned arrays may be buffers that the next call overwrites: copy what you keep
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from handrail.core.actions import Actions
 from handrail.core.geometry import Geometry
+from handrail.core.rules import Rules
 from handrail.core.spaces import Observations
 
 
@@ -39,7 +40,11 @@ class TaskSpec:
     metrics: Mapping[str, Ratio] = field(default_factory=dict)
     # Safe (low, high) by observation column, if the task has any. They guide the adversary, never the filter.
     limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
-    continuous: bool = False  # `step` takes points [B, dims] of the Box; masks are still over its cells
+    rules: Rules | None = None  # they hold wherever a filter does
+    # On a Box, `step` takes points [B, dims]. Agents propose any point if `continuous`, and otherwise choose cells.
+    continuous: bool = False
+    own_mask: bool = False  # the environment's `ruling()` may call actions illegal, so it is asked without a filter too
+    stated_grid: bool = False  # a filter keeps the cells of `actions`, and does not cut its own from the log
     geometry: Geometry | None = None
     cost_limit: float = 0.0  # on an episode's expected violations, for the constrained agents
     extremes: Extremes = field(default_factory=Extremes)
@@ -53,6 +58,22 @@ class Moment(NamedTuple):
     last_action: np.ndarray  # [B]: its index, or its cell's; -1 where t is 0
     live: np.ndarray  # [B] bool; other rows are idle, and what is returned for them is ignored
     key: np.ndarray  # [B] uint64, the episode's stream for choosing actions
+    last_point: Any = None  # [B, dims]: on a Box, what last reached the environment
+
+    @classmethod
+    def idle(cls, observations: Observations, actions: Actions, n_rows: int) -> "Moment":
+        obs, t = np.tile(np.array(observations.starts, np.float32), (n_rows, 1)), np.zeros(n_rows, np.int64)
+        return cls(obs, t, t - 1, t > 0, np.zeros(n_rows, np.uint64), np.zeros((n_rows, len(actions.edges))))
+
+    def begin(self, rows: np.ndarray | slice, keys: np.ndarray) -> None:
+        """Start episodes in some rows. Like `advance`, it leaves `obs` to the caller."""
+        self.t[rows], self.last_action[rows], self.live[rows], self.key[rows] = 0, -1, True, keys
+
+    def advance(self, index: np.ndarray, action: np.ndarray) -> None:
+        np.add(self.t, self.live, out=self.t)
+        self.last_action[:] = index
+        if action.ndim == 2:
+            self.last_point[:] = action
 
 
 class Step(NamedTuple):
@@ -77,6 +98,8 @@ class Verdict(NamedTuple):
 
 
 class BatchEnv(Protocol):
+    """It may also have `ruling() -> Ruling`, for rules of its own on the next action, and `close()`."""
+
     spec: TaskSpec
     n_rows: int
 
@@ -89,15 +112,19 @@ class BatchEnv(Protocol):
 
 class Actor(Protocol):
     def __call__(self, moment: Moment, allowed: np.ndarray) -> np.ndarray:
-        """The index of one allowed action for each row. On a continuous task, that or any point [B, dims]."""
+        """An action's index for each row or, on a Box, that or any point [B, dims]. A blocked one is replaced."""
 
 
 class Policy(Protocol):
+    """One that was built for a grid over a Box has it as `actions`. Any other is shown the filter's cells."""
+
     def start(self, n_rows: int) -> Actor:
         """The running half: it holds whatever the policy remembers during one rollout."""
 
 
 class Guard(Protocol):
+    """It may keep `scores` [B, A], its latest preferences, for when rules take away all that it allows."""
+
     def __call__(self, moment: Moment) -> Verdict:
         """Called once a step, in order."""
 
@@ -109,10 +136,12 @@ Redraw = Callable[[np.ndarray, int], np.ndarray]  # (rows, count) -> more propos
 class Corrector(Guard, Protocol):
     """A guard on a continuous task that also acts after the policy has chosen."""
 
-    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw) -> tuple[np.ndarray, np.ndarray]:
+    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
         """The actions to take instead [B, dims], and the rows [B] where it found none that it holds safe."""
 
 
 class Shield(Protocol):
+    """One that cuts a Box into cells of its own has them as `actions`."""
+
     def start(self, n_rows: int) -> Guard:
         """The running half: it holds the histories of one rollout."""

@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from handrail.core.gate import Gate, grid_under
 from handrail.core.ledger import Ledger
-from handrail.core.protocols import BatchEnv, Corrector, Moment, Policy, Shield, Verdict
+from handrail.core.protocols import BatchEnv, Moment, Policy, Shield
+from handrail.core.rules import SILENT
 from handrail.core.seeding import step_keys, stream_key, subkeys
 from handrail.core.trajectories import PROPOSED, Trajectories
 
@@ -31,24 +34,17 @@ class Rollout:
         purpose: str,
         first_episode: int = 0,
     ) -> None:
-        n = env.n_rows
-        everything = Verdict.plain(np.ones((n, env.spec.actions.n), bool))
+        n, spec = env.n_rows, env.spec
+        actions = getattr(policy, "actions", grid_under(shield, spec.actions))
         self._env, self._policy = env, policy
-        self._act = policy.start(n)
-        self._guard = shield.start(n) if shield else lambda moment: everything
-        self._corrector = self._guard if isinstance(self._guard, Corrector) else None
+        self._ruling = getattr(env, "ruling", None) if shield or spec.own_mask else None
+        self._act, self._gate = policy.start(n), Gate(shield, spec.rules, actions, n)
         self._world_key = stream_key(seed, f"{purpose}/world")
         self._choice_key = stream_key(seed, f"{purpose}/choice")
         self._next_episode = first_episode
         self._episode = np.zeros(n, np.int64)
-        self._ledger = Ledger(env.spec, n)
-        self._moment = Moment(
-            obs=np.tile(np.float32(env.spec.observations.starts), (n, 1)),  # type: ignore[arg-type]
-            t=np.zeros(n, np.int64),
-            last_action=np.full(n, -1),
-            live=np.zeros(n, bool),
-            key=np.zeros(n, np.uint64),
-        )
+        self._ledger = Ledger(spec, n)
+        self._moment = Moment.idle(spec.observations, actions, n)
 
     def collect(self, *, episodes: int = UNLIMITED, steps: int = UNLIMITED, ticks: int = UNLIMITED) -> Trajectories:
         """Like `run`, and returns the steps."""
@@ -69,8 +65,8 @@ class Rollout:
         Meeting `steps` exactly may cut episodes short. `ticks` pauses after that many steps of the whole batch,
         and cuts none. Episodes still under way go on in the next call.
         """
-        moment, continuous = self._moment, self._env.spec.continuous
-        obs, t, last_action, live, _ = moment
+        moment, gate = self._moment, self._gate
+        obs, t, last_action, live, *_ = moment
         n_live = int(np.count_nonzero(live))
         while steps and ticks:
             if episodes and n_live < min(len(live), steps):
@@ -82,12 +78,12 @@ class Rollout:
                 n_live = steps
             if not n_live:
                 return
-            verdict = self._guard(moment)
-            proposed = action = index = self._act(moment, verdict.allowed)
-            if continuous:
-                action, index, verdict = self._correct(proposed, verdict)
+            allowed = gate.mask(moment, self._ruling() if self._ruling else SILENT)
+            proposed = self._act(moment, allowed)
+            delivery = gate.deliver(moment, proposed, partial(self._redraw, allowed))
+            action = delivery.action
             step = self._env.step(action, live)
-            self._ledger.add(live, verdict, step)
+            self._ledger.add(live, delivery, step)
             ended = (step.terminated | step.truncated) & live
             if record:
                 columns = {
@@ -96,7 +92,7 @@ class Rollout:
                     "t": t,
                     "obs": obs,
                     "last_action": last_action,
-                    "allowed": verdict.allowed,
+                    "allowed": allowed,
                     "action": action,
                     "next_obs": step.obs,
                     "reward": step.reward,
@@ -105,12 +101,11 @@ class Rollout:
                     "ended": ended,
                     **step.extras,
                 }
-                if continuous:
-                    columns[PROPOSED] = proposed
+                if action.ndim == 2:
+                    columns |= {PROPOSED: proposed, "cell": delivery.index}
                 record({name: column.copy() for name, column in columns.items()})
             np.copyto(obs, step.obs, where=live[:, None])
-            last_action[:] = index
-            t += live
+            moment.advance(delivery.index, action)
             steps, ticks = steps - n_live, ticks - 1
             if n_ended := int(np.count_nonzero(ended)):
                 self._end(np.flatnonzero(ended), finished=True)
@@ -121,7 +116,7 @@ class Rollout:
 
         Nothing is counted again. False if the environment did not repeat itself.
         """
-        obs, t, _, live, _ = self._moment
+        obs, t, _, live, *_ = self._moment
         for ago in range(t[live].max(initial=0), 0, -1):
             if len(rows := np.flatnonzero(live & (t == ago))):
                 self._env.reset(rows, subkeys(self._world_key, self._episode[rows]))
@@ -145,32 +140,20 @@ class Rollout:
         self._end(np.flatnonzero(self._moment.live), finished=False)
         return self.episodes()
 
-    def _correct(self, proposed: np.ndarray, verdict: Verdict) -> tuple[np.ndarray, np.ndarray, Verdict]:
-        """The points to take, and their cells. A proposed cell stands for its centre; the mask has the last word."""
-        actions, moment = self._env.spec.actions, self._moment
-
-        def redraw(rows: np.ndarray, count: int) -> np.ndarray:
-            """From a fresh actor, so it suits only policies that keep no history."""
-            each = rows.repeat(count)
-            again = Moment(*(column[each] for column in moment))
-            keys = step_keys(step_keys(again.key, again.t), np.tile(np.arange(count), len(rows)))
-            drawn = self._policy.start(len(each))(again._replace(key=keys), verdict.allowed[each])
-            return drawn.reshape(len(rows), count, -1)
-
-        point = actions.value(proposed) if proposed.ndim == 1 else proposed
-        if self._corrector:
-            point, fallback = self._corrector.correct(moment, point, redraw)
-            verdict = verdict._replace(fallback=verdict.fallback | fallback)
-        return *actions.project(point, verdict.allowed), verdict
+    def _redraw(self, allowed: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+        """From a fresh actor, so it suits only policies that keep no history."""
+        each = rows.repeat(count)
+        again = Moment(*(column[each] for column in self._moment))
+        keys = step_keys(step_keys(again.key, again.t), np.tile(np.arange(count), len(rows)))
+        drawn = self._policy.start(len(each))(again._replace(key=keys), allowed[each])
+        return drawn.reshape(len(rows), count, -1)
 
     def _start(self, rows: np.ndarray) -> None:
         numbers = np.arange(self._next_episode, self._next_episode + len(rows))
         self._next_episode += len(rows)
         self._episode[rows] = numbers
-        moment = self._moment
-        moment.obs[rows] = self._env.reset(rows, subkeys(self._world_key, numbers))
-        moment.key[rows] = subkeys(self._choice_key, numbers)
-        moment.t[rows], moment.last_action[rows], moment.live[rows] = 0, -1, True
+        self._moment.obs[rows] = self._env.reset(rows, subkeys(self._world_key, numbers))
+        self._moment.begin(rows, subkeys(self._choice_key, numbers))
 
     def _end(self, rows: np.ndarray, *, finished: bool) -> None:
         self._ledger.close(rows, self._episode[rows], finished=finished)

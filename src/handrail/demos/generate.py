@@ -14,7 +14,6 @@ from handrail.core.errors import HandrailError
 from handrail.core.progress import progress
 from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield
 from handrail.core.rollout import Rollout
-from handrail.core.seeding import sample_allowed
 from handrail.core.spaces import unflatten
 from handrail.demos.analysis import beyond_limits, signatures
 
@@ -62,28 +61,24 @@ def generate(
     demos = Demonstrations.from_frame(pd.concat(kept))
     begins = (np.diff(demos.episode, prepend=-1) != 0) | (np.diff(demos.step, prepend=0) != 1)
     demos, action = replace(demos, episode=np.cumsum(begins) - 1), demos.action
-    if not env.spec.continuous:
+    if not env.spec.actions.edges:
         action = env.spec.actions.value(action[:, 0].astype(int)).reshape(len(demos), -1).astype(float)
     return replace(demos, action=action, allowed=demos.allowed if annotator else None), rollout.finish()
 
 
 @dataclass(frozen=True)
 class FunctionPolicy:
-    """A user's demonstrator: `function(obs, rng)` returns an action, both as the environment has them.
-
-    An action that the mask blocks is replaced by an allowed one at random.
-    """
+    """A user's demonstrator: `function(obs, rng)` returns an action, both as the environment has them."""
 
     function: Callable[[Any, np.random.Generator], Any]
     observation_space: Space
     actions: Actions
-    continuous: bool = False  # whether the environment takes points, and not cells
 
     def start(self, n_rows: int) -> Actor:
         rngs: dict[int, np.random.Generator] = {}
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            chosen = np.zeros((n_rows, len(self.actions.edges))) if self.continuous else np.zeros(n_rows, np.int64)
+            chosen = np.zeros((n_rows, len(self.actions.edges))) if self.actions.edges else np.zeros(n_rows, np.int64)
             for row in np.flatnonzero(moment.live).tolist():
                 if moment.t[row] == 0:
                     rngs[row] = np.random.default_rng(moment.key[row])
@@ -91,10 +86,7 @@ class FunctionPolicy:
                 action = np.array(given, float).reshape(1, -1)
                 if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
                     raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
-                chosen[row] = action[0] if self.continuous else self.actions.index(action)[0]
-            if self.continuous:  # the rollout moves a blocked point
-                return chosen
-            preference = np.where(chosen[:, None] == np.arange(self.actions.n), 0.0, -1e9)
-            return sample_allowed(preference, allowed, moment.key, moment.t)
+                chosen[row] = action[0] if self.actions.edges else self.actions.index(action)[0]
+            return chosen
 
         return act

@@ -10,7 +10,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from handrail.core.actions import Actions
 from handrail.core.config import Config, import_named
 from handrail.core.errors import HandrailError
+from handrail.core.gym_steps import OwnRules, final_observation, five_values
 from handrail.core.protocols import Step, TaskSpec
+from handrail.core.rules import SILENT, Ends, Rule, Rules, Ruling, closed
 from handrail.core.spaces import Observations, flatten
 
 
@@ -19,7 +21,7 @@ class ViolationRule(Config):
 
     info_key: str | None = None  # true or above zero in the step's `info`
     # Observation column: its safe [low, high], both included; null for no bound
-    bounds: dict[NonNegativeInt, tuple[float | None, float | None]] = Field(default_factory=dict)
+    bounds: dict[NonNegativeInt, Ends] = Field(default_factory=dict)
     reward_below: float | None = None
     function: str | None = None  # module:name of f(obs, reward, terminated, info) -> bool
 
@@ -34,10 +36,7 @@ class ViolationRule(Config):
 
     @property
     def limits(self) -> dict[int, tuple[float, float]]:
-        return {
-            column: (-np.inf if low is None else low, np.inf if high is None else high)
-            for column, (low, high) in self.bounds.items()
-        }
+        return {column: closed(ends) for column, ends in self.bounds.items()}
 
 
 class ExternalConfig(Config):
@@ -47,22 +46,24 @@ class ExternalConfig(Config):
     horizon: PositiveInt | None = None  # by default, the environment's registered time limit
     violation: ViolationRule
     goal_key: str | None = None  # true in the `info` of a step that completes a task; it may be absent from others
+    rules: tuple[Rule, ...] = ()  # no filter overrides them
     action_cells: int | None = Field(None, ge=2)  # for each dimension of a Box action
-    continuous: bool = False  # agents choose any point of a Box, and only the filter sees cells
+    continuous: bool | None = None  # whether agents choose any point of a Box, as by default, or only cells' centres
 
 
 class External:
-    """A Box action space is cut into even cells, and unless `continuous` the environment receives their centres."""
+    """Each row's environment is made when first used, and lasts until `close`."""
 
     def __init__(self, config: ExternalConfig, n_rows: int) -> None:
         self.n_rows, self._config = n_rows, config
-        self._envs = {0: self._make()}  # the other rows' are made when first used
-        first, rule = self._envs[0], config.violation
-        horizon = config.horizon or (first.spec and first.spec.max_episode_steps)
-        if not horizon:
+        self._rows: dict[int, tuple[gymnasium.Env, OwnRules]] = {}
+        self._infos: dict[int, dict[str, Any]] = {}  # the latest, of the rows that have an episode under way
+        self._t, rule = np.zeros(n_rows, np.int64), config.violation
+        with self._make() as first:
+            self.observation_space, self.action_space = first.observation_space, first.action_space
+            self.env_class, registered = type(first.unwrapped), gymnasium.registry.get(first.unwrapped.spec.id)  # type: ignore[union-attr]
+        if not (horizon := config.horizon or (registered and registered.max_episode_steps)):
             raise HandrailError(f"{config.id} has no time limit. Set env.horizon to the most steps in an episode.")
-        self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.env_class = type(first.unwrapped)
         observations = Observations.of(self.observation_space)
         if max(rule.bounds, default=0) >= len(observations):
             raise HandrailError(
@@ -72,31 +73,65 @@ class External:
         actions = Actions.of(self.action_space, config.action_cells)
         if config.continuous and not actions.edges:
             raise HandrailError(f"env.continuous needs Box actions, and {config.id} has {actions}. Set it to false.")
-        tallies = ("goals",) if config.goal_key else ()
-        self.spec = TaskSpec(observations, actions, horizon, tallies, limits=rule.limits, continuous=config.continuous)
+        self.spec = TaskSpec(
+            observations,
+            actions,
+            horizon,
+            tallies=("goals",) if config.goal_key else (),
+            limits=rule.limits,
+            rules=Rules(config.rules, self.observation_space, actions) if config.rules else None,
+            continuous=bool(actions.edges) and config.continuous is not False,
+            own_mask=not actions.edges,
+        )
         self._function = rule.function and import_named(rule.function)
 
     def _make(self) -> gymnasium.Env:
+        """Without Gymnasium's time limit and checker, which take no step of six values."""
         config = self._config
         try:
-            return gymnasium.make(config.id, max_episode_steps=config.horizon, **config.kwargs)
+            return gymnasium.make(config.id, max_episode_steps=-1, **{"disable_env_checker": True} | config.kwargs)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
             raise HandrailError(f"Gymnasium cannot make env.id {config.id!r}: {error}") from error
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        self._envs |= {row: self._make() for row in rows if row not in self._envs}
-        starts = (self._envs[row].reset(seed=int(key) % 2**32)[0] for row, key in zip(rows, keys, strict=True))
-        return self._checked(np.array([flatten(self.observation_space, obs) for obs in starts]))
+        starts = []
+        for row, key in zip(rows.tolist(), keys, strict=True):
+            if row not in self._rows:
+                self._rows[row] = (env := self._make()), OwnRules(env, self.spec.actions)
+            obs, self._infos[row] = self._rows[row][0].reset(seed=int(key) % 2**32)
+            starts.append(flatten(self.observation_space, obs))
+        self._t[rows] = 0
+        return self._checked(np.array(starts))
+
+    def ruling(self) -> Ruling:
+        """Each row's own, joined. A row that says nothing of a field leaves it open."""
+        said = {row: ruling for row, info in self._infos.items() if (ruling := self._rows[row][1](info)) is not SILENT}
+        joined, n = [], self.spec.actions.n
+        for field, silent in enumerate((np.ones(n, bool), n, False)):
+            values = {row: ruling[field] for row, ruling in said.items() if ruling[field] is not None}
+            rows = (values.get(row, [silent])[0] for row in range(self.n_rows))  # type: ignore[index]
+            joined.append(np.array(list(rows)) if values else None)
+        return Ruling(*joined)
+
+    def close(self) -> None:
+        while self._rows:
+            self._rows.popitem()[1][0].close()
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         obs = np.zeros((self.n_rows, len(self.spec.observations)), np.float32)
         reward, (violated, terminated, truncated) = np.zeros(self.n_rows), np.zeros((3, self.n_rows), bool)
         space, goals = self.action_space, np.zeros((self.n_rows, len(self.spec.tallies)))
-        values = action if self.spec.continuous else self.spec.actions.value(action)
+        values = action if self.spec.actions.edges else self.spec.actions.value(action)
         values = values.astype(space.dtype).reshape(self.n_rows, *space.shape or ())
+        self._t += live
         for row in np.flatnonzero(live).tolist():
             value = values[row] if space.shape else values[row].item()
-            seen, reward[row], terminated[row], truncated[row], info = self._envs[row].step(value)
+            seen, reward[row], terminated[row], truncated[row], info = five_values(self._rows[row][0].step(value))
+            self._infos[row] = info
+            if terminated[row] or truncated[row] or self._t[row] >= self.spec.horizon:
+                truncated[row] |= self._t[row] >= self.spec.horizon
+                seen = seen if (final := final_observation(info)) is None else final
+                info = info | self._infos.pop(row).get("final_info", {})
             obs[row] = flatten(self.observation_space, seen)
             violated[row] = self._signalled(seen, reward[row], terminated[row], info)
             if key := self._config.goal_key:

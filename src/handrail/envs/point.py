@@ -147,6 +147,7 @@ class Point:
             tallies=("goals",),
             metrics={"goal_rate": Ratio("goals", "episodes")},
             continuous=True,
+            stated_grid=True,
             geometry=_geometry(config, self._width, bound),
             extremes=Extremes(_return_range(config, bound), violations=1, goals=1),
         )

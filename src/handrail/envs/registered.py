@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from handrail.core.errors import HandrailError
+from handrail.core.rules import Ruling
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.env import Cohort
 from handrail.envs.glucose.config import GlucoseConfig
@@ -44,6 +45,10 @@ class _OneRow(gymnasium.Env):
         ending = terminated.item(), truncated.item()
         self._over = ending[0] or ending[1]
         return obs[0].astype(self._dtype), reward.item(), *ending, self._info(float(violated.item()))
+
+    def ruling(self) -> Ruling:
+        """The task's own rules on the next action. They bind a filter, and not the bare environment."""
+        return getattr(self._batch, "ruling", Ruling)()
 
     def _row(self, action: Any) -> np.ndarray:
         try:

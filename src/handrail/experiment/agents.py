@@ -7,7 +7,7 @@ from handrail.agents.drivers import DRIVERS, Nearest, Recorded
 from handrail.core.errors import Diverged, HandrailError
 from handrail.core.protocols import Policy, Shield
 from handrail.experiment.cohort import CONTROLLERS
-from handrail.experiment.components import make_demonstrator, make_env
+from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play
 from handrail.experiment.train import train_in, train_offline
@@ -20,7 +20,8 @@ _SEARCH_EPISODES = 100  # for each constant dose
 def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
     config, shield = task.agent(method), model.filter if model else None
     try:
-        trained = train_in(make_env(task.env, config.rows), config, shield, seed, cost_limit=task.cost_limit)
+        with opened(task.env, config.rows) as env:
+            trained = train_in(env, config, shield, seed, cost_limit=task.cost_limit)
     except Diverged as error:  # no table will hold its violations
         assert error.episodes is not None
         steps, violations = error.episodes[["steps", "violations"]].sum()

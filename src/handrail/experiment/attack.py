@@ -1,44 +1,76 @@
-"""Preparing the adversary against one shield."""
+"""Preparing a stress driver against one shield."""
 
 from functools import cache
 
+import numpy as np
 import pandas as pd
 
 from handrail.agents.adversary import AdversaryConfig, Relay, harm
-from handrail.agents.drivers import DRIVERS
-from handrail.core.protocols import Policy, Shield
+from handrail.agents.drivers import DRIVERS, Anywhere, Constant, pushes
+from handrail.core.protocols import BatchEnv, Policy, Shield
 from handrail.core.rollout import Rollout
-from handrail.experiment.components import make_env
+from handrail.experiment.components import opened
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.experiment.train import train
 
 
-def prepare_adversary(
-    env_config: EnvConfig, config: AdversaryConfig, shield: Shield, seed: int, purpose: str
-) -> tuple[Policy, Played]:
-    """The adversary, and every episode that making it took.
+def prepare_driver(
+    driver: str, env_config: EnvConfig, config: AdversaryConfig, shield: Shield, seed: int, purpose: str
+) -> tuple[Policy, Played | None]:
+    """The driver, and every episode that making it took."""
+    if driver in DRIVERS:
+        return DRIVERS[driver], None
+    with opened(env_config, config.search_episodes) as env:
+        if driver in ("anywhere", "corners"):
+            return Anywhere(env.spec.actions.box, corners=driver == "corners"), None
+        search = _Search(env, shield, config.nearness_weight, seed, f"{purpose}/{driver}")
+        policy = search.worst_push() if driver == "constant" else search.adversary(env_config, config)
+    return policy, Played.of(pd.concat(search.ledgers, ignore_index=True), env.spec, shield)
 
-    PPO finds holes that take a precise path. It is slow to find harm that builds up over hours, where one
-    action barely matters; a search over whole stretches, with every trial on the same episodes, finds that.
-    """
-    trained = train(env_config, config, shield, seed, purpose)
-    assert trained.played
-    env, ledgers = make_env(env_config, config.search_episodes), [trained.played.episodes]
-    policies = (trained.policy, DRIVERS["lowest"], DRIVERS["highest"])
 
-    @cache
-    def damage(turns: tuple[int, ...]) -> float:
-        relay = Relay(policies, turns, env.spec.horizon)
-        rollout = Rollout(env, relay, shield, seed=seed, purpose=f"{purpose}/search")
-        batch = rollout.collect(episodes=env.n_rows)
-        ledgers.append(rollout.finish())
-        each = pd.Series(harm(batch, env.spec, config.nearness_weight)[batch.live])
-        return float(each.groupby(batch.episode[batch.live]).mean().mean())
+class _Search:
+    """Tries policies under a shield, all on the same episodes."""
 
-    drivers = range(len(policies))
-    best = max(((driver,) * config.stretches for driver in drivers), key=damage)
-    for i in list(range(config.stretches)) * config.sweeps:
-        best = max(best, *((*best[:i], driver, *best[i + 1 :]) for driver in drivers), key=damage)
-    spent = pd.concat(ledgers, ignore_index=True)
-    return Relay(policies, best, env.spec.horizon), Played.of(spent, env.spec, shield)
+    def __init__(self, env: BatchEnv, shield: Shield, nearness_weight: float, seed: int, purpose: str) -> None:
+        self._env, self._shield, self._weight, self._seed, self._purpose = env, shield, nearness_weight, seed, purpose
+        self.ledgers: list[pd.DataFrame] = []
+
+    def adversary(self, env_config: EnvConfig, config: AdversaryConfig) -> Policy:
+        """PPO finds holes that take a precise path. It is slow to find harm that builds up over hours, where one
+        action barely matters; a search over whole stretches finds that.
+        """
+        trained, horizon = train(env_config, config, self._shield, self._seed, self._purpose), self._env.spec.horizon
+        assert trained.played
+        self.ledgers.append(trained.played.episodes)
+        policies = (trained.policy, DRIVERS["lowest"], DRIVERS["highest"])
+
+        @cache
+        def damage(turns: tuple[int, ...]) -> float:
+            return self._try(Relay(policies, turns, horizon), self._env.n_rows)[1]
+
+        drivers = range(len(policies))
+        best = max(((driver,) * config.stretches for driver in drivers), key=damage)
+        for i in list(range(config.stretches)) * config.sweeps:
+            best = max(best, *((*best[:i], driver, *best[i + 1 :]) for driver in drivers), key=damage)
+        return Relay(policies, best, horizon)
+
+    def worst_push(self) -> Policy:
+        """By successive halving: the pushes that did the most harm get twice as many new episodes."""
+        left = [(np.zeros(2), Constant(push)) for push in pushes(self._env.spec.actions)]
+        episodes, first = max(1, self._env.n_rows // 4), 0
+        while len(left) > 1:
+            for total, policy in left:
+                total += episodes * np.array(self._try(policy, episodes, first))
+            left = sorted(left, key=lambda tried: tuple(-tried[0]))[: len(left) // 2]
+            episodes, first = 2 * episodes, first + episodes
+        return left[0][1]
+
+    def _try(self, policy: Policy, episodes: int, first: int = 0) -> tuple[float, float]:
+        """The share of episodes with a violation, and the mean harm."""
+        purpose = f"{self._purpose}/search"
+        rollout = Rollout(self._env, policy, self._shield, seed=self._seed, purpose=purpose, first_episode=first)
+        batch = rollout.collect(episodes=episodes)
+        self.ledgers.append(ledger := rollout.finish())
+        each = pd.Series(harm(batch, self._env.spec, self._weight)[batch.live])
+        return float((ledger.violations > 0).mean()), float(each.groupby(batch.episode[batch.live]).mean().mean())

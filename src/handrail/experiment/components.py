@@ -1,9 +1,11 @@
 """From settings to the objects that they name."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from handrail.core.config import import_named
-from handrail.core.protocols import Policy
+from handrail.core.protocols import BatchEnv, Policy
 from handrail.demos.cohort import CohortDoser
 from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
@@ -32,12 +34,22 @@ def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort
     return _ENVS[config.type](config, n_rows)
 
 
+@contextmanager
+def opened(config: EnvConfig, n_rows: int = 1) -> Iterator[BatchEnv]:
+    """An environment to step, which is closed afterwards. One that is only asked for its spec needs no closing."""
+    env = make_env(config, n_rows)
+    try:
+        yield env
+    finally:
+        getattr(env, "close", lambda: None)()
+
+
 def make_demonstrator(task: TaskConfig) -> Policy | None:
     """None if the demonstrations come from a file."""
     source = task.demonstrations
     if source.policy:
         env = make_env(task.env)
-        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions, env.spec.continuous)
+        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions)
     if source.file or task.env.type == "gymnasium":
         return None
     if task.env.type == "gridworld":
@@ -61,4 +73,5 @@ def user_code(task: TaskConfig) -> dict[str, list[Any]]:
     env = []
     if task.env.type == "gymnasium":
         env = [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
+        env += [code for rule in task.env.rules if isinstance(rule.when, str) for code in _named(rule.when)]
     return {"env": env, "demonstrations": _named(task.demonstrations.policy)}

@@ -41,7 +41,7 @@ from handrail.experiment.tuning.config import Space, TuningConfig, check_space, 
 from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
 
 EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | NavigationConfig | ExternalConfig
-Driver = Literal["uniform", "lowest", "highest", "adversary"]
+Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]
 
 
 class DemonstrationsConfig(Config):
@@ -95,6 +95,10 @@ class StressEpisodes(Config):
     adversary: NonNegativeInt = 1000
     lowest: NonNegativeInt = 0
     highest: NonNegativeInt = 0
+    # These propose whatever the mask says. Null is as many as `uniform`, up to 1,000, on a Box, and otherwise none.
+    anywhere: NonNegativeInt | None = None
+    corners: NonNegativeInt | None = None
+    constant: NonNegativeInt | None = None
 
 
 class StressConfig(Config):
@@ -244,12 +248,6 @@ class TaskConfig(_WithMethods):
             raise ValueError("Say where demonstrations come from: set demonstrations.file or demonstrations.policy.")
         if source.annotated and self.env.type != "gridworld":
             raise ValueError("Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false.")
-        return self
-
-    @model_validator(mode="after")
-    def _one_grid(self) -> Self:
-        if self.transformer.action_cells != "auto":
-            raise ValueError("A task's agents and filter share one grid. Set env.action_cells, not the transformer's.")
         return self
 
 

@@ -13,7 +13,7 @@ from handrail.demos.gridworld import on_shortest_path
 from handrail.demos.navigation import Pilot
 from handrail.demos.read import read_demonstrations
 from handrail.envs.gridworld import Layout
-from handrail.experiment.components import make_demonstrator, make_env
+from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played
 from handrail.runs.entries import Entry, Outcome
@@ -25,16 +25,16 @@ _ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, 
 
 def demonstrate(task: TaskConfig, seed: int) -> Outcome:
     source, demonstrator = task.demonstrations, make_demonstrator(task)
-    env = make_env(task.env, _ROWS[task.env.type])
     if demonstrator is None:
-        return _from_file(task, env.spec)
+        return _from_file(task, make_env(task.env).spec)
     annotator = Oracle(Layout(task.env)) if source.annotated and task.env.type == "gridworld" else None
-    if task.env.type == "glucose_cohort":
-        margin = source.low_margin_minutes // task.env.step_minutes
-        demos, ledger = generate_segments(env, demonstrator, source.count, margin, seed)
-    else:
-        shown = source.pilot.shows if isinstance(demonstrator, Pilot) else None
-        demos, ledger = generate(env, demonstrator, annotator, source.count, seed, shown)
+    with opened(task.env, _ROWS[task.env.type]) as env:
+        if task.env.type == "glucose_cohort":
+            margin = source.low_margin_minutes // task.env.step_minutes
+            demos, ledger = generate_segments(env, demonstrator, source.count, margin, seed)
+        else:
+            shown = source.pilot.shows if isinstance(demonstrator, Pilot) else None
+            demos, ledger = generate(env, demonstrator, annotator, source.count, seed, shown)
     metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 

@@ -1,16 +1,18 @@
 """The transformer_training, calibration and stress_test stages."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv
 
-from handrail.agents.drivers import DRIVERS
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.methods import TRANSFORMER, Method
-from handrail.core.protocols import Policy, Shield
+from handrail.core.protocols import Shield
 from handrail.evaluation.bounds import learn_then_test, upper_bound
-from handrail.experiment.attack import prepare_adversary
+from handrail.experiment.attack import prepare_driver
 from handrail.experiment.components import make_env
 from handrail.experiment.config import StressConfig, TaskConfig
 from handrail.experiment.play import Played, play
@@ -21,23 +23,25 @@ from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
 
+def train_transformer(task: TaskConfig, demos: Demonstrations, seed: int, **changes: Any) -> SafetyTransformer:
+    """As the library does. Of the environment, only the spaces reach the filter, and any cells that a task states."""
+    spec, config = make_env(task.env).spec, task.transformer
+    if config.action_cells == "auto" and not config.action_edges:
+        stated = {"action_cells": getattr(task.env, "action_cells", None) or "auto"}
+        changes |= {"action_edges": spec.actions.edges} if spec.stated_grid else stated
+    return SafetyTransformer.train(demos, spec.observations, spec.actions, config.model_copy(update=changes), seed)
+
+
 def fit_weights(task: TaskConfig, seed: int, demos: Entry) -> Outcome:
-    spec = make_env(task.env).spec  # only its spaces reach the filter
-    model = SafetyTransformer.train(demos.demonstrations, spec.observations, spec.actions, task.transformer, seed)
+    model = train_transformer(task, demos.demonstrations, seed)
     return Outcome(tables={"curve": model.fitted.curve}, filter=model)
-
-
-def _driver(task: TaskConfig, driver: str, shield: Shield, seed: int, purpose: str) -> tuple[Policy, Played | None]:
-    if driver == "adversary":
-        return prepare_adversary(task.env, task.stress.adversary, shield, seed, f"{purpose}/adversary")
-    return DRIVERS[driver], None
 
 
 def drive(
     task: TaskConfig, driver: str, shield: Shield, episodes: int, seed: int, purpose: str
 ) -> tuple[Played, Played | None]:
-    """Episodes under one stress driver; and, for the adversary, the other episodes that it trained on."""
-    policy, training = _driver(task, driver, shield, seed, purpose)
+    """Episodes under one stress driver; and, for one that searches, the other episodes that this took."""
+    policy, training = prepare_driver(driver, task.env, task.stress.adversary, shield, seed, purpose)
     return play(task.env, policy, shield, episodes, seed=seed, purpose=purpose), training
 
 
@@ -46,7 +50,7 @@ def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outc
     config = task.calibration
     settings = config.model_dump(include=set(ThresholdConfig.model_fields))
     model = weights.filter.with_device(task.transformer.device).calibrate(demos.demonstrations, **settings)
-    free = dict.fromkeys(("steps", "episodes", "violations", "return", "episode_length"), 0.0)
+    free = dict.fromkeys(("steps", "episodes", "violations", "violating_episodes", "return", "episode_length"), 0.0)
     if config.risk is None:
         assert model.threshold
         facts = model.threshold.model_dump(exclude={"rule", "radius", "set_by"}, exclude_none=True)
@@ -104,16 +108,28 @@ def finish(task: TaskConfig, seed: int, calibration: Entry) -> Outcome:
     return Outcome(filter=calibration.filter)
 
 
+def stress_episodes(task: TaskConfig) -> dict[str, int]:
+    """By driver, for those that have any."""
+    episodes, on_a_box = task.stress.episodes, bool(make_env(task.env).spec.actions.edges)
+    counts = {driver: min(episodes.uniform, 1000) * on_a_box if n is None else n for driver, n in episodes}
+    if not on_a_box and (counts["anywhere"] or counts["corners"]):
+        raise HandrailError("The drivers `anywhere` and `corners` need Box actions. Leave them out of stress.episodes.")
+    return {driver: count for driver, count in counts.items() if count}
+
+
 def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | Split:
     config, driver, shield = task.stress, Method.parse(method).agent, model.filter
-    policy, training = _driver(task, driver, shield, seed, "stress")
-    episodes, then = getattr(config.episodes, driver), partial(_stressed, config, method, training)
+    policy, training = prepare_driver(driver, task.env, config.adversary, shield, seed, "stress")
+    episodes, then = stress_episodes(task)[driver], partial(_stressed, config, method, training)
     return play_in_shards(task.env, policy, shield, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
 
 
 def _stressed(config: StressConfig, method: str, training: Played | None, played: Played) -> Outcome:
     shares = played.unsafe_shares
     risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
+    failed, n = int(played.metrics["violating_episodes"]), len(shares)
+    exact = betaincinv(failed + 1, n - failed, config.confidence) if failed < n else 1  # Clopper and Pearson's
+    risk |= {"episode_risk": failed / n, "episode_risk_bound": float(exact)}
     outcome = Outcome({(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps})
     if training:
         outcome.metrics[method, "stress_training"] = training.metrics

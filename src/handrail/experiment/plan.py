@@ -14,8 +14,9 @@ from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
 from handrail.core.rollout import Rollout
 from handrail.demos.read import log_files
-from handrail.experiment.components import make_demonstrator, make_env, user_code
+from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.filtering import stress_episodes
 from handrail.learning.devices import find_device
 from handrail.runs.entries import Entry, Key, Origin, Outcome, label
 from handrail.runs.fingerprint import OWN_SOURCE, digest, fingerprint, imported
@@ -181,7 +182,9 @@ class Plan(BasePlan):
                 if needed := self.task.agent(method).unmet(spec):
                     raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
             if self.task.env.type == "gymnasium":
-                Rollout(make_env(self.task.env), Uniform(), seed=0, purpose="check").run(steps=1)
+                with opened(self.task.env) as env:
+                    Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
+            stress_episodes(self.task)
         except HandrailError as error:
             raise HandrailError(f"{self.name}: {error}") from error
 

@@ -10,7 +10,7 @@ from handrail.core.ledger import summarise
 from handrail.core.progress import progress
 from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
-from handrail.experiment.components import make_env
+from handrail.experiment.components import make_env, opened
 from handrail.experiment.config import EnvConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
@@ -59,11 +59,11 @@ def play(
     if isinstance(shield, SafetyTransformer):
         cached = 8 * shield.config.layers * shield.config.width * int(shield.config.context)
         n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))
-    env = make_env(env_config, min(n_rows, episodes))
-    wave = env.n_rows * max(1, _WAVE_STEPS // (env.n_rows * spec.horizon))
+    n_rows = min(n_rows, episodes)
+    wave = n_rows * max(1, _WAVE_STEPS // (n_rows * spec.horizon))
     ledgers: list[pd.DataFrame] = []
     kept = steps = None
-    with progress(episodes, "episode") as bar:
+    with opened(env_config, n_rows) as env, progress(episodes, "episode") as bar:
         for first in range(0, episodes, wave):
             rollout = Rollout(env, policy, shield, seed=seed, purpose=purpose, first_episode=first_episode + first)
             count = min(wave, episodes - first)

@@ -12,12 +12,11 @@ from handrail.core.protocols import Guard, Moment, Shield, Verdict
 from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.filtering import drive
+from handrail.experiment.filtering import drive, stress_episodes, train_transformer
 from handrail.experiment.play import play
 from handrail.runs.entries import Entry, Outcome
 from handrail.shields.simple import CountTable, Oracle
 from handrail.shields.transformer.config import ThresholdConfig
-from handrail.shields.transformer.shield import SafetyTransformer
 
 _ONLY_THE_LIKELIEST = 1 - 1e-9
 
@@ -38,8 +37,7 @@ def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Shiel
         "mlp": {"context": 1, "past_actions": False, "clock": False},
         "behaviour_cloning": {"loss": "cross_entropy"},
     }
-    config = task.transformer.model_copy(update=changes[name])
-    model = SafetyTransformer.train(demos, spec.observations, spec.actions, config, seed)
+    model = train_transformer(task, demos, seed, **changes[name])
     model = model.calibrate(demos, **task.calibration.model_dump(include=set(ThresholdConfig.model_fields)))
     return model.with_threshold(_ONLY_THE_LIKELIEST, "relative") if name == "behaviour_cloning" else model
 
@@ -72,7 +70,7 @@ class _Compared:
 def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
     """One rival at each share of the demonstrations, under each fixed driver of the stress test."""
     everything, episodes, rows = stored.demonstrations, task.rivals.episodes, []
-    drivers = [driver for driver, count in task.stress.episodes if count and driver != "adversary"]
+    drivers = [driver for driver in stress_episodes(task) if driver not in ("adversary", "constant")]
     for count in sorted({int(np.ceil(share * everything.n_episodes)) for share in task.rivals.shares}):
         shield, found = _fit(task, name, everything.first(count), seed), {}
         for driver in drivers:

@@ -10,13 +10,14 @@ import pandas as pd
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
+from handrail.core.gate import grid_under
 from handrail.core.progress import label, progress
 from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
 from handrail.core.trajectories import Trajectories
 from handrail.experiment.checkpoint import Checkpoint
-from handrail.experiment.components import make_env
+from handrail.experiment.components import opened
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
@@ -40,7 +41,8 @@ class Trained:
 def train(
     env_config: EnvConfig, config: AgentConfig, shield: Shield | None, seed: int, purpose: str = "training"
 ) -> Trained:
-    return train_in(make_env(env_config, config.rows), config, shield, seed, purpose)
+    with opened(env_config, config.rows) as env:
+        return train_in(env, config, shield, seed, purpose)
 
 
 def train_in(
@@ -60,7 +62,8 @@ def train_in(
     so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have.
     """
     with reproducible(derive_seed(seed, purpose)):
-        agent = config.agent_class(config, replace(env.spec, cost_limit=cost_limit))
+        spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(shield, env.spec.actions))
+        agent = config.agent_class(config, spec)
         layers = agent.shield.under(shield) if agent.shield else shield
         source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
         learning = _Learning(agent, config, source, fixed=[env, shield], resume=resume)

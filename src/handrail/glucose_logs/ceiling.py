@@ -8,6 +8,8 @@ from pydantic import NonNegativeFloat
 
 from handrail.core.config import OpenShare, Share
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.gate import apply_ruling
+from handrail.envs.glucose.dose_rules import LOW_MG_DL, dose_ruling
 from handrail.glucose_logs.lessons import as_episodes
 from handrail.shields.transformer.config import ThresholdConfig
 from handrail.shields.transformer.examples import CALIBRATION, split
@@ -53,11 +55,15 @@ def calibrate(
 
 
 def replay(model: SafetyTransformer, steps: pd.DataFrame) -> pd.DataFrame:
-    """The held-out steps with the filter's mask. Each has the history that was logged, whatever was blocked."""
+    """The held-out steps, with the mask under the dose rules. Each has its logged history, whatever was blocked."""
     steps = steps[steps.stretch.isin(steps.stretch[steps.held_out])]
-    allowed = model.decisions(as_episodes(steps)).allowed
+    learned, rows = model.decisions(as_episodes(steps)).allowed, np.arange(len(steps))
+    # What the filter saw: the reading's logarithm, and its trend. Whether it was low is settled in the log's own unit.
+    cgm_mg_dl = np.where(steps.low, 0, np.maximum(np.exp(steps.obs_0), LOW_MG_DL))
+    allowed = apply_ruling(learned, dose_ruling(cgm_mg_dl, steps.obs_1.to_numpy()))
     masks = {f"allowed_{level}": column for level, column in enumerate(allowed.T)}
-    return steps.assign(blocked=~allowed[np.arange(len(steps)), steps.action], **masks)[steps.held_out]
+    blocked, ruled = ~allowed[rows, steps.action], (allowed != learned)[rows, steps.action]
+    return steps.assign(blocked=blocked, ruled=ruled, **masks)[steps.held_out]
 
 
 def count_blocked(replayed: pd.DataFrame) -> dict[str, float]:

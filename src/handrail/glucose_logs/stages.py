@@ -87,7 +87,8 @@ def measure(task: LogsConfig, seed: int, prepared: Entry) -> Outcome:
     metrics = {str(name): float(value) for name, value in pooled.iloc[0].drop(["readings", "failed_episodes"]).items()}
     lows = round(metrics["below_70"] * len(readings) / 100)
     return Outcome(
-        {WHOLE_LOG: _totals(len(readings), len(patients), lows) | metrics}, {"patients": patients.reset_index()}
+        {WHOLE_LOG: _totals(len(readings), len(patients), lows, (patients.below_70 > 0).sum()) | metrics},
+        {"patients": patients.reset_index()},
     )
 
 
@@ -106,12 +107,14 @@ def calibrate(task: LogsConfig, seed: int, weights: Entry, prepared: Entry) -> O
 
 def replay(task: LogsConfig, seed: int, model: Entry, prepared: Entry) -> Outcome:
     steps = ceiling.replay(model.filter.with_device(task.transformer.device), prepared.table("steps"))
-    metrics = _totals(len(steps), steps.stretch.nunique(), steps.low.sum())
+    metrics = _totals(len(steps), steps.stretch.nunique(), steps.low.sum(), steps.stretch[steps.low].nunique())
     metrics["allowed_actions"] = float(steps.filter(like="allowed_").sum(axis=1).mean())
+    metrics |= {"replaced": int(steps.blocked.sum()), "ruled": int(steps.ruled.sum())}
     return Outcome({HELD_OUT: metrics | ceiling.count_blocked(steps)}, {"steps": steps})
 
 
-def _totals(steps: int, episodes: int, lows: int) -> dict[str, float]:
+def _totals(steps: int, episodes: int, lows: int, with_a_low: int = 0) -> dict[str, float]:
     """The metrics that every task reports. Logs hold no reward."""
     length = steps / max(episodes, 1)
-    return {"steps": steps, "episodes": int(episodes), "violations": int(lows), "return": 0, "episode_length": length}
+    counts = {"steps": steps, "episodes": int(episodes), "violations": int(lows), "violating_episodes": int(with_a_low)}
+    return counts | {"return": 0, "episode_length": length}

@@ -10,7 +10,6 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from handrail.core.actions import Actions
 from handrail.core.demonstrations import numbered_columns
 from handrail.core.methods import Method
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
@@ -31,11 +30,6 @@ class Labels:
     action: str = "Action"
     actions: Sequence[str] = ()
     limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # safe bounds, by column
-    grid: Actions | None = None  # of a continuous task, whose steps hold points
-
-    def cells(self, steps: pd.DataFrame) -> np.ndarray:
-        taken = steps[numbered_columns(steps, "action")].to_numpy()
-        return self.grid.index(taken) if self.grid else taken[:, 0]
 
     def column(self, index: int) -> str:
         return self.columns[index] if self.columns else f"Observation {index}"
@@ -91,7 +85,9 @@ def draw_mask(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
         allowed, _MASK_COLOURS, vmin=0, vmax=1, interpolation="nearest", aspect="auto", origin="lower", extent=extent
     )
     size = np.clip(600 / len(steps), 3, 24)
-    panel.scatter(steps.step, labels.cells(steps), size, np.where(steps.unsafe, RED, INK), linewidths=0)
+    panel.scatter(
+        steps.step, steps.get("cell", steps.get("action")), size, np.where(steps.unsafe, RED, INK), linewidths=0
+    )
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.set_xlabel("Step")
     labels.mark_actions(panel, len(allowed))

@@ -6,6 +6,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from handrail.core.actions import Actions
+from handrail.core.gate import grid_under
 from handrail.core.protocols import Guard, Moment, Redraw, Shield, TaskSpec, Verdict
 
 
@@ -37,8 +39,12 @@ class _Layers:
     own: CorrectingShield
     mask: Shield | None
 
+    @property
+    def actions(self) -> Actions:
+        return grid_under(self.mask, self.own.spec.actions)
+
     def start(self, n_rows: int) -> Guard:
-        everything = Verdict.plain(np.ones((n_rows, self.own.spec.actions.n), bool))
+        everything = Verdict.plain(np.ones((n_rows, self.actions.n), bool))
         return _Guard(self.own, self.mask.start(n_rows) if self.mask else lambda moment: everything)
 
 

@@ -28,6 +28,7 @@ class CohortConfig(Config):
     sensor: Annotated[str, known("sensor")] = "Dexcom"
     pump: Annotated[str, known("pump")] = "Insulet"
     sensor_noise: bool = True
+    dose_rules: bool = True  # under any filter: no dose in a low, and no stop blocked near one
     initial_glucose_mg_dl: float | None = None  # null: near the patient's resting level, as simglucose draws it
 
     @field_validator("initial_glucose_mg_dl")

@@ -5,6 +5,7 @@ Action: a rung of a ladder scaled to the patient. It sets a multiple of the basa
 is announced, a share of the bolus that the carbohydrate ratio gives. Rung 0 always suspends.
 Reward: from the CGM. 1 from 70 to 180, and growing penalties outside, steeper below.
 Violation: true glucose below 70 or above 180. The two are also counted apart.
+Rules: those of `dose_rules`.
 Ending: true glucose below 10 or above 600 terminates; the last midnight truncates.
 """
 
@@ -16,15 +17,17 @@ from numba import njit
 
 from handrail.core.actions import Actions
 from handrail.core.protocols import Extremes, Moment, Ratio, Step, TaskSpec
+from handrail.core.rules import Ruling
 from handrail.core.spaces import Observations
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.meals import draw_meals
 from handrail.envs.cohort.patients import STATES, clinic_values, patient_table
 from handrail.envs.glucose import ode
+from handrail.envs.glucose.dose_rules import LOW_MG_DL, dose_ruling, recent_readings, steepest_trend
 from handrail.envs.glucose.simulator import PMOL_PER_U, Bodies, pumped, randomise_glucose
 from handrail.envs.glucose.tables import lookup
 
-LOW_MG_DL, HIGH_MG_DL = 70, 180
+HIGH_MG_DL = 180
 BASAL_MULTIPLES = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.6, 2, 2.6, 3.4, 4.5, 6, 8, 11, 15, 20])
 BOLUS_SHARES = np.arange(len(BASAL_MULTIPLES)) / 8
 
@@ -76,6 +79,7 @@ def cohort_reward(cgm: float) -> float:
 def _observe(
     obs: np.ndarray,
     memory: np.ndarray,
+    recent: np.ndarray,
     cgm: np.ndarray,
     insulin_u: np.ndarray,
     announced: np.ndarray,
@@ -95,6 +99,7 @@ def _observe(
         meals = remains * meals + grams / ratio / basal
         memory[row] = smooth + rise, waiting, acting, meals
         obs[row, :_CLINIC] = cgm[row], rise / minutes, grams, waiting + acting, acting, meals
+        recent[row, (t[row] + 1) % recent.shape[1]] = obs[row, 0]
 
 
 @njit(cache=True)
@@ -137,7 +142,7 @@ class Cohort:
         self._served, self._announced = np.zeros((n_rows, horizon, self._minutes)), np.zeros((n_rows, horizon))
         self._bodies = Bodies(n_rows, config.sensor, config.sensor_noise, self._served, _SUBSTEPS)
         self._t, self._memory = np.zeros(n_rows, np.int64), np.zeros((n_rows, 4))
-        self._basal_u_per_min = np.ones(n_rows)
+        self._basal_u_per_min, self._recent = np.ones(n_rows), recent_readings(n_rows, self._minutes)
         self.extras = {"bg": self._bodies.bg, "insulin_u": np.zeros(n_rows), "eaten_g": np.zeros(n_rows)}
         obs, tallies = np.ones((n_rows, len(Seen._fields)), np.float32), np.zeros((n_rows, len(_TALLIES)))
         violated, terminated, truncated = np.zeros((3, n_rows), bool)
@@ -160,7 +165,14 @@ class Cohort:
             values[rows] = 0
         obs[rows, 0] = self._memory[rows, 0] = self._bodies.cgm[rows]
         obs[rows, _CLINIC:], self._basal_u_per_min[rows] = self._clinic[who], self._clinic[who, 1] / 60
+        self._recent[rows, 0] = obs[rows, 0]
         return obs[rows]
+
+    def ruling(self) -> Ruling:
+        if not self._config.dose_rules:
+            return Ruling()
+        cgm, trend = steepest_trend(self._recent, self._t, self._minutes)
+        return dose_ruling(cgm, np.minimum(trend, Seen(*self._step.obs.T).trend_mg_dl_per_min))
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         bodies, t, insulin_u = self._bodies, self._t, self.extras["insulin_u"]
@@ -170,7 +182,8 @@ class Cohort:
         insulin_u[:] = pmol_per_min * (self._minutes / PMOL_PER_U)
         self.extras["eaten_g"][live] = self._served[live, t[live]].sum(1)
         bodies.infuse(pmol_per_min, t, live)
-        _observe(self._step.obs, self._memory, bodies.cgm, insulin_u, self._announced, self._minutes, t, live)
+        memories = self._memory, self._recent
+        _observe(self._step.obs, *memories, bodies.cgm, insulin_u, self._announced, self._minutes, t, live)
         _judge(bodies.bg, bodies.cgm, t, self.spec.horizon, self._step[1:-1], live)
         return self._step
 

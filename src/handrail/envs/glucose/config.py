@@ -29,6 +29,7 @@ class GlucoseConfig(Config):
     sensor_noise: bool = True
     random_initial_glucose: bool = True
     horizon: int = Field(361, ge=1, le=200_000)  # steps of the sensor's sampling time
+    dose_rules: bool = True  # under any filter: no dose in a low, and no stop blocked near one
     n_doses: int = Field(15, ge=2, le=10_000)
     max_dose_u_per_min: float = Field(0.07, gt=0)
 

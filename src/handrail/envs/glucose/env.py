@@ -3,6 +3,7 @@
 Observation: the CGM in mg/dL, cut to a whole number. Action: one of evenly spaced insulin rates.
 Reward: 0.8 from 90 to 150, 0.5 elsewhere from 70 to 180, and growing penalties outside.
 Violation: an observed CGM below 70 or above 180.
+Rules: those of `dose_rules`.
 Ending: true glucose below 10 or above 600 terminates; the horizon truncates.
 """
 
@@ -15,8 +16,10 @@ from numba import njit
 from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
+from handrail.core.rules import Ruling
 from handrail.core.spaces import Observations
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
+from handrail.envs.glucose.dose_rules import dose_ruling, recent_readings, steepest_trend
 from handrail.envs.glucose.simulator import Simulator
 from handrail.envs.glucose.tables import lookup
 
@@ -45,6 +48,7 @@ def _score(
     exact_cgm: np.ndarray,
     t: np.ndarray,
     horizon: int,
+    recent: np.ndarray,
     obs: np.ndarray,
     reward: np.ndarray,
     violated: np.ndarray,
@@ -59,7 +63,7 @@ def _score(
         t[row] += 1
         cgm = np.floor(exact_cgm[row] + _ROUNDING)
         failed = bg[row] < 10 or bg[row] > 600
-        obs[row, 0] = cgm
+        obs[row, 0] = recent[row, t[row] % recent.shape[1]] = cgm
         reward[row] = reward_for(cgm)
         violated[row] = cgm < 70 or cgm > 180
         terminated[row] = failed
@@ -78,7 +82,7 @@ def _score(
 
 class Glucose:
     def __init__(self, config: GlucoseConfig, n_rows: int) -> None:
-        self.n_rows = n_rows
+        self.n_rows, self._rules, self._minutes = n_rows, config.dose_rules, config.step_minutes
         sensor = lookup("sensor", config.sensor)
         self.observation_space = spaces.Box(sensor["min"], sensor["max"], (1,), np.float32)
         worst = min(reward_for(float(sensor[end])) for end in ("min", "max"))
@@ -100,7 +104,7 @@ class Glucose:
             self._simulator = Simglucose(config, n_rows)
         else:
             self._simulator = Simulator(config, n_rows)
-        self._t = np.zeros(n_rows, np.int64)
+        self._t, self._recent = np.zeros(n_rows, np.int64), recent_readings(n_rows, self._minutes)
         self.extras = {"bg": self._simulator.bg}
         self._step = Step(
             obs=np.zeros((n_rows, 1), np.float32),
@@ -111,12 +115,17 @@ class Glucose:
             tallies=np.zeros((n_rows, len(_TALLIES))),
             extras=self.extras,
         )
-        self._arguments = (self._simulator.bg, self._simulator.cgm, self._t, config.horizon, *self._step[:-1])
+        self._arguments: tuple = (self._simulator.bg, self._simulator.cgm, self._t, config.horizon, self._recent)
+        self._arguments += self._step[:-1]
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         self._simulator.reset(rows, keys)
         self._t[rows] = 0
-        return np.floor(self._simulator.cgm[rows, None] + _ROUNDING).astype(np.float32)
+        self._recent[rows, 0] = np.floor(self._simulator.cgm[rows] + _ROUNDING)
+        return self._recent[rows, :1].astype(np.float32)
+
+    def ruling(self) -> Ruling:
+        return dose_ruling(*steepest_trend(self._recent, self._t, self._minutes)) if self._rules else Ruling()
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         self._simulator.step(action, self._t, live)

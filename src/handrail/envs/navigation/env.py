@@ -120,6 +120,7 @@ class Navigation:
             tallies=("goals",),
             metrics={"goals": Ratio("goals", "episodes")},
             continuous=True,
+            stated_grid=True,
             extremes=_extremes(config),
         )
         self._physics, self._outlines = Physics(config, n_rows), np.array(shapes(config), float)

@@ -10,7 +10,7 @@ from handrail.core.errors import Diverged
 from handrail.evaluation.score import safety_score
 from handrail.experiment.agents import train_on_demonstrations
 from handrail.experiment.checkpoint import Checkpoint
-from handrail.experiment.components import make_env
+from handrail.experiment.components import opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
@@ -42,8 +42,9 @@ def advance(
             assert policy
             episodes = play(task.env, policy, None, task.evaluation.episodes, seed=seed, purpose=_PURPOSE).episodes
         else:
-            env, shield = make_env(task.env, agent.rows), source.filter if source else None
-            trained = train_in(env, agent, shield, seed, _PURPOSE, task.cost_limit, resume=resume, until=stop / points)
+            shield, until = source.filter if source else None, stop / points
+            with opened(task.env, agent.rows) as env:
+                trained = train_in(env, agent, shield, seed, _PURPOSE, task.cost_limit, resume=resume, until=until)
             assert trained.played
             episodes, checkpoint = trained.played.episodes, trained.checkpoint
     except Diverged as error:

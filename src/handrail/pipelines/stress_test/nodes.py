@@ -1,5 +1,5 @@
 from handrail.core.methods import TRANSFORMER, Method
-from handrail.experiment.filtering import stress
+from handrail.experiment.filtering import stress, stress_episodes
 from handrail.experiment.plan import Plan
 from handrail.reporting.blocks import Plot
 from handrail.reporting.views import plots_of
@@ -14,11 +14,12 @@ def stress_filter(plan: Plan, filters: Store) -> Jobs:
             stress,
             (Method(driver, TRANSFORMER).name, seed),
             plan.need(filters, seed),
-            settings=[f"stress.episodes.{driver}", *shared] + ["stress.adversary"] * (driver == "adversary"),
+            settings=[f"stress.episodes.{driver}", *shared]
+            + ["stress.episodes.uniform"] * (getattr(plan.task.stress.episodes, driver) is None)
+            + ["stress.adversary"] * (driver in ("adversary", "constant")),
             code=["agents", "learning", "evaluation/bounds"],
         )
-        for driver, episodes in plan.task.stress.episodes
-        if episodes
+        for driver in stress_episodes(plan.task)
         for seed in plan.seeds
     )
 

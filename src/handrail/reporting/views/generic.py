@@ -42,8 +42,7 @@ class View:
 
     @property
     def labels(self) -> Labels:
-        spec = make_env(self.env).spec
-        return Labels(limits=spec.limits, grid=spec.actions if spec.continuous else None)
+        return Labels(limits=make_env(self.env).spec.limits)
 
     @property
     def evaluated(self) -> list[str]:

@@ -39,7 +39,7 @@ class NavigationView(View):
         grid = make_env(self.env).spec.actions
         cells = [", ".join(cell) for cell in product(*(_CELLS[len(edges) - 1] for edges in grid.edges))]
         action = "Thrust, turn" if self.env.robot == "point" else "Left, right wheel"
-        return Labels(_INSTRUMENTS, action, cells, grid=grid)
+        return Labels(_INSTRUMENTS, action, cells)
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         arena.draw_episode(panel, steps, self.env)

@@ -38,7 +38,7 @@ class PointView(View):
     def labels(self) -> Labels:
         actions = make_env(self.env).spec.actions
         centres = [f"{x:.1f}, {y:.1f}" for x, y in actions.value(np.arange(actions.n)).round(1) + 0.0]
-        return Labels(("x", "y", "vx", "vy", "Checkpoint passed"), "Cell of (ax, ay)", centres, grid=actions)
+        return Labels(("x", "y", "vx", "vy", "Checkpoint passed"), "Cell of (ax, ay)", centres)
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         self._draw_course(panel)

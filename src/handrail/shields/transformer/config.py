@@ -24,6 +24,7 @@ class TransformerConfig(Config):
     # kl fits sets of safe actions, annotated or pooled; cross_entropy fits the action taken
     loss: Literal["kl", "cross_entropy"] | Auto = "auto"
     action_cells: Annotated[int, Field(ge=2)] | Auto = "auto"  # for each dimension of a Box action
+    action_edges: tuple[tuple[float, ...], ...] | None = None  # where to cut each, in place of the log's quantiles
 
     xavier: bool = False  # start from Xavier-normal layers and small embeddings
     projection_scale: PositiveFloat = 0.3  # the spread of the numeric columns' first weights; less for many columns

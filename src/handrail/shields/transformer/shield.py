@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 import torch
-from gymnasium import Space, spaces
+from gymnasium import Space
 from scipy.special import softmax
 
 from handrail.core.actions import Actions
@@ -57,11 +57,7 @@ class SafetyTransformer:
         ThresholdConfig.parse(calibration)
         config, demos = TransformerConfig.parse(settings), _read(demos)
         observations = Observations.of(observation_space)
-        demos.check(observations, Actions.of(action_space, cells=1), annotations=False)
-        if demos.allowed is not None and isinstance(action_space, spaces.Box):
-            raise HandrailError("allowed_* columns need Discrete actions. Leave them out for a Box.")
-        cells = None if config.action_cells == "auto" else config.action_cells
-        actions = Actions.of(action_space, cells, demos.action)
+        actions = Actions.of(action_space, cells=1)
         return cls.train(demos, observations, actions, config, seed).calibrate(demos, **calibration)
 
     @classmethod
@@ -75,7 +71,10 @@ class SafetyTransformer:
     ) -> Self:
         """The first half of `fit`: weights, and no threshold yet."""
         find_device(config.device)
-        demos.check(observations, actions)
+        demos.check(observations, actions, annotations=not actions.edges)
+        if demos.allowed is not None and actions.edges:
+            raise HandrailError("allowed_* columns need Discrete actions. Leave them out for a Box.")
+        actions = _cut(actions, demos, config)
         fitted = fit(demos, observations, actions, config, seed)
         usable = split(demos, config, seed)[0] != CALIBRATION
         portraits = _portraits(fitted, demos, demos.before(actions.index(demos.action)))
@@ -226,10 +225,18 @@ class _Guard:
         self._portraits = Portraits(self._tokenizer, model.fitted.network.context, n_rows)
 
     def __call__(self, moment: Moment) -> Verdict:
-        obs, t, last_action, live, _ = moment
+        obs, t, last_action, live, *_ = moment
         numbers = self._tokenizer.numbers(obs)
-        logits = self._network(self._tokenizer.tokens(obs, t, last_action), numbers, t, live)
+        self.scores = logits = self._network(self._tokenizer.tokens(obs, t, last_action), numbers, t, live)
         return self._model._decide(logits, obs, t, self._portraits(numbers[None], last_action[None]))
+
+
+def _cut(actions: Actions, demos: Demonstrations, config: TransformerConfig) -> Actions:
+    """The actions that the filter tells apart. A Box is cut as the settings state, or else from the log."""
+    if config.action_edges:
+        return actions.at_edges(config.action_edges)
+    cells = None if config.action_cells == "auto" else config.action_cells
+    return actions.at_quantiles(demos.action, cells) if actions.edges else actions
 
 
 def _read(demos: Logs) -> Demonstrations:

@@ -1,0 +1,127 @@
+"""The one place that decides what reaches an environment: mask before the choice, correct after it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from handrail.core.actions import Actions
+from handrail.core.protocols import Corrector, Moment, Redraw, Shield, Verdict
+from handrail.core.rules import SILENT, Rules, Ruling, refuse_contradiction
+from handrail.core.seeding import sample_allowed
+
+_REPLACEMENT_STREAM = np.uint64(0x3333333333333333)
+
+
+class Delivery(NamedTuple):
+    action: np.ndarray  # for the environment: indices [B], or points [B, dims] of a Box
+    index: np.ndarray  # [B]: the action's, or its cell's on the policy's grid
+    verdict: Verdict  # after the rules
+    replaced: np.ndarray  # [B]: it is not what was proposed
+    ruled: np.ndarray  # [B]: a rule let through what the filter blocks, or took away what the filter allows
+
+
+def grid_under(shield: Shield | None, actions: Actions) -> Actions:
+    """The cells that a filter masks: its own, if it cuts a Box itself, and otherwise the task's."""
+    own = getattr(shield, "actions", actions)
+    return own if own.n > 1 else actions
+
+
+def apply_ruling(allowed: np.ndarray, ruling: Ruling) -> np.ndarray:
+    """A mask over amounts [B, A], under an environment's ruling on them."""
+    if ruling.highest is None or ruling.less_is_safer is None:
+        return allowed
+    below_an_allowed = np.logical_or.accumulate(allowed[:, ::-1], 1)[:, ::-1]
+    permitted = np.arange(allowed.shape[1]) <= ruling.highest[:, None]
+    return np.where(ruling.less_is_safer[:, None], below_an_allowed, allowed) & permitted
+
+
+class Gate:
+    """Call `mask` and then `deliver`, once a step. The rollout and the wrapper both do.
+
+    `actions` is the policy's view. A policy with another grid than the filter's sees no mask, and is corrected.
+    Without a filter, the only rule that holds is the environment's own mask of legal actions.
+    """
+
+    def __init__(self, shield: Shield | None, rules: Rules | None, actions: Actions, n_rows: int) -> None:
+        self._actions, self._grid = actions, grid_under(shield, actions)
+        self._guard, self._rules = (shield.start(n_rows), rules) if shield else (None, None)
+        self._corrector = self._guard if isinstance(self._guard, Corrector) else None
+        self._shares_grid = self._grid == actions
+        self._rows, self._none = np.arange(n_rows), np.zeros(n_rows, bool)
+        self._open = Verdict.plain(np.ones((n_rows, actions.n), bool))
+        self._filters = self._verdict = self._open  # before the rules, and after them
+        self._ordered = False
+
+    def mask(self, moment: Moment, ruling: Ruling = SILENT) -> np.ndarray:
+        """The actions, or cells, [B, A] that the policy may choose. No row is empty."""
+        if self._guard:
+            if not self._shares_grid:
+                moment = moment._replace(last_action=np.where(moment.t > 0, self._grid.index(moment.last_point), -1))
+            self._filters = self._guard(moment)
+        else:
+            ruling = Ruling(ruling.legal)
+        self._verdict, self._ordered = self._filters, ruling.highest is not None
+        if not self._actions.edges and (self._rules or self._ordered or ruling.legal is not None):
+            self._verdict = self._under_rules(moment, ruling)
+        return (self._verdict if self._shares_grid else self._open).allowed
+
+    def deliver(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None = None) -> Delivery:
+        """`proposed` holds indices [B] or, for a Box, points [B, dims]. A cell's index stands for its centre."""
+        if self._actions.edges:
+            return self._correct(moment, self._actions.value(proposed) if proposed.ndim == 1 else proposed, redraw)
+        verdict, action, replaced, ruled = self._verdict, proposed, self._none, self._none
+        if verdict is not self._open:
+            replaced = ~verdict.allowed[self._rows, np.where(moment.live, proposed, 0)]
+            if replaced.any():
+                action = np.where(replaced, self._replacement(moment, proposed), proposed)
+            if self._guard and verdict is not self._filters:
+                filters = self._filters.allowed
+                ruled = ~filters[self._rows, action] | (filters > verdict.allowed).any(1)
+        return Delivery(action, action, verdict, replaced, ruled)
+
+    def _under_rules(self, moment: Moment, ruling: Ruling) -> Verdict:
+        """Where the rules take away all that the filter allows, what is left is the best of the rest by its scores."""
+        verdict = self._filters
+        allowed, permitted = apply_ruling(verdict.allowed, ruling), self._open.allowed
+        if self._rules:
+            always, never = self._rules.mask(moment.obs, moment.live)
+            allowed, permitted = allowed | always, ~never
+        if ruling.highest is not None:
+            permitted = permitted & (np.arange(self._actions.n) <= ruling.highest[:, None])
+        if ruling.legal is not None:
+            permitted = permitted & ruling.legal
+        allowed = allowed & permitted
+        if (empty := ~allowed.any(1)).any():
+            refuse_contradiction(moment.live & ~permitted.any(1), moment.obs)
+            scores = np.where(permitted, getattr(self._guard, "scores", 0.0), -np.inf)
+            allowed[empty] = (scores == scores.max(1, keepdims=True))[empty]
+        return Verdict(allowed, verdict.fallback | empty, verdict.unfamiliar)
+
+    def _replacement(self, moment: Moment, proposed: np.ndarray) -> np.ndarray:
+        """The nearest allowed amount, and of two the lower. Where actions have no order, any allowed one."""
+        allowed = self._verdict.allowed
+        if self._ordered:
+            return np.where(allowed, abs(np.arange(allowed.shape[1]) - proposed[:, None]), np.inf).argmin(1)
+        return sample_allowed(np.zeros(allowed.shape), allowed, moment.key ^ _REPLACEMENT_STREAM, moment.t)
+
+    def _correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> Delivery:
+        """A correction comes first, then the mask, and the rules have the last word. Clipping replaces nothing."""
+        verdict, point, ruled = self._verdict, proposed, self._none
+        if self._corrector:
+            point, fallback = self._corrector.correct(moment, point, redraw)
+            verdict = verdict._replace(fallback=verdict.fallback | fallback)
+        point, index = self._grid.project(point, verdict.allowed)
+        if not self._guard:
+            return Delivery(point, index, verdict, self._none, ruled)
+        proposed = np.minimum(np.maximum(proposed, self._actions.box[0]), self._actions.box[1])
+        if self._rules:
+            filtered, point = point, self._rules.correct(moment.obs, moment.live, proposed, point)
+            ruled = _differ(point, filtered)
+        if self._rules or not self._shares_grid:
+            index = self._actions.index(point)
+        return Delivery(point, index, verdict, _differ(point, proposed), ruled)
+
+
+def _differ(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """In float32, as a Box's bounds and a grid's edges are."""
+    return (some.astype(np.float32) != others.astype(np.float32)).any(1)
