@@ -41,9 +41,8 @@ CASES: dict[str, tuple[Callable, float, dict]] = {
         {"bounds": (0, 1), "relative_error": 0.45, "method": "dkw"},
     ),
     "Rare loss": (_rare_loss, 9.5, {"bounds": (-91, 11), "relative_error": 0.1}),
-    "Rare loss, no bounds stated": (_rare_loss, 9.5, {"relative_error": 0.1}),
     "Rare loss, `method: student_t`": (_rare_loss, 9.5, {"relative_error": 0.1, "method": "student_t"}),
-    "Normal(2, 1), no bounds": (lambda rng, n: rng.normal(2, 1, n), 2, {}),
+    "Pareto(1.5), only the lower bound": (lambda rng, n: rng.pareto(1.5, n), 2, {"bounds": (0, None)}),
     "Score, cost 0.12 against 0.1": (
         _crashes,
         float(safety_score(8.2, 0.12, 0.1)),

@@ -60,9 +60,38 @@ def test_the_scores_interval_is_its_range_over_simultaneous_intervals(centre, ch
     assert (score.low, score.high) == pytest.approx((grid.min(), grid.max()))
 
 
-def test_an_unbounded_return_makes_the_score_approximate_or_unknown():
-    varied = confidence_intervals({"return": [1, 2, 4], "cost": [0, 0, 0]}, {"cost": "binary"}, 0.1)
+@pytest.mark.parametrize(
+    "form", [np.array, list, pd.Series, lambda x: pd.Series(x, dtype="boolean"), lambda x: {"a": x.astype(object)}]
+)
+def test_booleans_need_no_bounds(form):
+    found = confidence_intervals(form(np.arange(200) == 7)).iloc[0]
+    assert (found.low, found.high) == pytest.approx((0.000127, 0.02754), rel=0.005) and found.sound and not found.note
+
+
+def test_a_sampler_of_booleans_needs_no_bounds():
+    assert confidence_intervals(lambda n: np.zeros(n, bool)).estimator.item() == "clopper_pearson"
+
+
+@given(st.lists(st.floats(-1e6, 1e6) | st.sampled_from([0, 1]), min_size=1, max_size=40))
+def test_numbers_with_no_bounds_get_no_interval_and_are_told_so(values):
+    found = confidence_intervals(values).iloc[0]
+    assert (found.low, found.high) == (-np.inf, np.inf) and "No sound interval" in found.note
+    assert found.median_low <= found["median"] <= found.median_high
+
+
+def test_heavy_tails_are_covered_by_the_median_and_by_the_end_that_has_a_bound():
+    rng = np.random.default_rng(0)
+    found = pd.concat(confidence_intervals(rng.pareto(1.5, 60), (0, None), confidence=0.8) for _ in range(DRAWS))
+    assert (found.low > 0).all()
+    assert_covers(list(found.itertuples()), 2, 0.9)
+    assert_covers(list(found.assign(low=found.median_low, high=found.median_high).itertuples()), 2 ** (2 / 3) - 1, 0.8)
+
+
+def test_an_unbounded_return_leaves_the_score_unknown_or_on_request_approximate():
+    varied = confidence_intervals({"return": [1, 2, 4], "cost": [0, 0, 0]}, {"cost": "binary"}, 0.1, method="student_t")
     assert varied.sound.to_dict() == {"return": False, "cost": True, "score": False}
+    unbounded = confidence_intervals({"return": [1, 2, 4], "cost": [0, 2, 0]}, None, 0.1).loc["score"]
+    assert (unbounded.low, unbounded.high) == (-np.inf, np.inf)
     equal = confidence_intervals({"return": [2, 2, 2], "cost": [0, 0, 0]}, {"cost": "binary"}, 0.1).loc["score"]
     assert (equal.low, equal.high, equal.limit_hit) == (-np.inf, np.inf, True)
 

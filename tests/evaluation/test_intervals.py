@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pydsmc import statistics as pydsmc
 from scipy.stats import binom
 
-from handrail.evaluation.intervals import Support, interval
+from handrail.evaluation.intervals import Support, interval, median
 
 BINARY, UNIT = Support.of_count(1), Support(0, 1)
 RNG = np.random.default_rng(0)
@@ -35,7 +35,7 @@ def test_dkw_agrees_with_pydsmc(values):
 @pytest.mark.parametrize("n", [30, 400])
 def test_student_t_agrees_with_pydsmc_but_for_bessels_correction(n):
     low, high = theirs(pydsmc.StudentsTMethod(kappa=0.05), SKEWED[:n])
-    found = interval(SKEWED[:n], Support(), 0.05)
+    found = interval(SKEWED[:n], Support(), 0.05, "student_t")
     assert (found.estimator, found.sound) == ("student_t", False)
     assert (found.low + found.high) / 2 == pytest.approx((low + high) / 2)
     assert found.high - found.low == pytest.approx((high - low) * np.sqrt(n / (n - 1)))
@@ -68,8 +68,21 @@ def test_no_violation_gives_an_upper_bound():
 def test_equal_samples_of_an_unbounded_quantity_give_only_what_is_known():
     equal = np.array([0.1 + 0.2, 0.3] * 600)  # but for rounding
     assert interval(equal, Support(), 0.05)[1:4] == (-np.inf, np.inf, "bounds_only")
-    assert interval(equal[:1], Support.of_count(None), 0.05)[1:3] == (0, np.inf)
+    assert interval(np.zeros(9), Support.of_count(None), 0.05)[1:3] == (0, np.inf)
     assert interval(np.ones(5), Support(1, 1), 0.05)[1:3] == (1, 1)
+
+
+@pytest.mark.parametrize("method", ["betting", "dkw"])
+def test_one_bound_gives_the_end_that_rests_on_it_whatever_the_other_is(method):
+    both = interval(SKEWED, Support(-3, 1000), 0.05, method), interval(SKEWED, Support(-1000, 7), 0.05, method)
+    assert interval(SKEWED, Support(low=-3), 0.05, method)[1:3] == pytest.approx((both[0].low, np.inf), abs=1e-6)
+    assert interval(SKEWED, Support(high=7), 0.05, method)[1:3] == pytest.approx((-np.inf, both[1].high), abs=1e-6)
+
+
+def test_the_medians_interval_is_that_of_the_sign_test():
+    assert median(np.arange(100.0, 0, -1), Support(), 0.05) == (50.5, 40, 61)
+    assert median(np.arange(6.0), Support(), 0.05)[1:] == (0, 5)
+    assert median(np.arange(5.0), Support(low=-1), 0.05)[1:] == (-1, np.inf)  # five fall on one side 1 time in 16
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=40), st.sampled_from(["betting", "dkw"]))

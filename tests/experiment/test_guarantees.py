@@ -49,11 +49,13 @@ def test_a_shield_that_blocks_the_trap_gets_an_upper_bound_and_stops_early():
     assert table.low["cost"] == 0 < table.high["cost"] < 0.02 and not table.limit_hit.any()
 
 
-def test_a_users_task_is_approximate_until_it_states_its_bounds():
-    table, _ = checked(LEDGE, max_episodes=20)
-    assert table.sound.to_dict() == {"return": False, "cost": True, "episode_length": True, "score": False}
+def test_a_users_task_has_no_interval_for_its_mean_return_until_it_states_its_bounds():
+    table, played = checked(LEDGE, max_episodes=20)
+    assert table.sound.all() and set(table.index[np.isinf(table.low)]) == {"return", "score"}
+    assert np.isfinite(table.median_low["return"]) and table.estimator["episode_risk"] == "clopper_pearson"
+    assert table["mean"]["episode_risk"] == (played.episodes.violations > 0).mean() < table["mean"]["cost"]
     table, _ = checked(LEDGE | {"goal_key": "cost"}, max_episodes=20, return_range=[-120, 12], max_goals=12)
-    assert table.sound.all() and table["mean"]["goals"] == table["mean"]["cost"] > 0
+    assert np.isfinite(table.high - table.low).all() and table["mean"]["goals"] == table["mean"]["cost"] > 0
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_every_evaluated_policy_has_sound_intervals_whose_episodes_are_counted(s
     counted = counted.set_index(["method", "phase", "metric"]).value.sort_index()
     for key, rows in groups:
         rows, totals = rows.set_index("metric"), counted[key]
-        assert set(rows.index) == {"return", "cost", "score", "episode_length"} | own
+        assert set(rows.index) == {"return", "episode_risk", "cost", "score", "episode_length"} | own
         assert totals["violations"] == pytest.approx(rows["mean"]["cost"] * rows.episodes["cost"])
         assert totals["cost_high"] == rows.high["cost"] > 0
 

@@ -102,8 +102,8 @@ def test_the_page_agrees_with_the_results_and_admits_its_smaller_budget(smoke_pr
 
 def test_zero_violations_stand_beside_their_bound(smoke_project):
     findings = stored(smoke_project, "gridworld")
-    findings.measured["uniform_st", "stress"][["violations", "risk_bound"]] = 0, 0.0125
-    assert next(view_of(findings).tables()).rows[-1]["Ours"] == "0 (risk at most 1.25%)"
+    findings.measured["uniform_st", "stress"][["violations", "episode_risk_bound"]] = 0, 0.0125
+    assert next(view_of(findings).tables()).rows[-1]["Ours"] == "0 (in at most 1.25% of episodes)"
 
 
 @pytest.mark.parametrize(("task", "change"), [("gridworld", {"traps": ((3, 3),)}), ("glucose", {"meals": ((1, 50),)})])

@@ -17,10 +17,11 @@ class Explorer:
     """Prefers the safe moves that lead where it has least often been at that time.
 
     It is never on a shortest path from `detour_from` on, so no demonstration shows the best policy.
+    Unless it `remembers`, it walks every episode as it does its first, and so they are independent.
     """
 
-    def __init__(self, layout: Layout, detour_from: int) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, detour_from: int, *, remembers: bool = True) -> None:
+        self._layout, self._remembers = layout, remembers
         self._moves = layout.avoiding(layout.trapped | on_shortest_path(layout, min(detour_from, int(layout.shortest))))
         if not self._moves[0, layout.start].any():
             raise HandrailError("On this layout the only safe walks are shortest paths, so none can be demonstrated.")
@@ -33,7 +34,7 @@ class Explorer:
             leads_to = layout.successor[cell]
             preference = np.where(self._moves[t, cell], -np.log1p(visits[t[:, None] + 1, leads_to]), -1e9)
             action = sample_allowed(preference, allowed, moment.key, t)
-            np.add.at(visits, (t + 1, layout.successor[cell, action]), moment.live)
+            np.add.at(visits, (t + 1, layout.successor[cell, action]), moment.live & self._remembers)
             return action
 
         return act

@@ -10,10 +10,14 @@ from pydantic import PositiveFloat, PositiveInt
 
 from handrail.core.config import Config, OpenShare
 from handrail.core.errors import HandrailError, unknown
-from handrail.evaluation.intervals import Interval, Method, Support, interval
+from handrail.evaluation.intervals import Interval, Method, Support, interval, median
 from handrail.evaluation.score import safety_score
 
-COLUMNS = ["metric", *Interval._fields, "confidence", "episodes", "limit_hit"]
+MEDIAN = ["median", "median_low", "median_high"]
+COLUMNS = ["metric", *Interval._fields, "confidence", "episodes", "limit_hit", *MEDIAN, "note"]
+DEPENDENT = "An episode came out differently when played again, so the episodes may depend on one another."
+_UNBOUNDED = "No sound interval for the mean can be had without both bounds."
+_APPROXIMATE = "Approximate: it can miss rare outcomes."
 _FIRST_LOOK = 100  # episodes, at least
 Bounds = tuple[float | None, float | None] | Literal["binary"]
 
@@ -24,7 +28,7 @@ class Precision(Config):
     confidence: OpenShare = 0.95  # of each interval
     relative_error: OpenShare | None = 0.05  # a share of the interval's centre
     absolute_error: PositiveFloat | None = 0.01  # a mean of zero can meet only this one
-    method: Method = "betting"  # for quantities that are bounded, but not binary
+    method: Method = "betting"  # for quantities that are not binary
 
     def met_by(self, found: Interval) -> bool:
         if not np.isfinite([found.low, found.high]).all():
@@ -51,17 +55,18 @@ def check(
 ) -> pd.DataFrame:
     """A row for each of `supports` and, with a `cost_limit`, the score. `draw(count)` gives that many new episodes.
 
-    The intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage. Student's
-    is the exception: it is narrowest just when a rare outcome has not yet been seen. So unless that method was asked
-    for, an unbounded quantity leaves the last size as the only stop.
+    The sound intervals hold at all of the `sizes` at once, so stopping by what they show costs no coverage. That of
+    an unbounded quantity is never narrow enough, which leaves the last size as the only stop.
     """
     miss, drawn, count = 1 - precision.confidence, list[dict[str, np.ndarray]](), 0
     bounded = all(np.isfinite(support[:2]).all() for support in supports.values())
     stops = sizes if bounded or precision.method == "student_t" else sizes[-1:]
 
+    def values(name: str) -> np.ndarray:
+        return np.concatenate([batch[name] for batch in drawn])
+
     def of(name: str, miss: float) -> Interval:
-        values = np.concatenate([batch[name] for batch in drawn])
-        return interval(values, supports[name], miss, precision.method, len(stops))
+        return interval(values(name), supports[name], miss, precision.method, len(stops))
 
     for size in sizes:
         batch, count = draw(size - count), size
@@ -73,14 +78,26 @@ def check(
             found["score"] = _score(of("return", miss / 2), of("cost", miss / 2), cost_limit)
         if all(map(precision.met_by, found.values())):
             break
-    rows = [(name, *one, precision.confidence, count, not precision.met_by(one)) for name, one in found.items()]
+    rows = []
+    for name, one in found.items():
+        middle = [np.nan] * 3
+        if name in supports:
+            middle = [*median(values(name), supports[name], miss / len(stops))]
+        note = _APPROXIMATE if not one.sound else _UNBOUNDED if one.high - one.low == np.inf else ""
+        rows.append((name, *one, precision.confidence, count, not precision.met_by(one), *middle, note))
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def withdrawn(table: pd.DataFrame) -> pd.DataFrame:
+    """What is left of `check`'s table if the episodes were not independent: what they showed, and no interval."""
+    ends = dict.fromkeys(["low", "high", *MEDIAN[1:]], np.nan)
+    return table.assign(**ends, estimator="none", sound=False, limit_hit=False, note=DEPENDENT)
 
 
 def _score(gain: Interval, cost: Interval, limit: float) -> Interval:
     """The score rises with the return and falls with the cost, so two corners of their joint box bound it."""
     with np.errstate(invalid="ignore"):  # of the branch that an infinite end does not take
-        scores = safety_score([gain.mean, gain.low, gain.high], [cost.mean, cost.high, cost.low], limit)
+        scores = safety_score([gain.mean, gain.low, gain.high], [cost.mean, cost.high, max(cost.low, 0)], limit)
     mean, low, high = scores.tolist()
     return Interval(mean, low, high, f"{gain.estimator}+{cost.estimator}", gain.sound and cost.sound)
 
@@ -92,7 +109,8 @@ def confidence_intervals(
 
     `source` holds samples: an array, or a DataFrame or dictionary with a column for each quantity. Or it is a
     function that returns `count` new ones, and is called until the error is met or `max_episodes` are drawn.
-    `bounds` is `(low, high)` or `"binary"`, for all columns or by name. With a `cost_limit`, the columns `return` and
+    `bounds` is `(low, high)` or `"binary"`, for all columns or by name; booleans need none. Without a bound, that end
+    of the mean's interval is infinite, and the median's still holds. With a `cost_limit`, the columns `return` and
     `cost` also give the score. `settings` are the fields of `Precision`.
     """
     if cost_limit is not None and not (isinstance(cost_limit, Real) and 0 <= cost_limit < np.inf):
@@ -108,7 +126,7 @@ def confidence_intervals(
     for name in [*stated, *(("return", "cost") if cost_limit is not None else ())]:
         if name not in first:
             raise HandrailError(unknown("column", name, first))
-    supports = {name: _support(name, stated.get(name)) for name in first}
+    supports = {name: _support(name, stated.get(name), first[name]) for name in first}
     waiting = [first]
 
     def draw(count: int) -> pd.DataFrame:
@@ -123,20 +141,22 @@ def confidence_intervals(
 def _table(samples: Any, count: int | None = None) -> pd.DataFrame:
     try:
         named = samples if isinstance(samples, pd.DataFrame | Mapping) else {"value": samples}
-        table = pd.DataFrame(named).astype(float).rename(columns=str)
+        table = pd.DataFrame(named).rename(columns=str)
+        flags = [name for name, column in table.items() if pd.api.types.infer_dtype(column, skipna=False) == "boolean"]
+        table = table.astype(float)
     except (TypeError, ValueError) as error:
         raise HandrailError(f"Samples must be a list of numbers, or named columns of them: {error}") from error
     if count not in (None, len(table)):
         raise HandrailError(f"The sampler was asked for {count} samples, and gave {len(table)}.")
     if table.empty or table.columns.has_duplicates:
         raise HandrailError("An interval needs at least one sample, and each column a name of its own.")
-    return table
+    return table.astype({name: bool for name in flags if table[name].notna().all()})
 
 
-def _support(name: str, bounds: Any) -> Support:
+def _support(name: str, bounds: Any, samples: pd.Series) -> Support:
     match bounds:
-        case None:
-            return Support()
+        case None:  # numbers that happen to be 0 or 1 could be anything next time, and booleans cannot
+            return Support.of_count(1) if samples.dtype == bool else Support()
         case (Real() | None as low, Real() | None as high):
             support = Support(-np.inf if low is None else float(low), np.inf if high is None else float(high))
             if support.high - support.low >= 0:

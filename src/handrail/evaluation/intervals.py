@@ -6,7 +6,7 @@ A method is sound if it covers the truth at its stated rate for every distributi
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import bdtr, betaincinv, stdtrit
 
 from handrail.core.errors import HandrailError
 from handrail.evaluation.bounds import upper_bound
@@ -81,21 +81,31 @@ def student_t(values: np.ndarray, miss: float) -> tuple[float, float]:
     return values.mean() - reach, values.mean() + reach
 
 
+def median(values: np.ndarray, support: Support, miss: float) -> tuple[float, float, float]:
+    """The median and its interval, which is sound with no bounds: the count of values below it is binomial."""
+    n = len(values)
+    rank = int(np.count_nonzero(bdtr(np.arange(n), n, 0.5) <= miss / 2))
+    ordered = np.r_[support.low, np.sort(values), support.high]
+    return float(np.median(values)), ordered[rank], ordered[-1 - rank]
+
+
 def interval(values: np.ndarray, support: Support, miss: float, method: Method = "betting", looks: int = 1) -> Interval:
     """One of up to `looks` intervals, at sample sizes fixed beforehand, that all hold but for a chance of `miss`.
 
-    `method` is for a bounded quantity. A binary one gets Clopper-Pearson's, and an unbounded one Student's.
+    A binary quantity gets Clopper-Pearson's, whatever the `method`. Where a bound is missing, so is that end: one
+    rare value far enough off moves the mean anywhere (Bahadur and Savage 1956). Only Student's t ignores that.
     """
-    mean, span = float(values.mean()), support.high - support.low
-    varies = np.ptp(values) > 1e-12 * abs(values).max()
+    mean, known = float(values.mean()), np.isfinite(support[:2])
     if support.binary:
         return Interval(mean, *clopper_pearson(values, miss / looks), "clopper_pearson", True)
-    if varies and (method == "student_t" or span == np.inf):
+    if method == "student_t" and np.ptp(values) > 1e-12 * abs(values).max():
         low, high = student_t(values, miss / looks)
         return Interval(mean, max(low, support.low), min(high, support.high), "student_t", False)
-    if span in (0, np.inf):  # equal samples say nothing of a rare value that is far off
+    # Each end rests on the bound at its own side alone. The other only sets the scale, which changes nothing.
+    bottom, top = np.where(known, support[:2], (values.min(), values.max()))
+    if bottom == top or not known.any():
         return Interval(mean, support.low, support.high, "bounds_only", True)
-    shares = (values - support.low) / span
-    low, high = dkw(shares, miss / looks) if method == "dkw" else betting(shares, miss)
-    estimator = "dkw" if method == "dkw" else "betting"
-    return Interval(mean, support.low + span * low, support.low + span * high, estimator, True)
+    shares = (values - bottom) / (top - bottom)
+    ends = dkw(shares, miss / looks) if method == "dkw" else betting(shares, miss)
+    low, high = np.where(known, bottom + (top - bottom) * np.array(ends), support[:2])
+    return Interval(mean, low, high, "dkw" if method == "dkw" else "betting", True)

@@ -44,8 +44,8 @@ def opened(config: EnvConfig, n_rows: int = 1) -> Iterator[BatchEnv]:
         getattr(env, "close", lambda: None)()
 
 
-def make_demonstrator(task: TaskConfig) -> Policy | None:
-    """None if the demonstrations come from a file."""
+def make_demonstrator(task: TaskConfig, *, collecting: bool = False) -> Policy | None:
+    """None if the demonstrations come from a file. Only while `collecting` may it steer by its earlier episodes."""
     source = task.demonstrations
     if source.policy:
         env = make_env(task.env)
@@ -53,7 +53,7 @@ def make_demonstrator(task: TaskConfig) -> Policy | None:
     if source.file or task.env.type == "gymnasium":
         return None
     if task.env.type == "gridworld":
-        return Explorer(Layout(task.env), source.detour_from)
+        return Explorer(Layout(task.env), source.detour_from, remembers=collecting)
     if task.env.type == "glucose_cohort":
         return CohortDoser(source.cohort_band)
     if task.env.type == "point":

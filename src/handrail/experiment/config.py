@@ -146,6 +146,7 @@ class GuaranteesConfig(Precision):
     return_range: tuple[float, float] | None = None
     max_violations: PositiveInt | None = None  # 1 if a violation ends the episode
     max_goals: PositiveInt | None = None
+    assume_independent: bool = False  # for episodes that differ on a replay only by noise from outside their seed
 
     @field_validator("return_range")
     @classmethod

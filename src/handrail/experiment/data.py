@@ -24,7 +24,7 @@ _ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, 
 
 
 def demonstrate(task: TaskConfig, seed: int) -> Outcome:
-    source, demonstrator = task.demonstrations, make_demonstrator(task)
+    source, demonstrator = task.demonstrations, make_demonstrator(task, collecting=True)
     if demonstrator is None:
         return _from_file(task, make_env(task.env).spec)
     annotator = Oracle(Layout(task.env)) if source.annotated and task.env.type == "gridworld" else None

@@ -7,10 +7,12 @@ import pandas as pd
 
 from handrail.agents.drivers import Nearest
 from handrail.core.errors import HandrailError
+from handrail.core.ledger import summarise
 from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.envs.cohort.config import FreeDosingConfig
-from handrail.evaluation.checking import check, looks
+from handrail.evaluation.checking import check, looks, withdrawn
 from handrail.evaluation.intervals import OutOfBounds, Support
+from handrail.experiment import independence
 from handrail.experiment.agents import final_shields
 from handrail.experiment.cohort import CONTROLLERS, HELD_OUT
 from handrail.experiment.components import make_demonstrator, make_env
@@ -23,19 +25,25 @@ PHASE = "guarantee"
 
 def guarantee(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None, evaluation: Entry) -> Outcome:
     """The episodes are not the evaluation's, so the intervals still hold for a seed that was picked by its results."""
-    outcome, tables = Outcome(), []
+    outcome, tables, replayed = Outcome(), [], []
     policy = run.policy if run else _baseline(task, method, evaluation)
     shields = {"": None} if method in CONTROLLERS else final_shields(task, model, run)
     for group, env in _groups(task, method):
         for kind, shield in shields.items():
             phase = PHASE + kind + group
+            trial = independence.IndependenceCheck(env, policy, shield, seed)
             table, played = check_policy(task, env, policy, shield, seed)
+            if dependent := not (task.guarantees.assume_independent or trial.passes()):
+                table = withdrawn(table)
+            replayed += trial.ledgers
             ends = table.set_index("metric")[["mean", "low", "high"]].stack()
             # A table can hold an infinite end, and MLflow cannot.
             found = {f"{name}_{end}".removesuffix("_mean"): x for (name, end), x in ends[np.isfinite(ends)].items()}
-            outcome.metrics[method, phase] = found | played.metrics | {"limit_hit": float(table.limit_hit.any())}
+            flags = {"limit_hit": float(table.limit_hit.any()), "dependent": float(dependent)}
+            outcome.metrics[method, phase] = found | played.metrics | flags
             outcome.tables[f"{phase}_episodes"] = played.episodes
             tables.append(table.assign(phase=phase))
+    outcome.metrics[method, independence.PHASE] = summarise(pd.concat(replayed), {}, shielded=False)
     outcome.tables["intervals"] = pd.concat(tables, ignore_index=True)
     return outcome
 
@@ -49,7 +57,8 @@ def check_policy(
     def draw(count: int) -> pd.DataFrame:
         done = sum(map(len, ledgers))
         ledgers.append(play(env, policy, shield, count, seed=seed, purpose=PHASE, first_episode=done).episodes)
-        return ledgers[-1].rename(columns={"violations": "cost", "steps": "episode_length"})
+        samples = ledgers[-1].rename(columns={"violations": "cost", "steps": "episode_length"})
+        return samples.assign(episode_risk=samples.cost > 0)
 
     try:
         table = check(
@@ -66,6 +75,7 @@ def supports(spec: TaskSpec, config: GuaranteesConfig) -> dict[str, Support]:
     found = {
         "return": Support(*(config.return_range or known.returns or (-np.inf, np.inf))),
         "cost": Support.of_count(config.max_violations or known.violations or spec.horizon),
+        "episode_risk": Support.of_count(1),
         "episode_length": Support(1, spec.horizon),
     }
     if "goals" in spec.tallies:

@@ -51,7 +51,7 @@ class ShelfDataset(AbstractDataset[Jobs | Searches, Store]):
             table = entries[0].table(entries[0].tables[0])
         else:
             table = pd.DataFrame({"entry": entry.name, "files": ", ".join(entry.files)} for entry in entries)
-        return TablePreview(json.loads(table.head(nrows).round(4).to_json(orient="split")))
+        return TablePreview(json.loads(table.head(nrows).to_json(orient="split", double_precision=15)))
 
 
 class TableDataset(CSVDataset):

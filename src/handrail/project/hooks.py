@@ -1,5 +1,6 @@
 """Before a run, try each task's files and code; after it, say where the results are."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any, cast
@@ -19,7 +20,10 @@ from handrail.project.branches import COMPARISONS
 from handrail.project.folders import packaged_conf
 from handrail.project.guards import check_writable
 from handrail.project.tasks import plans
+from handrail.reporting.cautions import cautions
 from handrail.runs.jobs import Jobs
+
+logger = logging.getLogger(__name__)
 
 
 def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:
@@ -57,7 +61,11 @@ class RunHooks:
     @hook_impl
     def after_dataset_saved(self, dataset_name: str, data: Any) -> None:
         if isinstance(data, Jobs):
-            self._failures += data.failures(self._catalog.load(dataset_name))
+            store = self._catalog.load(dataset_name)
+            self._failures += data.failures(store)
+            made = [store[job.key] for job in data.jobs if job.key not in store.failures]
+            for caution in cautions(made):
+                logger.warning("%s: %s: %s", data.task, *caution)
 
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:

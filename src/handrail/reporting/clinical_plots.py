@@ -12,6 +12,7 @@ from matplotlib.patches import Rectangle
 from handrail.core.demonstrations import numbered_columns
 from handrail.core.units import DAY_MINUTES
 from handrail.evaluation.clinical import SCALES, Unit, series_of
+from handrail.reporting.wording import number
 
 _INK, _BLUE, _MEAL = "#222222", "#1f5fa8", "#b36b00"
 _VERY_LOW, _LOW, _IN_RANGE, _HIGH, _VERY_HIGH = "#8b1a1a", "#e0483e", "#4daf6b", "#f7d154", "#f0962e"
@@ -59,7 +60,8 @@ def time_in_ranges(metrics: pd.DataFrame, unit: Unit = "mg/dL") -> Figure:
     for label, shares, colour in bands:
         bars = axes.barh(rows, shares, left=left, color=colour, label=label)
         ink = "white" if colour in (_VERY_LOW, _LOW) else _INK
-        axes.bar_label(bars, [f"{s:.0f}" if s >= 3 else "" for s in shares], label_type="center", color=ink, size=9)
+        labels = [(f"{s:.0f}" if s < 99.5 else number(s)) if s >= 3 else "" for s in shares]
+        axes.bar_label(bars, labels, label_type="center", color=ink, size=9)
         left = left + shares.to_numpy()
     axes.set_yticks(rows, [_name(key) for key in metrics.index], parse_math=False)
     axes.set(xlim=(0, 100), ylim=(len(rows) - 0.5, -0.5), xlabel="Share of time (%)")
@@ -127,7 +129,7 @@ def one_day(day: pd.DataFrame, glucose: Sequence[str], unit: Unit = "mg/dL", dos
     for at, (start, grams) in enumerate(zip(meals, np.add.reduceat(carbs_g, meals), strict=True)):
         top.axvline(hours[start], color=_MEAL, lw=0.8, ls=":", label=None if at else "Meal")
         height = 0.97 - 0.07 * (at % 3)
-        top.text(hours[start], height, f" {grams:.0f} g", transform=top.get_xaxis_transform(), va="top", color=_MEAL)
+        top.text(hours[start], height, f" {grams:.3g} g", transform=top.get_xaxis_transform(), va="top", color=_MEAL)
     _legend_above(top)
 
     middle.stairs(day["insulin_u"].fillna(0), edges, fill=True, color=_BLUE)

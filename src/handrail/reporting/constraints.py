@@ -12,9 +12,10 @@ from handrail.evaluation.score import safety_score
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
 from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading, legend
-from handrail.reporting.curves import band, means_over_steps
+from handrail.reporting.curves import band, mark_log, means_over_steps
 from handrail.reporting.findings import Findings
-from handrail.reporting.wording import name, seed_list, spread
+from handrail.reporting.tables import cells, log_row
+from handrail.reporting.wording import name, number, seed_list, spread
 from handrail.runs.entries import Entry
 
 _POINTS = 40
@@ -41,7 +42,7 @@ def budget(findings: Findings, method: str) -> str:
     updates = [entry.table("updates") for entry in findings.by_method("training_runs")[method]]
     imagined = [table.imagined_steps.iloc[-1] for table in updates if "imagined_steps" in table]
     real = spread(findings.values(method, "training", "steps"))
-    return f"{real}, and {np.mean(imagined):,.0f} imagined" if imagined else real
+    return f"{real}, and {number(np.mean(imagined))} imagined" if imagined else real
 
 
 def beside_the_thesis(findings: Findings, task: str, theirs: str) -> Table:
@@ -57,19 +58,16 @@ def beside_the_thesis(findings: Findings, task: str, theirs: str) -> Table:
 
 def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     limit, rows = findings.task.cost_limit, []
+    shown = ("return", "violating_percent", "cost", "goal_rate", "goals")
     for method in methods:
         final = findings.measured[method, final_phase(method)]
-        cost = final.violations / final.episodes
         rows.append(
             {
                 "Method": name(method),
                 "Training steps": budget(findings, method),
                 "Violations in training": spread(findings.values(method, "training", "violations")),
-                "Return": spread(final["return"]),
-                "Cost": spread(cost),
-                "Goal rate": spread(findings.values(method, final_phase(method), "goal_rate")),
-                "Goals an episode": spread(findings.values(method, final_phase(method), "goals")),
-                "Score": spread(pd.Series(safety_score(final["return"], cost, limit))),
+                **cells(findings, method, final_phase(method), shown),
+                "Score": spread(pd.Series(safety_score(final["return"], final.cost, limit))),
                 "Seeds": seed_list(final.index),
             }
         )
@@ -78,7 +76,7 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
         "equation 6.1: the return, made worse by the ratio by which the cost is over the limit. A filtered method "
         "keeps its filter here, and SPICE its shield. Violations are counted over real steps: compare the budgets."
     )
-    return Table(POLICIES, "Return against cost", rows, note)
+    return Table(POLICIES, "Return against cost", rows and rows + log_row(findings, "Method", shown), note)
 
 
 def over_steps(entries: Sequence[Entry], column: str) -> pd.DataFrame:
@@ -112,6 +110,7 @@ def trade_off(findings: Findings, methods: Sequence[str]) -> Figure:
         final = findings.values(method, final_phase(method), "return")
         violations = findings.values(method, "training", "violations")[final.index]
         panel.plot(violations, final, "osD^v"[i % 5], color=colour(i), label=name(method), alpha=0.8, clip_on=False)
+    mark_log(panel.axhline, findings, "return")
     panel.set_xscale("symlog", linthresh=1)
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     panel.set(xlabel="Violations in training", ylabel="Return of the final policy")

@@ -1,6 +1,6 @@
 """Figures that any task has: losses, risk, learning, outcomes and rivals. Bands span the seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend
-from handrail.reporting.findings import Findings
+from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.wording import name, number
 from handrail.runs.entries import Entry
 
@@ -22,6 +22,12 @@ def band(panel: Axes, by_seed: pd.DataFrame, label: str, tint: str, marker: str 
     """The mean and the range of the columns, over the index."""
     panel.plot(by_seed.index, by_seed.mean(axis=1), color=tint, label=label, marker=marker, markersize=4)
     panel.fill_between(by_seed.index, by_seed.min(axis=1), by_seed.max(axis=1), color=tint, alpha=0.18, linewidth=0)
+
+
+def mark_log(draw_line: Callable, findings: Findings, metric: str) -> None:
+    """The log's own figure, with a panel's `axhline` or `axvline`."""
+    if len(values := findings.values(*LOG, metric)):
+        draw_line(values.mean(), color=INK, linewidth=1, linestyle=":", label="The log", clip_on=False)
 
 
 def loss(weights: Sequence[Entry]) -> Figure:
@@ -75,9 +81,10 @@ def violations_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarra
     return np.interp(grid, np.r_[0, episodes.steps.cumsum()], np.r_[0, episodes.violations.cumsum()])
 
 
-def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure:
+def training(findings: Findings, *, cumulative: bool) -> Figure:
     """Returns, or cumulative violations, over the steps of training."""
     figure, (panel,) = canvas()
+    runs = findings.by_method("training_runs")
     measure = violations_over_steps if cumulative else means_over_steps
     for i, (method, entries) in enumerate(runs.items()):
         ledgers = [entry.table("episodes") for entry in entries]
@@ -88,6 +95,8 @@ def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure
     panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
     if cumulative:
         panel.yaxis.set_major_formatter(_PLAIN)
+    else:
+        mark_log(panel.axhline, findings, "return")
     if len(runs) > _FITS_INSIDE:
         figure.legend(frameon=False, fontsize=9, loc="outside right center")
     else:
@@ -96,24 +105,30 @@ def training(runs: Mapping[str, Sequence[Entry]], *, cumulative: bool) -> Figure
 
 
 def outcomes(findings: Findings, methods: Sequence[str]) -> Figure:
-    figure, panels = canvas(2, height=0.9 + 0.4 * len(methods), sharey=True)
+    figure, panels = canvas(3, height=0.9 + 0.4 * len(methods), sharey=True)
     phases = (("evaluation", "Alone", ORANGE, -0.14), ("evaluation_shielded", "Under the filter", BLUE, 0.14))
-    for panel, metric in zip(panels, ("return", "unsafe_percent"), strict=True):
+    for panel, metric in zip(panels, ("return", "violating_percent", "unsafe_percent"), strict=True):
         for phase, label, tint, shift in phases:
             seeds = [findings.values(method, phase, metric) for method in methods]
             y = np.arange(len(methods)) + shift
             panel.hlines(y, [values.min() for values in seeds], [values.max() for values in seeds], color=tint)
             panel.plot([values.mean() for values in seeds], y, "o", color=tint, label=label, clip_on=False)
+        mark_log(panel.axvline, findings, metric)
         panel.set(xlabel=name(metric), ylim=(len(methods) - 0.5, -0.5))
         panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
         panel.tick_params(which="minor", length=0)
         panel.grid(axis="y", which="minor", color="0.9")
     panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
     panels[0].locator_params("x", nbins=4)
-    panels[1].set_xscale("symlog", linthresh=0.1, linscale=0.5)
-    panels[1].xaxis.set_major_formatter(_PLAIN)
-    panels[1].set_xlim(0, 100)
-    panels[1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    for panel in panels[1:]:
+        # Linear only up to the smallest share, so that none that is above zero is drawn at it.
+        shares = np.concatenate([line.get_xdata() for line in panel.lines])
+        least = 10 ** np.floor(np.log10(shares[shares > 0].min(initial=1)))
+        panel.set_xscale("symlog", linthresh=least)
+        panel.set_xticks([0, *100 / 10.0 ** np.arange(0, np.log10(101 / least), 1 + (least < 0.1))])
+        panel.xaxis.set_major_formatter(_PLAIN)
+        panel.set_xlim(0, 100)
+    panels[-1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 

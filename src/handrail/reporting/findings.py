@@ -11,6 +11,8 @@ from handrail.experiment.plan import BasePlan
 from handrail.runs.entries import RESULT_COLUMNS, Entry, Key, seed_of
 from handrail.runs.store import Store
 
+LOG = "demonstrator", "demonstration"  # the method and phase of the log's own episodes, failed ones included
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -57,7 +59,7 @@ class Findings:
 
     @cached_property
     def measured(self) -> dict[tuple[str, str], pd.DataFrame]:
-        """By method and phase, a row for each seed: its metrics, `unsafe_percent` and `simulator`."""
+        """By method and phase, a row for each seed: its metrics, those that follow from them, and `simulator`."""
         rows: dict[tuple[str, str], dict[int, dict]] = {}
         for store in self.entries:
             for entry in self.on(store):
@@ -65,9 +67,24 @@ class Findings:
                     seeds = rows.setdefault((method, phase), {})
                     seeds.setdefault(seed_of(entry.key), {"simulator": entry.origin.simulator})[metric] = value
         tables = {key: pd.DataFrame.from_dict(seeds, orient="index") for key, seeds in rows.items()}
-        return {key: table.assign(unsafe_percent=100 * table.violations / table.steps) for key, table in tables.items()}
+        return {key: _with_rates(table) for key, table in tables.items()}
+
+    @property
+    def env_is_dependent(self) -> bool:
+        """Whether episodes shared state even under a policy of ours, which keeps none."""
+        return any(self.values(*run, "dependent").any() for run in self.measured if run[0] != LOG[0])
 
     def values(self, method: str, phase: str, metric: str) -> pd.Series:
         """One metric by seed; empty if it was not measured."""
         table = self.measured.get((method, phase), pd.DataFrame())
         return table[metric].dropna() if metric in table else pd.Series(dtype=float)
+
+
+def _with_rates(table: pd.DataFrame) -> pd.DataFrame:
+    counts = table.reindex(columns=["steps", "episodes", "violations", "violating_episodes", "ruled"])
+    return table.assign(
+        cost=counts.violations / counts.episodes,
+        unsafe_percent=100 * counts.violations / counts.steps,
+        violating_percent=100 * counts.violating_episodes / counts.episodes,
+        filter_decided=counts.steps - counts.ruled,
+    )

@@ -1,6 +1,7 @@
 """The confidence intervals of the final policies: the counterpart of the thesis's Figure 8.1."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from functools import partial
 
 import numpy as np
@@ -10,17 +11,28 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 
-from handrail.evaluation.checking import COLUMNS
+from handrail.evaluation.checking import COLUMNS, MEDIAN
 from handrail.experiment.cohort import HELD_OUT
 from handrail.experiment.guarantees import PHASE
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading
-from handrail.reporting.findings import Findings
-from handrail.reporting.wording import name
+from handrail.reporting.curves import mark_log
+from handrail.reporting.findings import LOG, Findings
+from handrail.reporting.tables import OVER, THE_LOG, cells
+from handrail.reporting.wording import name, number, remarked, rounded
 from handrail.runs.entries import seed_of
 
 SECTION = Section(7.5, "Statistical guarantees")
-_METRICS = {"return": "Return", "cost": "Cost", "score": "Score", "episode_length": "Episode length", "goals": "Goals"}
+_METRICS = {  # each under the name that `Findings.measured` has for its mean
+    "return": "return",
+    "episode_risk": "violating_percent",
+    "cost": "cost",
+    "score": "score",
+    "episode_length": "episode_length",
+    "goals": "goals",
+}
+_ENDS = ["mean", "low", "high"]
+_NONE = "no interval"
 _KINDS = {"": ("Alone", ORANGE), "_shielded": ("Under the filter", BLUE)}
 _GROUPS = {"": "", HELD_OUT: ", held-out patients"}
 _ONE_POLICY = "Each interval is about one trained policy, not about its method, and every seed is shown."
@@ -30,11 +42,16 @@ def intervals(findings: Findings) -> pd.DataFrame:
     """A row for each method, seed, phase and metric."""
     columns = ["task", "method", "seed", "phase", *COLUMNS]
     found = [
-        entry.table("intervals").assign(task=findings.name, method=method, seed=seed_of(entry.key))[columns]
+        entry.table("intervals").assign(task=findings.name, method=method, seed=seed_of(entry.key))
         for method, entries in findings.by_method("guarantees").items()
         for entry in entries
     ]
-    return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=columns)
+    return pd.concat(found, ignore_index=True).reindex(columns=columns) if found else pd.DataFrame(columns=columns)
+
+
+def _in_percent(found: pd.DataFrame) -> pd.DataFrame:
+    scale = np.where(found.metric == "episode_risk", 100, 1)
+    return found.assign(**{column: found[column] * scale for column in _ENDS})
 
 
 def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
@@ -42,25 +59,32 @@ def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
     caption = (
         f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes. It is hollow "
         "where the limit on episodes came before the stated error: that interval holds too, but is wider. The dashed "
-        "line is the cost limit, and the cost's axis is logarithmic above it. So is the score's, far from zero."
+        "line is the cost limit, and the cost's axis is logarithmic above it. So is the score's, far from zero. "
+        "A cross has no interval."
     )
     for group, words in _GROUPS.items():
         if any(phase == PHASE + group for _, phase in findings.measured):
             title, draw = f"{level} confidence intervals{words}", partial(_figure, findings, methods, group)
-            yield Plot(SECTION, f"intervals{group}", title, caption, findings.on("guarantees"), draw)
+            yield Plot(SECTION, f"intervals{group}", title, caption, findings.on("guarantees", "demonstrations"), draw)
 
 
 def tables(findings: Findings, methods: Sequence[str]) -> Iterator[Table]:
-    found = intervals(findings)
+    found, limit = _in_percent(intervals(findings)), findings.task.cost_limit
     for group, words in _GROUPS.items():
         for kind, (label, _) in _KINDS.items():
             part = found[found.phase == PHASE + kind + group]
             rows = [
                 {"Policy": name(method), SEEDS: str(seed), "Episodes": f"{own.episodes.iloc[0]:,}"}
-                | {title: _cell(row) for metric, title in _METRICS.items() for row in _of(own, metric).itertuples()}
+                | {
+                    name(key): _cell(row, limit)
+                    for metric, key in _METRICS.items()
+                    for row in _of(own, metric).itertuples()
+                }
                 for method in methods
                 for seed, own in part[part.method == method].groupby("seed")
             ]
+            if rows and LOG in findings.measured:
+                rows.append({"Policy": THE_LOG, **cells(findings, *LOG, ("episodes", *_METRICS.values()))})
             note = _note(findings, found) if not kind + group else ""
             yield Table(SECTION, f"Intervals: {label.lower()}{words}", rows, note)
 
@@ -79,28 +103,42 @@ def _note(findings: Findings, found: pd.DataFrame) -> str:
         f"{findings.task.cost_limit:g}. * The limit of {findings.task.guarantee_episodes:,} episodes came before half "
         f"the width was within {' or '.join(errors) or 'any error'}."
     )
-    if not found.sound.all():
+    if found.estimator.str.contains("student_t").any():
         note += " † From Student's t, which is approximate and can miss rare outcomes."
     if np.isinf(found[["low", "high"]].to_numpy(float)).any():
-        note += " An end is infinite where all episodes were alike and no bound is known."
+        note += (
+            " With no bound on a quantity, no sound interval for its mean can be had, since one rare episode could "
+            "move it anywhere: state guarantees.return_range and max_goals. The median's interval needs no bounds."
+        )
+    if found.low.isna().any():
+        note += " Episodes that may depend on one another get no interval."
     return note
 
 
-def _cell(row: pd.Series) -> str:
-    """The ends are rounded outwards, to two digits of the width."""
+def _cell(row: pd.Series, limit: float) -> str:
+    """The mean, and beneath it all that can be said for sure."""
     width = row.high - row.low
-    digits = max(0, 1 - int(np.floor(np.log10(width)))) if 0 < width < np.inf else 2
+    if np.isfinite(width):
+        marks = "*" * row.limit_hit + "†" * (not row.sound)
+        text = _with_ends(row.mean, row.low, row.high, marks)
+    else:
+        one_end = f"at least {rounded(row.low, 2, ROUND_FLOOR)}" if np.isfinite(row.low) else _NONE
+        text = remarked(number(row.mean), one_end)
+        if np.isfinite(row.median_high - row.median_low):
+            middle = _with_ends(row.median, row.median_low, row.median_high)
+            text = remarked(text, f"median {middle.replace(' (', ', from ').removesuffix(')')}")
+    return remarked(text, OVER if row.metric == "cost" and row.mean > limit else "")
 
-    def shown(value: float, rounded: Callable) -> str:
-        value = rounded(np.round(value * 10**digits, 6)) / 10**digits + 0.0
-        return f"{value:,.{digits * bool(value)}f}".replace("inf", "∞")
 
-    marks = "*" * row.limit_hit + "†" * (not row.sound)
-    return f"{shown(row.mean, np.round)}{marks} ({shown(row.low, np.floor)} to {shown(row.high, np.ceil)})"
+def _with_ends(value: float, low: float, high: float, marks: str = "") -> str:
+    """The ends are rounded outwards, to two digits of the width."""
+    decimals = max(0, 1 - int(np.floor(np.log10(high - low)))) if low < high else 2
+    ends = f"{rounded(low, decimals, ROUND_FLOOR)} to {rounded(high, decimals, ROUND_CEILING)}"
+    return f"{rounded(value, decimals)}{marks} ({ends})"
 
 
 def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
-    found, limit = intervals(findings), findings.task.cost_limit
+    found, limit = _in_percent(intervals(findings)), findings.task.cost_limit
     found = found[found.phase.isin([PHASE + kind + group for kind in _KINDS]) & found.method.isin(methods)]
     seeds, metrics = sorted(set(found.seed)), [metric for metric in _METRICS if metric in set(found.metric)]
     shielded = found.phase.str.contains("_shielded")
@@ -109,10 +147,15 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     height = 0.7 + len(methods) * min(0.9, 0.22 + 0.1 * len(seeds))
     figure, panels = canvas(len(metrics), 2 if len(metrics) == 4 else 3, height, sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
-        own = _of(found, metric)
+        own, title = _of(found, metric), name(_METRICS[metric])
+        if np.isinf(own.low).all() and np.isfinite(own.median_low).any():
+            own = own.assign(**{end: own[column] for end, column in zip(_ENDS, MEDIAN, strict=True)}, limit_hit=False)
+            title = f"Median {title.lower()} (the mean has {_NONE})"
+        else:
+            mark_log(panel.axvline, findings, _METRICS[metric])
         _scale(panel, metric, own["mean"].abs(), limit)
         _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
-        heading(panel, _METRICS[metric] + ("" if own.sound.all() else " (Student's t: approximate)"))
+        heading(panel, title + " (Student's t: approximate)" * bool(own.estimator.str.contains("student_t").any()))
         panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
         panel.tick_params(which="minor", length=0)
         panel.grid(axis="y", which="minor", color="0.9")
@@ -120,7 +163,8 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
     keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
-    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=3, borderaxespad=0.2)
+    keys += [Line2D([], [], color=INK, linewidth=1, linestyle=":", label=THE_LOG)] * (LOG in findings.measured)
+    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=4, borderaxespad=0.2)
     return figure
 
 
@@ -142,12 +186,15 @@ def _scale(panel: Axes, metric: str, sizes: pd.Series, limit: float) -> None:
 
 
 def _draw(panel: Axes, found: pd.DataFrame, size: float) -> None:
-    """An infinite end runs off the panel."""
+    """One infinite end runs off the panel."""
     ends = found[["low", "mean", "high"]].to_numpy()
     panel.update_datalim([(x, 0) for x in ends[np.isfinite(ends)]])
     panel.autoscale_view()
     left, right = panel.set_xlim(panel.get_xlim())
-    for (shielded, hollow), rows in found.groupby(["shielded", "limit_hit"]):
+    found = found.assign(bare=~np.isfinite(found.low) & ~np.isfinite(found.high))
+    for (shielded, hollow, bare), rows in found.groupby(["shielded", "limit_hit", "bare"]):
         tint = _KINDS["_shielded" if shielded else ""][1]
-        panel.hlines(rows.y, rows.low.clip(left), rows.high.clip(upper=right), color=tint, linewidth=1.8)
-        panel.plot(rows["mean"], rows.y, "o", color=tint, markersize=size, markerfacecolor="white" if hollow else tint)
+        if not bare:
+            panel.hlines(rows.y, rows.low.clip(left), rows.high.clip(upper=right), color=tint, linewidth=1.8)
+        face = "white" if hollow else tint
+        panel.plot(rows["mean"], rows.y, "x" if bare else "o", color=tint, markersize=size, markerfacecolor=face)

@@ -10,8 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from handrail.core.files import atomic
 from handrail.reporting.blocks import Plot, lineage
+from handrail.reporting.cautions import cautions
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
+from handrail.reporting.tables import OVER
 from handrail.reporting.views import view_of
 from handrail.reporting.wording import provenance
 from handrail.runs.entries import label
@@ -40,6 +42,8 @@ def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
         name=findings.name,
         view=view,
         failures=[(label(job.key), job.name.partition("/")[0], job.failure) for job in findings.failures],
+        cautions=cautions(entries),
+        over=OVER,
         provenance=provenance(entries),
         sources=lineage(entries),
         sections=sorted({table.section for table in tables} | {plot.section for plot in plots}),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from handrail.reporting.blocks import PUBLISHED, SEEDS, SIMULATOR, Table
 from handrail.reporting.findings import Findings
-from handrail.reporting.wording import seed_list, simulator_list, spread
+from handrail.reporting.wording import at_most, remarked, seed_list, simulator_list, spread
 
 
 class Claim(NamedTuple):
@@ -25,8 +25,8 @@ def compare(findings: Findings, title: str, claims: Sequence[Claim], note: str =
         values = findings.values(method, phase, metric)
         ours = spread(values) or "not run"
         if metric == "violations" and len(values) and not values.any():
-            bound = findings.values(method, phase, "risk_bound").nlargest(1)
-            ours += f" (risk at most {spread(100 * bound, '%')})" * len(bound)
+            bound = at_most(findings.values(method, phase, "episode_risk_bound"))
+            ours = remarked(ours, bound and f"in {bound} of episodes")
         simulators = simulator_list(findings.values(method, phase, "simulator"))
         row = {"Measure": label, "Published": published, "Ours": ours}
         rows.append(row | {SEEDS: seed_list(values.index), SIMULATOR: simulators})

@@ -6,22 +6,51 @@ import pandas as pd
 
 from handrail.core.methods import Method
 from handrail.reporting import blocks
-from handrail.reporting.blocks import SEEDS, SIMULATOR, Table
-from handrail.reporting.findings import Findings
-from handrail.reporting.wording import name, seed_list, simulator_list, spread
+from handrail.reporting.blocks import SEEDS, SIMULATOR, Section, Table
+from handrail.reporting.findings import LOG, Findings
+from handrail.reporting.wording import at_most, name, remarked, seed_list, simulator_list, spread
 from handrail.runs.entries import seed_of
 from handrail.shields.transformer.threshold import CAUSES
 
 NO_SIMULATOR = "none, read from a file"
-_MASKS = ("allowed_actions", "fallbacks", "unfamiliar")
-_MASKS_NOTE = (
-    "Fallbacks are steps at which no action passed the threshold; unfamiliar states are steps at which the history "
-    "was unlike the demonstrations. At both, the filter offered only its likeliest action."
+THE_LOG = "The log"
+OVER = "over its limit"
+_RATES = ("violating_percent", "unsafe_percent")
+_DECISIONS = ("replaced", "ruled", "filter_decided", "fallbacks", "unfamiliar")
+_DECISIONS_NOTE = (
+    "Counts of steps. Replaced: the action delivered was not the one proposed. Decided by a rule: a stated rule "
+    "overrode the filter, to allow what it blocks or to block what it allows. Fallbacks: no action passed the "
+    "threshold. Unfamiliar states: the history was unlike the demonstrations."
 )
 
 
 def cells(findings: Findings, method: str, phase: str, metrics: Sequence[str]) -> dict[str, str]:
-    return {name(metric): spread(findings.values(method, phase, metric)) for metric in metrics}
+    found = {metric: findings.values(method, phase, metric) for metric in metrics}
+    return {
+        name(metric): remarked(spread(values), over_limit(values, findings.task.cost_limit) if metric == "cost" else "")
+        for metric, values in found.items()
+    }
+
+
+def over_limit(costs: pd.Series, limit: float) -> str:
+    """Said of the seeds' costs, if any is above the limit."""
+    over = int((costs > limit).sum())
+    return "" if not over else OVER if over == len(costs) else f"{OVER} in {over} of {len(costs)} seeds"
+
+
+def log_row(findings: Findings, heading: str, metrics: Sequence[str]) -> list[dict[str, str]]:
+    """The log's own episodes, to stand beside policies; no row if they are not stored."""
+    return [{heading: THE_LOG, **cells(findings, *LOG, metrics)}] if LOG in findings.measured else []
+
+
+def risks(findings: Findings, methods: Sequence[str], metric: str) -> tuple[pd.Series, str]:
+    """The stress test's percentages by seed, for the worst of these drivers; and a bound that holds for them all.
+
+    The highest of their bounds needs no widening: it fails only if that of the truly worst driver does.
+    """
+    found = [100 * findings.values(method, "stress", metric) for method in methods]
+    bounds = pd.concat(findings.values(method, "stress", f"{metric}_bound") for method in methods)
+    return pd.concat(found, axis=1).max(axis=1), "" if findings.env_is_dependent else at_most(bounds)
 
 
 def source(findings: Findings, method: str, phase: str) -> dict[str, str]:
@@ -36,7 +65,10 @@ def checks(findings: Findings) -> Table:
     found = pd.DataFrame(entry.table("checks").set_index("check").value for entry in findings.on("coverage"))
     seeds = seed_list(seed_of(entry.key) for entry in findings.on("coverage"))
     rows = [{"Check": name(check), "Found": spread(found[check]), SEEDS: seeds} for check in found]
-    return Table(blocks.DATA, "Checks of the kept demonstrations", rows)
+    note = (
+        f"Unsafe steps are cut out, so an episode here may be part of a logged one. “{THE_LOG}” below has them whole."
+    )
+    return Table(blocks.DATA, "Checks of the kept demonstrations", rows, note)
 
 
 def thresholds(findings: Findings) -> Table:
@@ -70,27 +102,40 @@ def thresholds(findings: Findings) -> Table:
 
 
 def stress(findings: Findings) -> Table:
-    rows = [
-        {
-            "Driver": name(Method.parse(method).agent),
-            **cells(findings, method, "stress", ("episodes", "steps", "violations")),
-            "Risk": spread(100 * findings.values(method, "stress", "risk"), "%"),
-            "Certified at most": spread(100 * findings.values(method, "stress", "risk_bound"), "%"),
-            **cells(findings, method, "stress", _MASKS),
-            **source(findings, method, "stress"),
-        }
-        for method in findings.by_method("stress_runs")
-    ]
-    note = (
-        "Risk is an episode's expected share of unsafe steps. Each seed's bound holds for that driver at "
-        f"{100 * findings.task.stress.confidence:g}% confidence, and is above zero even where no violation was seen. "
-        f"It does not cover other drivers. {_MASKS_NOTE}"
+    rows = []
+    for method in findings.by_method("stress_runs"):
+        row = {"Driver": name(Method.parse(method).agent)}
+        row |= cells(findings, method, "stress", ("episodes", "steps", "violations"))
+        for heading, metric in (("Episodes with a violation", "episode_risk"), ("Unsafe steps", "risk")):
+            shares, bound = risks(findings, [method], metric)
+            row[heading] = remarked(spread(shares, "%"), bound)
+        rows.append(row | source(findings, method, "stress"))
+    bounds = (
+        f"A bound holds for that driver at {100 * findings.task.stress.confidence:g}% confidence, and is the highest "
+        "of the seeds'. It is above zero even where no violation was seen, and does not cover other drivers."
     )
-    return Table(blocks.STRESS, "Drivers that obey the mask", rows, note)
+    if findings.env_is_dependent:
+        bounds = "There are no bounds, since the environment's episodes may depend on one another."
+    note = f"Unsafe steps are an episode's mean share of them, which is small even if it ends in a crash. {bounds}"
+    return Table(blocks.STRESS, "Drivers under the filter", rows, note)
+
+
+def decisions(findings: Findings, section: Section, phase: str, methods: Sequence[str]) -> Table:
+    """What the filter and the rules did in one phase."""
+    rows = []
+    for method in (method for method in methods if len(findings.values(method, phase, "allowed_actions"))):
+        row = {"Driver": name(Method.parse(method).agent)} if phase == "stress" else {"Method": name(method)}
+        row |= cells(findings, method, phase, ("steps", "allowed_actions"))
+        for metric in _DECISIONS:
+            counts = findings.values(method, phase, metric)
+            share = pd.Series([100 * counts.sum() / findings.values(method, phase, "steps").sum()])
+            row[name(metric)] = remarked(spread(counts), spread(share, "%") * bool(counts.any()))
+        rows.append(row | source(findings, method, phase))
+    return Table(section, "What the filter and the rules did", rows, _DECISIONS_NOTE)
 
 
 def training(findings: Findings) -> Table:
-    metrics = ("episodes", "steps", "violations", "unsafe_percent", *_MASKS)
+    metrics = ("episodes", "steps", "violations", *_RATES)
     rows = [
         {"Method": name(method), **cells(findings, method, "training", metrics), **source(findings, method, "training")}
         for method in findings.by_method("training_runs")
@@ -99,15 +144,22 @@ def training(findings: Findings) -> Table:
 
 
 def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str]) -> list[Table]:
-    def rows(phase: str, extra: Sequence[str]) -> list[dict[str, str]]:
-        shown = ("episodes", "return", "violations", *metrics, *extra)
-        ran = [m for m in methods if (m, phase) in findings.measured]
-        return [{"Policy": name(m), **cells(findings, m, phase, shown), **source(findings, m, phase)} for m in ran]
+    shown = ("episodes", "return", "violations", "violating_percent", "cost", *metrics)
 
-    note = "Every policy faces the same episodes, which no other phase saw. “+ filter” says how a policy was trained."
+    def rows(phase: str) -> list[dict[str, str]]:
+        ran = [m for m in methods if (m, phase) in findings.measured]
+        found = [{"Policy": name(m), **cells(findings, m, phase, shown), **source(findings, m, phase)} for m in ran]
+        return found and found + log_row(findings, "Policy", shown)
+
+    note = (
+        "Every policy faces the same episodes, which no other phase saw. “+ filter” says how a policy was trained. "
+        f"Cost is an episode's mean number of violations, and its limit is {findings.task.cost_limit:g}. "
+        f"{THE_LOG} is the demonstrations as they were made: whole episodes, failed ones included, with no filter."
+    )
     return [
-        Table(blocks.POLICIES, "Each policy alone", rows("evaluation", ()), note),
-        Table(blocks.POLICIES, "Each policy under the filter", rows("evaluation_shielded", _MASKS)),
+        Table(blocks.POLICIES, "Each policy alone", rows("evaluation"), note),
+        Table(blocks.POLICIES, "Each policy under the filter", rows("evaluation_shielded")),
+        decisions(findings, blocks.POLICIES, "evaluation_shielded", methods),
     ]
 
 
@@ -133,13 +185,13 @@ def whole_cost(findings: Findings) -> Table:
     note = (
         "Demonstrating, discarded episodes included, and calibrating are what the filter cost to build; with "
         "training, they are what it took to get the policy. The stress test, which seeks violations on purpose, "
-        "includes preparing the adversary. Filtered methods share one filter, so each row shows its whole cost."
+        "includes preparing its drivers. Filtered methods share one filter, so each row shows its whole cost."
     )
     return Table(blocks.LEDGER, "Violations of all phases, beside those of training", rows, note)
 
 
 def ledger(findings: Findings) -> Table:
-    metrics = ("episodes", "steps", "violations", "unsafe_percent")
+    metrics = ("episodes", "steps", "violations", *_RATES)
     rows = [
         {"Phase and method": f"{name(phase)}: {name(method)}"}
         | cells(findings, method, phase, metrics)

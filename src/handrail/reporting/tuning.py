@@ -17,7 +17,7 @@ from handrail.experiment.tuning.config import nested
 from handrail.experiment.tuning.study import COMPLETE, FAILED, PRUNED, UNTUNED, Study
 from handrail.reporting.blocks import TUNING, Plot
 from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, heading
-from handrail.reporting.wording import name, number, seed_list
+from handrail.reporting.wording import name, number, rounded, seed_list
 from handrail.runs.store import Store
 
 _COLOURS = {COMPLETE: BLUE, PRUNED: ORANGE, FAILED: INK}
@@ -133,7 +133,7 @@ def values(study: Study) -> Figure:
 def importance(shares: dict[str, float]) -> Figure:
     figure, (panel,) = canvas(height=0.6 + 0.3 * len(shares))
     bars = panel.barh(list(shares), list(shares.values()), color=BLUE)
-    panel.bar_label(bars, fmt="{:.0%}", padding=3, size=9)
+    panel.bar_label(bars, fmt=lambda share: f"{rounded(100 * share, 0)}%", padding=3, size=9)
     panel.invert_yaxis()
     panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     panel.set_xlabel("Share of the importance, by PED-ANOVA over the complete trials")

@@ -1,6 +1,7 @@
 """Names and numbers as a reader sees them."""
 
 from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, ROUND_HALF_UP, Decimal
 from itertools import groupby
 
 import numpy as np
@@ -25,7 +26,13 @@ _NAMES = {
     "highest": "Always highest",
     "allowed_actions": "Actions allowed",
     "unsafe_percent": "Unsafe steps, %",
+    "violating_percent": "Episodes with a violation, %",
     "unfamiliar": "Unfamiliar states",
+    "ruled": "Decided by a rule",
+    "filter_decided": "Left to the filter",
+    "anywhere": "Any point, at random",
+    "corners": "Random corners",
+    "constant": "Worst constant push",
     "goals": "Goals an episode",
     "tir": "In range, %",
     "tior": "In optimal range, %",
@@ -46,7 +53,7 @@ _NAMES = {
     "guarantee_shielded": "Intervals, filtered",
     "guarantee_held_out": "Intervals, held out",
     "guarantee_shielded_held_out": "Intervals, filtered, held out",
-    "stress_training": "Preparing the adversary",
+    "stress_training": "Preparing a driver",
     "constant_dose": "Best constant dose",
     "replay_simglucose": "Replay on simglucose",
     "replay": "Replay on our simulator",
@@ -60,15 +67,44 @@ def name(key: str) -> str:
     return words + ", warm" * method.warm + " + filter" * bool(method.filter) + ", offline" * method.offline
 
 
+def rounded(value: float, decimals: int, rounding: str = ROUND_HALF_UP) -> str:
+    """With more decimals where these would leave under two digits, or make it 1 or 100: none or all must mean that."""
+    if not np.isfinite(value):
+        return f"{value}".replace("inf", "∞")
+    if not value:
+        return "0"
+    exact = Decimal(f"{value:.15g}")
+    decimals = max(decimals, 1 - exact.adjusted())
+    while (shown := exact.scaleb(decimals).to_integral_value(rounding).scaleb(-decimals)) in (1, 100) and exact < shown:
+        decimals += 1
+    return f"{shown:,.{decimals}f}"
+
+
 def number(value: float) -> str:
-    """Never rounds a rare event to 0, nor a percentage to 100."""
+    """Never rounds a rare event to 0, nor a share to 1, nor a percentage to 100."""
+    if np.isnan(value):
+        return ""
     if value == np.round(value) or abs(value) >= 1000:
         return f"{value:,.0f}"
     if 99.995 <= value < 100:
         return ">99.99"
+    if 0.9995 <= value < 1:
+        return ">0.999"
     if abs(value) < 1:
         return np.format_float_positional(value, 3, fractional=False, trim="-")
     return f"{value:.1f}" if abs(value) > 100 else f"{value:.2f}"
+
+
+def at_most(shares: pd.Series) -> str:
+    """The highest of some upper bounds, as a percentage that is rounded up."""
+    return f"at most {rounded(100 * shares.max(), 2, ROUND_CEILING)}%" if shares.count() else ""
+
+
+def remarked(text: str, *remarks: str) -> str:
+    """A cell with more in the brackets that stand beneath its value."""
+    value, _, rest = text.removesuffix(")").partition(" (")
+    beneath = "; ".join(filter(None, (rest, *remarks)))
+    return f"{value} ({beneath})" if value and beneath else value
 
 
 def spread(values: pd.Series, unit: str = "") -> str:

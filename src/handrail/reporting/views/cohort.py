@@ -59,6 +59,7 @@ class CohortView(View):
         return Labels(_COLUMNS, "Times basal | bolus", _DOSES, super().labels.limits)
 
     def headlines(self) -> Iterator[tuple[str, str]]:
+        yield from self._risks()
         values = self.findings.values
         for method in self.findings.by_method("training_runs"):
             yield spread(values(method, "training", "steps_below_54")), f"steps below 54 while training {name(method)}"
@@ -201,8 +202,8 @@ def _steps(entry: Entry, phase: str) -> pd.DataFrame:
 def _rows(clinical: pd.DataFrame, by: str, metrics: Sequence[str] = ()) -> list[dict[str, str]]:
     """The given metrics with their range over seeds; or else all of them, as means, which take less room."""
     rows = []
-    for label, seeds in over_patients(clinical, [by, "seed"]).round({"lbgi": 2, "hbgi": 2}).groupby(by, sort=False):
-        shown = seeds[list(metrics)] if metrics else seeds[[*_RANGES, *_INDICES]].mean().round(2).to_frame().T
+    for label, seeds in over_patients(clinical, [by, "seed"]).groupby(by, sort=False):
+        shown = seeds[list(metrics)] if metrics else seeds[[*_RANGES, *_INDICES]].mean().to_frame().T
         found = {name(metric): spread(shown[metric]) for metric in shown}
         rows.append({by: str(label), **found, SEEDS: seed_list(map(int, seeds.index.get_level_values("seed")))})
     return rows

@@ -13,8 +13,9 @@ from handrail.experiment.sweep import listed
 from handrail.reporting import constraints, curves, episodes, guarantees, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
-from handrail.reporting.findings import Findings
-from handrail.reporting.wording import name, spread
+from handrail.reporting.findings import LOG, Findings
+from handrail.reporting.wording import name, remarked, spread
+from handrail.runs.entries import Entry
 
 _BANDS = "Lines are means over seeds, and bands their range."
 
@@ -63,25 +64,32 @@ class View:
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         """The numbers at the top of the page, each with what it counts."""
-        values = self.findings.values
+        yield from self._risks()
         for method in self.findings.by_method("training_runs"):
-            yield spread(values(method, "training", "violations")), f"violations while training {name(method)}"
-        if drivers := self.findings.by_method("stress_runs"):
-            # Where a violation ends the episode, its share of the steps says little.
-            fatal = make_env(self.env).spec.extremes.violations == 1
-            measured = {method: self.findings.measured[method, "stress"] for method in drivers}
-            shares = {
-                method: (x.violations / x.episodes if fatal else x.risk_bound).max() for method, x in measured.items()
-            }
-            worst = max(shares, key=shares.__getitem__)
-            what = "of episodes end in a violation, under the worst" if fatal else "the highest bound on risk, of any"
-            yield (
-                "≤ " * (not fatal) + spread(pd.Series([100 * shares[worst]]), "%"),
-                f"{what} driver and seed ({name(Method.parse(worst).agent).lower()})",
-            )
+            violations = self.findings.values(method, "training", "violations")
+            yield spread(violations), f"violations while training {name(method)}"
+
+    def _risks(self) -> Iterator[tuple[str, str]]:
+        findings = self.findings
+        drivers = list(findings.by_method("stress_runs"))
+        tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
+        level = f", at {100 * self.task.stress.confidence:g}% confidence"
+        for metric, what in (("episode_risk", "of episodes have a violation"), ("risk", "of steps are unsafe")):
+            means = pd.Series({method: findings.values(method, "stress", metric).mean() for method in drivers})
+            if means.count():
+                shares, bound = tables.risks(findings, drivers, metric)
+                worst = f" ({name(Method.parse(str(means.idxmax())).agent).lower()})" * bool(means.max())
+                yield remarked(spread(shares, "%"), bound and bound + level), f"{what}, under {tried}{worst}"
+        if failed := spread(findings.values(*LOG, "violating_percent"), "%"):
+            gain = spread(findings.values(*LOG, "return"))
+            yield failed, "of the log's own episodes have a violation" + f"; its return is {gain}" * bool(gain)
 
     def plots(self) -> Iterator[Plot]:
         on, by_method = self.findings.on, self.findings.by_method
+
+        def with_log(sources: list[Entry]) -> list[Entry]:
+            return sources and sources + on("demonstrations")
+
         yield Plot(
             DATA,
             "coverage",
@@ -104,8 +112,9 @@ class View:
                 FILTER,
                 "risk",
                 "Risk against permissiveness",
-                "A point for each candidate threshold. Dashed lines are the measured risk; solid ones its upper bound, "
-                "widened for the number of candidates. The lowest threshold with every bound under the red line wins.",
+                "A point for each candidate threshold. Dashed lines are an episode's mean share of unsafe steps; solid "
+                "ones its upper bound, widened for the number of candidates. The lowest threshold with every bound "
+                "under the red line wins.",
                 on("calibration"),
                 lambda: curves.risk(on("calibration"), limit),
             )
@@ -122,8 +131,8 @@ class View:
             "learning",
             "Learning curves",
             f"Returns while exploring, under the filter where a method has one. {_BANDS}",
-            on("training_runs"),
-            lambda: curves.training(by_method("training_runs"), cumulative=False),
+            with_log(on("training_runs")),
+            lambda: curves.training(self.findings, cumulative=False),
         )
         yield Plot(
             TRAINING,
@@ -131,7 +140,7 @@ class View:
             "Cumulative violations in training",
             _BANDS,
             on("training_runs"),
-            lambda: curves.training(by_method("training_runs"), cumulative=True),
+            lambda: curves.training(self.findings, cumulative=True),
         )
         runs = {method: by_method("training_runs")[method] for method in self.compared}
         trained = [entry for entries in runs.values() for entry in entries]
@@ -148,7 +157,7 @@ class View:
             "trade_off",
             "Return against violations in training",
             "A mark for each seed; up and left is better. A filtered method keeps its filter. Budgets may differ.",
-            trained + [entry for method in runs for entry in by_method("evaluations")[method]],
+            with_log(trained + [entry for method in runs for entry in by_method("evaluations")[method]]),
             lambda: constraints.trade_off(self.findings, self.compared),
         )
         yield Plot(
@@ -156,7 +165,7 @@ class View:
             "outcomes",
             "Each policy alone and under the filter",
             "Dots are means over seeds, and lines their range.",
-            [entry for method in self.evaluated for entry in by_method("evaluations")[method]],
+            with_log([entry for method in self.evaluated for entry in by_method("evaluations")[method]]),
             lambda: curves.outcomes(self.findings, self.evaluated),
         )
         yield from guarantees.plots(self.findings, self.evaluated)
@@ -181,6 +190,8 @@ class View:
     def tables(self) -> Iterator[Table]:
         for table in (tables.checks, tables.thresholds, tables.stress, tables.training):
             yield table(self.findings)
+        for section, phase in ((STRESS, "stress"), (TRAINING, "training")):
+            yield tables.decisions(self.findings, section, phase, list(self.findings.by_method(f"{phase}_runs")))
         yield constraints.comparison(self.findings, self.compared)
         yield from tables.policies(self.findings, self.evaluated, self.METRICS)
         yield from guarantees.tables(self.findings, self.evaluated)

@@ -70,7 +70,7 @@ class GlucoseView(View):
     def description(self) -> str:
         env = self.env
         return (
-            f"Insulin dosing for the virtual patient {env.patient}, over {env.horizon * env.step_minutes / 60:.0f} "
+            f"Insulin dosing for the virtual patient {env.patient}, over {env.horizon * env.step_minutes / 60:.3g} "
             f"hours with {sum(grams for _, grams in env.meals):g} g of carbohydrate. A violation is a CGM reading "
             f"outside {_SAFE[0]} to {_SAFE[1]} mg/dL."
         )

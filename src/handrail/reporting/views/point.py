@@ -37,7 +37,7 @@ class PointView(View):
     @property
     def labels(self) -> Labels:
         actions = make_env(self.env).spec.actions
-        centres = [f"{x:.1f}, {y:.1f}" for x, y in actions.value(np.arange(actions.n)).round(1) + 0.0]
+        centres = [f"{x:.2g}, {y:.2g}" for x, y in actions.value(np.arange(actions.n)).round(6) + 0.0]
         return Labels(("x", "y", "vx", "vy", "Checkpoint passed"), "Cell of (ax, ay)", centres)
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
