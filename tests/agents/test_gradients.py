@@ -7,25 +7,23 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.distributions import Categorical, Normal
 
 from handrail.agents.neural import NeuralConfig, Optimiser
-from handrail.agents.ppo import LagrangianConfig, Ppo
+from handrail.agents.ppo import LagrangianConfig, Ppo, policy_loss
 from handrail.core.rollout import Rollout
 from handrail.envs.point import Point, PointConfig
 from handrail.learning.determinism import reproducible
+from handrail.learning.terms import gaussian_terms, masked_terms
 
 
 def slow_terms(policy, outputs, allowed, proposed):
     if proposed.ndim == 1:
-        masked = Categorical(logits=outputs.masked_fill(~allowed, -1e9))
-        return masked.log_prob(proposed), masked.entropy(), -(outputs.softmax(1) * allowed).sum(1).log()
-    (mean, log_spread), actions = outputs.chunk(2, 1), policy.actions
+        return masked_terms(outputs, allowed, proposed)
+    actions = policy.actions
     centre, half = torch.tensor(actions.centre), torch.tensor(actions.half_width)
-    normal, clipped = Normal(mean, log_spread.exp()), mean + (mean.clamp(-1, 1) - mean).detach()
-    nearest = torch.tensor(actions.project((centre + half * clipped).detach().numpy(), allowed.numpy())[0])
-    leak = 0.5 * ((clipped - (nearest - centre) / half) / normal.scale.detach()) ** 2
-    return normal.log_prob((proposed - centre) / half).sum(1), normal.entropy().sum(1), leak.sum(1)
+    likeliest = centre + half * outputs.detach().chunk(2, 1)[0].clamp(-1, 1)
+    nearest = torch.tensor(actions.project(likeliest.numpy(), allowed.numpy())[0])
+    return gaussian_terms(outputs, (proposed - centre) / half, (likeliest - nearest) / half)
 
 
 @pytest.mark.parametrize("continuous", [False, True])
@@ -59,11 +57,11 @@ def test_ppos_gradient_is_that_of_its_loss(layers, continuous, monkeypatch):
 
     inputs, allowed, proposed, old, advantage, target, cost_advantage, cost_target = map(torch.from_numpy, steps)
     outputs, value = policy(inputs)
-    log_prob, entropy, leak = slow_terms(policy, outputs, allowed, proposed)
+    log_prob, entropy, leak = terms = slow_terms(policy, outputs, allowed, proposed)
     ratio, advantage = (log_prob - old).exp(), (advantage - 2 * cost_advantage) / 3
-    gain = torch.minimum(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+    loss = policy_loss(terms, old, advantage, clip=0.2, bonus=0.15, blocked_weight=0.7)
     errors = (value - target) ** 2 + (estimator._cost_critic(inputs)[:, 0] - cost_target) ** 2
-    expected = torch.autograd.grad((0.5 * errors + 0.7 * leak - gain - 0.15 * entropy).mean(), weights)
+    expected = torch.autograd.grad(loss + 0.5 * errors.mean(), weights)
     assert (ratio > 1.2).any() and (ratio < 0.8).any() and leak.any()
     assert (statistics["entropy"], statistics["leak"]) == pytest.approx(
         (entropy.mean().item(), leak.mean().item()), 1e-4

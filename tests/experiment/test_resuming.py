@@ -10,11 +10,11 @@ import torch
 
 from handrail.agents.drivers import Uniform
 from handrail.demos.read import read_demonstrations
-from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import _ENVS, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
+from handrail.learning.snapshot import Snapshot
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.shield import SafetyTransformer
 
@@ -94,8 +94,8 @@ def test_a_training_in_slices_equals_one_without_a_pause(name, method, tmp_path)
     checkpoint = None
     for share in (0.1, 0.35, 0.6):
         checkpoint = trained(name, method, resume=checkpoint, until=share).checkpoint
-        checkpoint.save(tmp_path / "paused")
-        checkpoint = Checkpoint.load(tmp_path / "paused")
+        checkpoint.save(tmp_path / "paused", None)
+        checkpoint = Snapshot.load(tmp_path / "paused")[0]
     found = trained(name, method, resume=pickle.loads(pickle.dumps(checkpoint)))
     assert found.checkpoint is None
     assert_same(found, trained(name, method))
@@ -104,7 +104,7 @@ def test_a_training_in_slices_equals_one_without_a_pause(name, method, tmp_path)
 def test_a_pause_gives_the_episodes_so_far_and_its_checkpoint_can_be_used_twice():
     whole, paused = trained("point", "ppo_lag"), trained("point", "ppo_lag", until=0.5)
     episodes = paused.played.episodes
-    assert episodes.steps.sum() == paused.checkpoint.steps == 168  # the first multiple of 3 x 7 from 150 up
+    assert episodes.steps.sum() == paused.updates.steps.iloc[-1] == 168  # the first multiple of 3 x 7 from 150 up
     finished = episodes[episodes.finished]
     assert 0 < len(finished) < len(episodes)
     np.testing.assert_array_equal(finished, whole.played.episodes[: len(finished)])

@@ -70,7 +70,7 @@ def test_no_tensor_is_left_behind_on_the_cpu_and_the_weights_come_back(card, ann
 
 def test_a_full_card_is_reported_with_the_ways_out(card):
     layer = torch.nn.Linear(2, 2)
-    with pytest.raises(HandrailError, match="lower workers or batch_steps"), devices.lent(layer, "auto"):
+    with pytest.raises(HandrailError, match="lower workers or batch_steps"), devices.on_device(layer, "auto"):
         raise torch.OutOfMemoryError
     assert layer.weight.is_cpu
 

@@ -44,6 +44,7 @@ def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndar
 
 class Adversary(Ppo):
     Settings = AdversaryConfig
+    stateful = ("_tried",)
 
     def __init__(self, config: AdversaryConfig, spec: TaskSpec) -> None:
         super().__init__(config, replace(spec, continuous=False))  # it chooses cells, like the other drivers

@@ -51,6 +51,7 @@ class PcpoConfig(CpoConfig):
 
 class Cpo(Agent):
     Settings = CpoConfig
+    stateful = ("_estimator", "_optimiser")
     constrained = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "cost_gamma": DISCOUNTS, "critic_learning_rate": CRITIC_RATES}
     policy: NeuralPolicy
@@ -115,8 +116,8 @@ class Cpo(Agent):
         rows = torch.randperm(len(inputs))[: self._config.fisher_steps]
         outputs = self.policy.outputs(inputs[rows])
         kl = self.policy.divergence(outputs.detach(), outputs, allowed[rows]) / self._dims
-        slope = self._gradient(kl, differentiable=True)
-        return lambda x: self._gradient(slope @ x) + self._config.damping * x
+        kl_gradient = self._gradient(kl, differentiable=True)
+        return lambda x: self._gradient(kl_gradient @ x) + self._config.damping * x
 
     def _gradient(self, value: Tensor, *, differentiable: bool = False) -> Tensor:
         parts = torch.autograd.grad(value, self._weights, retain_graph=True, create_graph=differentiable)
@@ -129,3 +130,4 @@ class Cpo(Agent):
 
 class Pcpo(Cpo):
     Settings = PcpoConfig
+    stateful = ()

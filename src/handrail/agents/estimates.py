@@ -11,6 +11,7 @@ from torch import nn
 from handrail.agents.neural import NeuralConfig
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
+from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums, gae
 from handrail.learning.backprop import Chain
@@ -58,8 +59,10 @@ class Steps(NamedTuple):
             yield Steps(*(column.take(rows, 0) for column in self if column is not None))
 
 
-class Estimator:
+class Estimator(Stateful):
     """Owns an agent's policy and critics. Only a `CostConfig` gets a critic for the cost."""
+
+    stateful = ("critics", "_features", "_returns", "_cost_returns", "_recent")
 
     def __init__(self, config: OnPolicyConfig, spec: TaskSpec) -> None:
         kind = GaussianPolicy if spec.continuous else NeuralPolicy
@@ -129,7 +132,7 @@ class Estimator:
         advantage, target = estimate(batch.reward, critic, self._returns, config.gamma)
         if config.standardise:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        log_prob = policy.terms_and_slopes(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
+        log_prob = policy.terms_and_gradients(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
         steps = Steps(inputs, allowed, proposed, log_prob, advantage, target)
         if not isinstance(config, CostConfig):
             return steps

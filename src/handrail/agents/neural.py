@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 
 from handrail.agents.base import AgentConfig
 from handrail.core.config import Share
+from handrail.core.state import Stateful
 from handrail.learning.policy import PolicyConfig, check_finite
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
@@ -37,8 +38,10 @@ class NeuralConfig(AgentConfig):
         return 1 - spent if self.anneal else 1.0
 
 
-class _Flat:
+class _Flat(Stateful):
     """Adam on some weights, which it moves into one vector, and their `grad`s into another."""
+
+    stateful = ("_mean", "_square", "_count")
 
     def __init__(self, weights: list[nn.Parameter], rate: float | None, decay: float) -> None:
         self.rate, self._decay = rate, decay
@@ -58,11 +61,13 @@ class _Flat:
         adam(*state, lr=rate, weight_decay=self._decay, **_ADAM)
 
 
-class Optimiser:
+class Optimiser(Stateful):
     """Adam on `model` and `critics`, which may overlap. Given a rate or a decay, the critics are stepped apart.
 
     It moves the weights in memory: make any `Chain` of them afterwards.
     """
+
+    stateful = ("_groups",)
 
     def __init__(
         self,

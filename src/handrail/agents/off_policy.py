@@ -41,9 +41,22 @@ class OffPolicyConfig(NeuralConfig):
 
 
 class OffPolicy(Agent):
+    stateful = (
+        "policy.warming_up",
+        "critics",
+        "critics.targets",
+        "_critic_optimiser",
+        "_replay",
+        "_seen",
+        "_due",
+        "_statistics",
+    )
+
+    policy: BoundedPolicy
+
     def __init__(self, config: OffPolicyConfig, policy: BoundedPolicy, n_signals: int) -> None:
         self._pace, self._seen, self._due = config, 0, 0.0
-        self._replay, self._warming = Replay(config.replay_steps), policy
+        self._replay, self.policy = Replay(config.replay_steps), policy
         self.critics = TwinCritics(config.policy, len(policy.observations) + policy.dims, n_signals)
         self._critic_optimiser = Optimiser(self.critics, config, self.critics, config.critic_learning_rate)
         self._statistics: dict[str, float] = {}
@@ -53,7 +66,7 @@ class OffPolicy(Agent):
         config, count = self._pace, int(batch.live.sum())
         self._replay.add(batch)
         self._seen += count
-        self._warming.warming_up = self._seen < config.warm_up_steps
+        self.policy.warming_up = self._seen < config.warm_up_steps
         self._due += min(count, max(0, self._seen - config.warm_up_steps)) / config.steps_per_update
         while self._due >= 1:
             self._due -= 1

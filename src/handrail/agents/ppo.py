@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 from numba import njit
 from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
 
 from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
@@ -49,34 +50,47 @@ class IpoConfig(PpoConfig, CostConfig):
         return Barrier(self.sharpness, self.max_multiplier)
 
 
+def policy_loss(
+    terms: Tensor, old_log_prob: Tensor, advantage: Tensor, clip: float, bonus: float, blocked_weight: float
+) -> Tensor:
+    """Minus the clipped objective with its entropy bonus (Schulman et al. 2017, equations 7 and 9), plus our leak."""
+    log_prob, entropy, leak = terms
+    ratio = (log_prob - old_log_prob).exp()
+    objective = (ratio * advantage).minimum(ratio.clamp(1 - clip, 1 + clip) * advantage)
+    return (-objective - bonus * entropy + blocked_weight * leak).mean()
+
+
+def penalised(advantage: np.ndarray, cost_advantage: np.ndarray, multiplier: float) -> np.ndarray:
+    """The advantage of the Lagrangian, reward - multiplier * cost, rescaled so that no multiplier lengthens a step."""
+    return (advantage - multiplier * cost_advantage) / (1 + multiplier)
+
+
 @njit(cache=True)
-def _loss_slope(
+def _loss_gradient(
     terms: np.ndarray,
-    slopes: np.ndarray,
+    gradients: np.ndarray,
     old_log_prob: np.ndarray,
     advantage: np.ndarray,
     clip: float,
     bonus: float,
     blocked_weight: float,
 ) -> np.ndarray:
-    """For the policy's outputs, the slope of the mean of this loss, with r the ratio of new to old probability:
-
-    blocked_weight * leak - bonus * entropy - min(r * advantage, clipped r * advantage)
-    """
-    _, n, width = slopes.shape
+    """Of `policy_loss`, with respect to the policy's outputs. `gradients` are those of the `terms`."""
+    _, n, width = gradients.shape
     found = np.empty((n, width), np.float32)
     for i in range(n):
         ratio = np.exp(terms[LOG_PROB, i] - old_log_prob[i])
         clipped = ratio > 1 + clip if advantage[i] >= 0 else ratio < 1 - clip
         gain = 0.0 if clipped else ratio * advantage[i]
         for j in range(width):
-            kept = blocked_weight * slopes[LEAK, i, j] - bonus * slopes[ENTROPY, i, j]
-            found[i, j] = (kept - gain * slopes[LOG_PROB, i, j]) * (1 / n)
+            kept = blocked_weight * gradients[LEAK, i, j] - bonus * gradients[ENTROPY, i, j]
+            found[i, j] = (kept - gain * gradients[LOG_PROB, i, j]) * (1 / n)
     return found
 
 
 class Ppo(Agent):
     Settings = PpoConfig
+    stateful = ("_estimator", "_optimiser", "_penalty")
     offline = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
     policy: NeuralPolicy
@@ -94,8 +108,7 @@ class Ppo(Agent):
             if estimator.excess is not None:
                 penalty.update(estimator.excess)
             assert steps.cost_advantage is not None
-            weighed = (steps.advantage - penalty.multiplier * steps.cost_advantage) / (1 + penalty.multiplier)
-            steps = steps._replace(advantage=weighed)
+            steps = steps._replace(advantage=penalised(steps.advantage, steps.cost_advantage, penalty.multiplier))
         moved = policy.drift(steps.inputs, steps.allowed) if config.target_kl else None
         trunk, actor, critic = Chain(policy.trunk), Chain(policy.actor, inner=True), estimator.critic()
         cost_critic, shared = estimator.cost_critic() if penalty else None, config.policy.shared
@@ -104,10 +117,12 @@ class Ppo(Agent):
             for some in steps.minibatches(config.minibatch_steps):
                 hidden = trunk.trace(some.inputs)
                 outputs = actor.trace(hidden[-1])
-                terms, slopes = policy.terms_and_slopes(outputs[-1], some.allowed, some.proposed)
-                slope = actor.backward(outputs, _loss_slope(terms, slopes, some.log_prob, some.advantage, *weights))
-                error, pull = critic.regress(hidden[-1] if shared else some.inputs, some.target, config.value_weight)
-                trunk.backward(hidden, slope + pull if shared else slope)
+                terms, gradients = policy.terms_and_gradients(outputs[-1], some.allowed, some.proposed)
+                gradient = _loss_gradient(terms, gradients, some.log_prob, some.advantage, *weights)
+                gradient = actor.backward(outputs, gradient)
+                critic_inputs = hidden[-1] if shared else some.inputs
+                error, critic_gradient = critic.regress(critic_inputs, some.target, config.value_weight)
+                trunk.backward(hidden, gradient + critic_gradient if shared else gradient)
                 if cost_critic and some.cost_target is not None:
                     cost_critic.regress(some.inputs, some.cost_target, config.value_weight)
                 self._optimiser.step(spent)
@@ -120,11 +135,13 @@ class Ppo(Agent):
 
 class PpoLagrangian(Ppo):
     Settings = LagrangianConfig
+    stateful = ()
     constrained, offline = True, False  # demonstrations hold no violation, so offline it would be PPO
     search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "multiplier_learning_rate": MULTIPLIER_RATES}
 
 
 class Ipo(Ppo):
     Settings = IpoConfig
+    stateful = ()
     constrained, offline = True, False
     search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "sharpness": {"low": 1, "high": 1000, "log": True}}

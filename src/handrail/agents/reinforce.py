@@ -29,6 +29,7 @@ class Reinforce(Agent):
     """On a continuous task it chooses among the cells."""
 
     Settings = ReinforceConfig
+    stateful = ("_optimiser", "_features", "_returns")
     offline = True
     search_space: ClassVar = {
         "gamma": {"low": 0.7, "high": 0.999},

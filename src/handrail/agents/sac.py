@@ -10,6 +10,7 @@ from handrail.learning.critics import Temperatures
 
 
 class Sac(OffPolicy):
+    stateful = ("_optimiser", "_temperatures")
     policy: SquashedPolicy
 
     def __init__(self, config: OffPolicyConfig, spec: TaskSpec) -> None:

@@ -55,6 +55,7 @@ def editor_gain(proposal_value: Tensor, value: Tensor, safety: Tensor, multiplie
 
 class Seditor(OffPolicy):
     Settings = SeditorConfig
+    stateful = ("_proposer_optimiser", "_editor_optimiser", "_temperatures", "_penalty", "_signals")
     constrained = True
     search_space: ClassVar = {
         "gamma": DISCOUNTS,

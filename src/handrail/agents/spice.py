@@ -1,5 +1,6 @@
 """SPICE and SPICE-CSC (Anderson et al. 2023): SAC that learns mostly inside a model, and is shielded outside it."""
 
+from dataclasses import asdict
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +13,9 @@ from handrail.agents.off_policy import OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
+from handrail.core.state import State
 from handrail.core.trajectories import Trajectories
+from handrail.learning.hinges import Hinges
 from handrail.learning.replay import Replay
 from handrail.learning.world_model import Imagined, WorldModel
 from handrail.shields.precondition import PreconditionShield
@@ -65,6 +68,7 @@ class SpiceCscConfig(ModelBasedConfig):
 
 class Spice(Agent):
     Settings: ClassVar[type[ModelBasedConfig]] = SpiceConfig
+    stateful = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
     shielded = True
     search_space: ClassVar = {
         "gamma": DISCOUNTS,
@@ -101,6 +105,14 @@ class Spice(Agent):
             self._imagine(spent)
         return statistics | {"imagined_steps": self._imagined_steps}
 
+    def state_dict(self) -> State:
+        return super().state_dict() | {"model": self._model and asdict(self._model)}
+
+    def load_state_dict(self, state: State) -> None:
+        if model := state.pop("model"):
+            self._model = WorldModel(**model | {name: Hinges(**model[name]) for name in ("dynamics", "reward")})
+        super().load_state_dict(state)
+
     def _refit(self) -> None:
         config, steps = self._config, self._real.everything()
         self._model = WorldModel.fit(steps, self._starts, self._spec, config.model_terms, config.slack) or self._model
@@ -127,4 +139,5 @@ class Spice(Agent):
 
 class SpiceCsc(Spice):
     Settings = SpiceCscConfig
+    stateful = ()
     search_space = Spice.search_space | {"critic.threshold": {"low": 0.01, "high": 0.5, "log": True}}

@@ -8,6 +8,7 @@ from handrail.core.actions import Actions
 from handrail.core.protocols import Corrector, Moment, Redraw, Shield, Verdict
 from handrail.core.rules import SILENT, Rules, Ruling, refuse_contradiction
 from handrail.core.seeding import sample_allowed
+from handrail.core.state import Stateful
 
 _REPLACEMENT_STREAM = np.uint64(0x3333333333333333)
 
@@ -35,12 +36,14 @@ def apply_ruling(allowed: np.ndarray, ruling: Ruling) -> np.ndarray:
     return np.where(ruling.less_is_safer[:, None], below_an_allowed, allowed) & permitted
 
 
-class Gate:
+class Gate(Stateful):
     """Call `mask` and then `deliver`, once a step. The rollout and the wrapper both do.
 
     `actions` is the policy's view. A policy with another grid than the filter's sees no mask, and is corrected.
     Without a filter, the only rule that holds is the environment's own mask of legal actions.
     """
+
+    stateful = ("_guard",)
 
     def __init__(self, shield: Shield | None, rules: Rules | None, actions: Actions, n_rows: int) -> None:
         self._actions, self._grid = actions, grid_under(shield, actions)

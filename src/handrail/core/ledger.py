@@ -8,6 +8,7 @@ from numba import njit
 
 from handrail.core.gate import Delivery
 from handrail.core.protocols import Ratio, Step, TaskSpec
+from handrail.core.state import Stateful
 
 _COLUMNS = ("steps", "return", "violations", "allowed", "fallbacks", "unfamiliar", "replaced", "ruled")
 
@@ -40,8 +41,10 @@ def _add(
                 totals[row, 8 + k] += tallies[row, k]
 
 
-class Ledger:
+class Ledger(Stateful):
     """One row for every episode that took a step, in order of ending."""
+
+    stateful = ("_running", "_closed", "_reported")
 
     def __init__(self, spec: TaskSpec, n_rows: int) -> None:
         self._columns = [*_COLUMNS, *spec.tallies]

@@ -12,17 +12,20 @@ from handrail.core.ledger import Ledger
 from handrail.core.protocols import BatchEnv, Moment, Policy, Shield
 from handrail.core.rules import SILENT
 from handrail.core.seeding import step_keys, stream_key, subkeys
+from handrail.core.state import Stateful
 from handrail.core.trajectories import PROPOSED, Trajectories
 
 UNLIMITED = sys.maxsize
 
 
-class Rollout:
+class Rollout(Stateful):
     """Runs a policy under a shield, or under none.
 
     Episodes are numbered from `first_episode` as they start. Each is drawn from (seed, purpose, number), so
     rollouts with one seed and purpose face the same episodes.
     """
+
+    stateful = ("_act", "_gate", "_next_episode", "_episode", "_ledger", "_moment")
 
     def __init__(
         self,

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numba import njit
 
+from handrail.core.state import Stateful
+
 
 @njit(cache=True)
 def _scan(state: np.ndarray, rates: np.ndarray, values: np.ndarray, last_action: np.ndarray) -> np.ndarray:
@@ -22,11 +24,13 @@ def _scan(state: np.ndarray, rates: np.ndarray, values: np.ndarray, last_action:
     return out
 
 
-class Traces:
+class Traces(Stateful):
     """For each span (in steps), the average of every numeric column and then of the action's index.
 
     An episode's averages start at its first observation and at action 0.
     """
+
+    stateful = ("_state",)
 
     def __init__(self, spans: Sequence[float], n_rows: int, n_columns: int) -> None:
         self._rates = 1 / np.array(spans, float)

@@ -15,8 +15,8 @@ from handrail.core.progress import label, progress
 from handrail.core.protocols import BatchEnv, Shield, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
+from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
-from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import opened
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
@@ -24,6 +24,7 @@ from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import StoredPolicy
 from handrail.learning.resuming import Resumable
+from handrail.learning.snapshot import Snapshot
 from handrail.shields.correcting import CorrectingShield
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class Trained:
     updates: pd.DataFrame  # steps so far, and the agent's statistics, at each update
     played: Played | None  # None if offline
     shield: CorrectingShield | None = None  # the agent's own
-    checkpoint: Checkpoint | None = None  # if it was paused with some of its budget left
+    checkpoint: Snapshot | None = None  # if it was paused with some of its budget left
 
 
 def train(
@@ -53,26 +54,26 @@ def train_in(
     purpose: str = "training",
     cost_limit: float = 0.0,
     *,
-    resume: Checkpoint | None = None,
+    resume: Snapshot | None = None,
     until: float = 1.0,
 ) -> Trained:
     """`env` is new, and has `config.rows` rows.
 
     It pauses at the first update that has spent the share `until` of the budget. `played` then has the episodes
-    so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have.
+    so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have,
+    with the same settings, seed, shield and source code.
     """
     with reproducible(derive_seed(seed, purpose)):
         spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(shield, env.spec.actions))
         agent = config.agent_class(config, spec)
         layers = agent.shield.under(shield) if agent.shield else shield
         source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
-        learning = _Learning(agent, config, source, fixed=[env, shield], resume=resume)
+        learning = _Learning(agent, config, source, resume)
         try:
-            paused = learning.advance(until)
+            checkpoint = learning.advance(until)
         except Diverged as error:
             error.episodes = source.rollout.finish()
             raise
-        checkpoint = Checkpoint(learning.resumable.snapshot(), learning.steps, learning.spent) if paused else None
     played = Played.of(source.rollout.finish(), env.spec, layers)
     return Trained(agent.policy, learning.finish(), played, agent.shield, checkpoint)
 
@@ -82,13 +83,15 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
     with reproducible(derive_seed(seed, "training")):
         agent = config.agent_class(config, spec)
         source = _Offline(spec, config.rows, demos, seed, points=isinstance(agent.policy, GaussianPolicy))
-        learning = _Learning(agent, config, source, fixed=[demos])
+        learning = _Learning(agent, config, source)
         learning.advance()
     return Trained(agent.policy, learning.finish(), None)
 
 
-class _Online:
+class _Online(Stateful):
     """An environment's state is never saved: an episode follows from its key and its actions, so these are kept."""
+
+    stateful = ("rollout", "_recent", "_ticks")
 
     def __init__(self, env: BatchEnv, rollout: Rollout, config: AgentConfig) -> None:
         self.rollout, self._config, self._horizon = rollout, config, env.spec.horizon
@@ -119,7 +122,9 @@ class _Online:
             )
 
 
-class _Offline:
+class _Offline(Stateful):
+    stateful = ("_rng",)
+
     def __init__(self, spec: TaskSpec, n_rows: int, demos: Demonstrations, seed: int, *, points: bool) -> None:
         self._demos, self._n_rows, self._n_actions = demos, n_rows, spec.actions.n
         self._rng = np.random.default_rng(derive_seed(seed, "offline"))
@@ -158,42 +163,39 @@ class _Offline:
         """There is no environment."""
 
 
-class _Learning:
-    """Alternates batches with updates. All that changes meanwhile is reached from here, and `fixed` does not."""
+class _Learning(Stateful):
+    """Alternates batches with updates."""
+
+    stateful = ("_agent", "_source", "_episodes", "_steps", "_spent", "_updates")
 
     def __init__(
-        self,
-        agent: Agent,
-        config: AgentConfig,
-        source: _Online | _Offline,
-        fixed: list[object],
-        resume: Checkpoint | None = None,
+        self, agent: Agent, config: AgentConfig, source: _Online | _Offline, resume: Snapshot | None = None
     ) -> None:
         self._agent, self._config, self._source = agent, config, source
-        self._episodes, self.steps, self.spent = 0, 0, 0.0
+        self._episodes, self._steps, self._spent = 0, 0, 0.0
         self._updates: list[dict[str, float]] = []
-        self.resumable = Resumable([self], fixed)
-        if self.resumable.resume(resume.state if resume else None):
+        self._resumable = Resumable([self])
+        if self._resumable.resume(resume):
             source.catch_up()
 
-    def advance(self, until: float = 1.0) -> bool:
-        """Whether it paused at `until`, before the budget's end."""
+    def advance(self, until: float = 1.0) -> Snapshot | None:
+        """The state, if it paused at `until` before the budget's end. A training that cannot save does not pause."""
         max_episodes, max_steps = self._config.episodes or UNLIMITED, self._config.steps or UNLIMITED
         with progress(100, "%") as bar:
-            while self.steps < max_steps:
-                if self._updates and until <= self.spent and until < 1:
-                    return True
-                if not (batch := self._source.collect(max_episodes - self._episodes, max_steps - self.steps)):
+            while self._steps < max_steps:
+                if self._updates and until < 1 and until <= self._spent and (state := self._resumable.snapshot()):
+                    return state
+                if not (batch := self._source.collect(max_episodes - self._episodes, max_steps - self._steps)):
                     break
-                statistics = self._agent.update(batch, self.spent)
+                statistics = self._agent.update(batch, self._spent)
                 self._episodes += int(np.count_nonzero(batch.live & (batch.last_action < 0)))
-                self.steps += int(np.count_nonzero(batch.live))
-                self.spent = max(self._episodes / max_episodes, self.steps / max_steps)
-                self._updates.append({"steps": self.steps, **statistics})
-                bar.update(int(100 * self.spent) - bar.n)
-                self.resumable.keep()
-        self.resumable.keep(finished=True)
-        return False
+                self._steps += int(np.count_nonzero(batch.live))
+                self._spent = max(self._episodes / max_episodes, self._steps / max_steps)
+                self._updates.append({"steps": self._steps, **statistics})
+                bar.update(int(100 * self._spent) - bar.n)
+                self._resumable.keep()
+        self._resumable.keep(finished=True)
+        return None
 
     def finish(self) -> pd.DataFrame:
         self._agent.policy.greedy = self._config.greedy_when_trained

@@ -1,7 +1,7 @@
 """Small torch networks run and differentiated in NumPy, on the same weights.
 
 On a minibatch of a few hundred steps, torch spends several times longer dispatching operations and recording them
-than on the arithmetic. A slope is the loss's gradient with respect to an array, and has that array's shape.
+than on the arithmetic. A `gradient` is the loss's, with respect to an array of the same shape.
 """
 
 from functools import cached_property, singledispatch
@@ -16,8 +16,8 @@ from torch import nn
 class Layer(Protocol):
     def forward(self, x: np.ndarray) -> np.ndarray: ...
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The slope of `x` from that of `y`. Overwrites the `grad` of any weights, and may overwrite `slope`."""
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The gradient of `x` from that of `y`. Overwrites the `grad` of any weights, and may overwrite `gradient`."""
 
 
 # In NumPy, each of these would take several passes, or a call for each row.
@@ -39,11 +39,11 @@ def sum_rows(x: np.ndarray, total: np.ndarray) -> None:
 
 
 @njit(cache=True)
-def _through_tanh(y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+def _through_tanh(y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     for i in range(y.shape[0]):
         for j in range(y.shape[1]):
-            slope[i, j] *= np.float32(1) - y[i, j] * y[i, j]
-    return slope
+            gradient[i, j] *= np.float32(1) - y[i, j] * y[i, j]
+    return gradient
 
 
 class _Weighted:
@@ -61,48 +61,48 @@ class Linear(_Weighted):
     def forward(self, x: np.ndarray) -> np.ndarray:
         return _add_to_rows(x.dot(self.weights[0].T), self.weights[1])
 
-    def learn(self, x: np.ndarray, slope: np.ndarray) -> None:
-        slope.T.dot(x, self.grads[0])
-        sum_rows(slope, self.grads[1])
+    def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
+        gradient.T.dot(x, self.grads[0])
+        sum_rows(gradient, self.grads[1])
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        self.learn(x, slope)
-        return slope.dot(self.weights[0])
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        self.learn(x, gradient)
+        return gradient.dot(self.weights[0])
 
 
 class _Tanh:
     def forward(self, x: np.ndarray) -> np.ndarray:
         return np.tanh(x)
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        return _through_tanh(y, slope)
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return _through_tanh(y, gradient)
 
 
 class _Relu:
     def forward(self, x: np.ndarray) -> np.ndarray:
         return np.maximum(x, 0)
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        return slope * (x > 0)
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return gradient * (x > 0)
 
 
 class _Gelu:
     def forward(self, x: np.ndarray) -> np.ndarray:
         return x * ndtr(x)
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        return slope * (ndtr(x) + x * np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return gradient * (ndtr(x) + x * np.exp(-0.5 * x * x) * (2 * np.pi) ** -0.5)
 
 
 class _LayerNorm(_Weighted):
     def forward(self, x: np.ndarray) -> np.ndarray:
         return self._standard(x)[0] * self.weights[0] + self.weights[1]
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         z, spread = self._standard(x)
-        self.grads[0][:], self.grads[1][:] = (slope * z).sum(0), slope.sum(0)
-        slope = slope * self.weights[0]
-        return (slope - slope.mean(1, keepdims=True) - z * (slope * z).mean(1, keepdims=True)) / spread
+        self.grads[0][:], self.grads[1][:] = (gradient * z).sum(0), gradient.sum(0)
+        gradient = gradient * self.weights[0]
+        return (gradient - gradient.mean(1, keepdims=True) - z * (gradient * z).mean(1, keepdims=True)) / spread
 
     def _standard(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centred = x - x.sum(1, keepdims=True) / x.shape[1]
@@ -126,7 +126,7 @@ layers_of.register(nn.GELU, lambda module: [_Gelu()])
 class Chain:
     """Modules applied in turn to float32 [N, F]. It follows changes made to their weights in place.
 
-    An `inner` chain reads another's outputs, so its inputs' slope is wanted too.
+    An `inner` chain reads another's outputs, so its inputs' gradient is wanted too.
     """
 
     def __init__(self, *modules: nn.Module, inner: bool = False) -> None:
@@ -144,14 +144,14 @@ class Chain:
             trace.append(layer.forward(trace[-1]))
         return trace
 
-    def backward(self, trace: list[np.ndarray], slope: np.ndarray) -> np.ndarray:
-        """Set the weights' `grad` from the outputs' slope. Only an inner chain's result is its inputs' slope."""
+    def backward(self, trace: list[np.ndarray], gradient: np.ndarray) -> np.ndarray:
+        """Set the weights' `grad` from the outputs' gradient. Only an inner chain's result is its inputs' gradient."""
         for i, layer in reversed(list(enumerate(self._layers))):
             if i == 0 and not self._inner and isinstance(layer, Linear):
-                layer.learn(trace[0], slope)
+                layer.learn(trace[0], gradient)
             else:
-                slope = layer.backward(trace[i], trace[i + 1], slope)
-        return slope
+                gradient = layer.backward(trace[i], trace[i + 1], gradient)
+        return gradient
 
     def regress(self, x: np.ndarray, target: np.ndarray, weight: float) -> tuple[np.ndarray, np.ndarray]:
         """`backward` for `weight` times the mean squared error of one output. Returns the errors [N] as well."""

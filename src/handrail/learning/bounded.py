@@ -13,6 +13,7 @@ from handrail.core.actions import Actions
 from handrail.core.protocols import Actor, Moment
 from handrail.core.seeding import step_normals
 from handrail.core.spaces import Observations
+from handrail.core.state import Remembering
 from handrail.learning.policy import PolicyConfig, StoredPolicy, hidden_layers
 
 _BETA_2_2 = math.log(math.e - 1)  # the output that gives a concentration of 2
@@ -41,7 +42,7 @@ class BoundedPolicy(StoredPolicy):
             unit = 2 * ndtr(noise[:, : self.dims]) - 1 if self.warming_up else self._act(moment.obs, noise)
             return self.actions.centre + self.actions.half_width * unit
 
-        return act
+        return Remembering(act)
 
     def unit(self, action: np.ndarray) -> Tensor:
         return torch.from_numpy((action - self.actions.centre) / self.actions.half_width).float()
@@ -63,8 +64,8 @@ class SquashedPolicy(BoundedPolicy):
         mean, log_spread = self._gaussian(obs)
         noise = torch.randn_like(mean)
         raw = mean + log_spread.exp() * noise
-        log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))  # of tanh
-        return raw.tanh(), -(0.5 * noise**2 + log_spread + log_slope + 0.5 * math.log(2 * math.pi)).sum(1)
+        log_derivative = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))  # of tanh
+        return raw.tanh(), -(0.5 * noise**2 + log_spread + log_derivative + 0.5 * math.log(2 * math.pi)).sum(1)
 
     def _gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_spread = self.network(obs).chunk(2, 1)

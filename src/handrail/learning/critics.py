@@ -7,6 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from handrail.core.state import Stateful
 from handrail.learning.policy import ACTIVATIONS, PolicyConfig
 
 
@@ -22,11 +23,11 @@ class TwinCritics(nn.Module):
             self.biases.append(torch.zeros(2 * n_signals, 1, after))
         self._activation = ACTIVATIONS[config.activation]().forward
         self._own = list(self.parameters())
-        self._targets = [weight.requires_grad_(False) for weight in copy.deepcopy(self._own)]
+        self.targets = [weight.requires_grad_(False) for weight in copy.deepcopy(self._own)]
 
     def forward(self, obs: Tensor, action: Tensor, *, target: bool = False) -> Tensor:
         """[signals, 2, N]."""
-        values = self._targets if target else self._own
+        values = self.targets if target else self._own
         depth = len(values) // 2
         x = torch.cat([obs, action], 1).expand(len(values[0]), -1, -1)
         for layer in range(depth):
@@ -35,12 +36,14 @@ class TwinCritics(nn.Module):
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:
-        for target, weight in zip(self._targets, self._own, strict=True):
+        for target, weight in zip(self.targets, self._own, strict=True):
             target.lerp_(weight, rate)
 
 
-class Temperatures:
+class Temperatures(Stateful):
     """The weights of some entropy bonuses. Each rises while its entropy is under `target`, and falls while over."""
+
+    stateful = ("_logs", "_adam", "values")
 
     def __init__(self, count: int, initial: float, target: float, learning_rate: float) -> None:
         self._logs, self._target = torch.full((count,), math.log(initial)), target

@@ -1,4 +1,4 @@
-"""Lending a network to a GPU. Outside `lent`, weights are always in the CPU's memory."""
+"""Moving a network to a GPU for a while. Outside `on_device`, weights are always in the CPU's memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ def find_device(name: str) -> torch.device:
 
 
 @contextmanager
-def lent(network: nn.Module, name: str) -> Iterator[None]:
+def on_device(network: nn.Module, name: str) -> Iterator[None]:
     """Keep the network on the named device for a while. A card's random numbers follow from torch's present seed."""
     device = find_device(name)
     if device.type == "cpu":

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from handrail.core.config import Config
 from handrail.core.spaces import Observations
+from handrail.core.state import Stateful
 from handrail.core.traces import Traces
 
 
@@ -16,8 +17,10 @@ class FeatureConfig(Config):
     categories: Literal["one_hot", "numbers"] = "one_hot"
 
 
-class Features:
+class Features(Stateful):
     """Follows `n_rows` episodes. Gives [..., n_numbers + n_flags]: numbers to standardise, then flags."""
+
+    stateful = ("_traces",)
 
     def __init__(self, config: FeatureConfig, observations: Observations, horizon: int, n_rows: int) -> None:
         self._config, self._observations, self._horizon = config, observations, horizon

@@ -8,7 +8,7 @@ from handrail.core.protocols import Moment
 from handrail.core.seeding import step_normals
 from handrail.learning.backprop import Linear, layers_of, sum_rows
 from handrail.learning.policy import NeuralPolicy
-from handrail.learning.terms import Terms, gaussian_terms
+from handrail.learning.terms import Terms, fast_gaussian_terms
 
 
 class _Head(nn.Linear):
@@ -29,14 +29,14 @@ class _HeadLayer(Linear):
         y[:, :dims], y[:, dims:] = super().forward(x), self.weights[2]
         return y
 
-    def learn(self, x: np.ndarray, slope: np.ndarray) -> None:
+    def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
         dims = len(self.weights[2])
-        super().learn(x, slope[:, :dims].copy())
-        sum_rows(slope[:, dims:].copy(), self.grads[2])
+        super().learn(x, gradient[:, :dims].copy())
+        sum_rows(gradient[:, dims:].copy(), self.grads[2])
 
-    def backward(self, x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        self.learn(x, slope)
-        return slope[:, : len(self.weights[2])].dot(self.weights[0])
+    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        self.learn(x, gradient)
+        return gradient[:, : len(self.weights[2])].dot(self.weights[0])
 
 
 layers_of.register(_Head, lambda head: [_HeadLayer(head)])
@@ -58,13 +58,13 @@ class GaussianPolicy(NeuralPolicy):
     def _likeliest(self, outputs: np.ndarray) -> np.ndarray:
         return self.actions.centre + self.actions.half_width * outputs[:, : outputs.shape[1] // 2].clip(-1, 1)
 
-    def terms_and_slopes(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
+    def terms_and_gradients(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
         """A correction leaves the distribution as it is, so only the leak reads the mask."""
         actions, gap = self.actions, np.zeros(proposed.shape)
         if not allowed.all():
             likeliest = self._likeliest(outputs)
             gap = (likeliest - actions.project(likeliest, allowed)[0]) / actions.half_width
-        return gaussian_terms(outputs, (proposed - actions.centre) / actions.half_width, gap)
+        return fast_gaussian_terms(outputs, (proposed - actions.centre) / actions.half_width, gap)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         (old_mean, old_log), (mean, log) = old.chunk(2, 1), new.chunk(2, 1)

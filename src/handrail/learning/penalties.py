@@ -5,6 +5,8 @@ from typing import Protocol
 
 import torch
 
+from handrail.core.state import Stateful
+
 
 class Penalty(Protocol):
     multiplier: float
@@ -13,8 +15,10 @@ class Penalty(Protocol):
         """`excess` is the measured cost minus its limit."""
 
 
-class Lagrange:
+class Lagrange(Stateful):
     """Ascends the dual by Adam. With `soft`, the multiplier is the softplus of what is learned; else it is clipped."""
+
+    stateful = ("multiplier", "_raw", "_adam")
 
     def __init__(self, initial: float, learning_rate: float, *, soft: bool = False) -> None:
         self.multiplier, self._soft = initial, soft
@@ -29,12 +33,13 @@ class Lagrange:
 
 
 @dataclass
-class Barrier:
+class Barrier(Stateful):
     """The slope of log(limit - cost) / sharpness (the dissertation's equation 2.35).
 
     The barrier is undefined from the limit on, where the slope is held at `most`.
     """
 
+    stateful = ("multiplier",)
     sharpness: float
     most: float
     multiplier: float = 0.0

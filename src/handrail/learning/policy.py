@@ -21,11 +21,12 @@ from handrail.core.protocols import Actor, Moment
 from handrail.core.registry import Registry
 from handrail.core.seeding import sample_allowed
 from handrail.core.spaces import Observations
+from handrail.core.state import Remembering
 from handrail.learning.backprop import Chain
 from handrail.learning.determinism import reproducible
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
-from handrail.learning.terms import Terms, masked_terms
+from handrail.learning.terms import Terms, fast_masked_terms
 
 FORMAT_VERSION = 1
 # Each of these classes has a file name of its own. Any other is stored in OTHER_POLICY, which names it.
@@ -102,7 +103,7 @@ class StoredPolicy(nn.Module):
     def predict(self, logs: Demonstrations) -> np.ndarray:
         """The greedy action at each logged step, given the steps before it, as the environment takes it."""
         logs.check(self.observations, self.actions)
-        policy = copy.deepcopy(self)
+        policy = copy.copy(self)
         policy.greedy = True
         act, allowed, chosen = policy.start(1), np.ones((1, self.actions.n), bool), []
         for obs, t, last in zip(logs.obs, logs.step, logs.before(self.actions.index(logs.action)), strict=True):
@@ -142,14 +143,14 @@ class NeuralPolicy(StoredPolicy):
     def outputs(self, inputs: Tensor) -> Tensor:
         return self.actor(self.trunk(inputs))
 
-    def terms_and_slopes(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
-        return masked_terms(outputs, allowed, proposed)
+    def terms_and_gradients(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
+        return fast_masked_terms(outputs, allowed, proposed)
 
     def terms(self, outputs: Tensor, allowed: np.ndarray, proposed: np.ndarray) -> Tensor:
         """The log probabilities, entropies and leaks [3, N], in a form that torch can differentiate once."""
         fixed = outputs.detach()
-        terms, slopes = map(torch.from_numpy, self.terms_and_slopes(fixed.numpy(), allowed, proposed))
-        return terms + (slopes * (outputs - fixed)).sum(2)
+        terms, gradients = map(torch.from_numpy, self.terms_and_gradients(fixed.numpy(), allowed, proposed))
+        return terms + (gradients * (outputs - fixed)).sum(2)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         """The mean KL divergence between the distributions of two sets of outputs."""
@@ -172,7 +173,7 @@ class NeuralPolicy(StoredPolicy):
             seen = features.advance(moment.obs[None], moment.t[None], moment.last_action[None])[0]
             return self._choose(outputs(normalizer.standardise(seen)), allowed, moment)
 
-        return act
+        return Remembering(act, features)
 
     def _head(self, width: int) -> nn.Linear:
         return nn.Linear(width, self.actions.n)

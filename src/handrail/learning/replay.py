@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from handrail.core.state import State
 from handrail.core.trajectories import Trajectories
 
 _COLUMNS = ("episode", "t", "obs", "action", "next_obs", "reward", "violated", "terminated")
@@ -23,13 +24,19 @@ class Replay:
         places = np.arange(self._added, self._added + np.count_nonzero(batch.live)) % self._capacity
         for name in _COLUMNS:
             values = getattr(batch, name)[batch.live]
-            if name not in self._columns:
-                self._columns[name] = np.empty((self._capacity, *values.shape[1:]), values.dtype)
-            self._columns[name][places] = values
+            self._column(name, values)[places] = values
         self._added += len(places)
 
     def everything(self) -> Columns:
         return {name: column[: len(self)] for name, column in self._columns.items()}
+
+    def state_dict(self) -> State:
+        return {"added": self._added, "columns": self.everything()}
+
+    def load_state_dict(self, state: State) -> None:
+        self._added = state["added"]
+        for name, values in state["columns"].items():
+            self._column(name, values)[: len(values)] = values
 
     def sample(self, count: int, length: int = 1, rows: int = 1) -> Columns:
         """[length, count, ...]: runs of one row's steps, for a rollout of `rows` rows.
@@ -41,3 +48,8 @@ class Replay:
         stops = np.ones((length, count), bool)
         stops[:-1] = (np.diff(found["episode"], axis=0) != 0) | (np.diff(found["t"], axis=0) != 1)
         return found | {"stops": stops}
+
+    def _column(self, name: str, like: np.ndarray) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = np.empty((self._capacity, *like.shape[1:]), like.dtype)
+        return self._columns[name]

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
-from handrail.core.errors import HandrailError
-from handrail.learning.snapshot import CannotResume, Snapshot
+from handrail.core.progress import label
+from handrail.core.state import CannotResume, CannotSave, restored, state_of
+from handrail.learning.snapshot import Snapshot
 
 logger = logging.getLogger(__name__)
 _MAX_SHARE = 0.05  # of a training's time, spent on saving it
@@ -45,29 +46,39 @@ current: ContextVar[Checkpoints | None] = ContextVar("checkpoints", default=None
 
 
 class Resumable:
-    """One training. All that it changes is torch's generator, or reached from `state` and not through `fixed`."""
+    """One training. All that it changes is in `state`, torch's generator and any further `generators`."""
 
-    def __init__(self, state: Sequence[Any], fixed: Sequence[Any] = ()) -> None:
-        self._root, self._fixed = [*state, torch.default_generator], [*fixed, self]
+    def __init__(self, state: list[Any], generators: Sequence[torch.Generator] = ()) -> None:
+        self._state, self._generators, self._can_save = state, [torch.default_generator, *generators], True
         self._store, self._last, self._cost = current.get(), time.monotonic(), 0.0
         if self._store:
             self._file = self._store.file(self._store.trainings)
             self._store.trainings += 1
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot.of(self._root, self._fixed)
+    def snapshot(self) -> Snapshot | None:
+        """None if some part cannot save."""
+        if self._can_save:
+            try:
+                return Snapshot.of([state_of(self._state), [generator.get_state() for generator in self._generators]])
+            except CannotSave as error:
+                name, self._can_save = label.get() or "A training", False
+                logger.warning("%s keeps no checkpoint, and starts again if it is stopped: %s", name, error)
+        return None
 
     def resume(self, given: Snapshot | None = None) -> bool:
         """Take up `given`, or else the job's checkpoint. False if there is neither."""
-        if given is None and self._store and self._file.exists():
-            try:
+        try:
+            if given is None and self._store and self._file.exists():
                 given, name = Snapshot.load(self._file)
-            except HandrailError as error:
-                raise CannotResume(str(error)) from error
-            if name != self._file.name:
-                raise CannotResume(f"{self._file} was saved by another job.")
-        if given:
-            given.restore(self._root)
+                if name != self._file.name:
+                    raise CannotResume(f"{self._file} was saved by another job.")
+            if given:
+                state, randomness = given.state()
+                restored(self._state, state)
+                for generator, saved in zip(self._generators, randomness, strict=True):
+                    generator.set_state(saved)
+        except Exception as error:  # a user's `load_state_dict` may raise anything
+            raise CannotResume(str(error)) from error
         return given is not None
 
     def keep(self, *, finished: bool = False) -> None:
@@ -77,8 +88,10 @@ class Resumable:
         start = time.monotonic()
         if start - self._last < max(store.seconds * (_WORTH_KEEPING if finished else 1), self._cost / _MAX_SHARE):
             return
+        if not (snapshot := self.snapshot()):
+            return
         try:
-            self.snapshot().save(self._file, self._file.name)
+            snapshot.save(self._file, self._file.name)
         except OSError as error:  # the result may yet find room
             store.warn_unsaved(error)
         else:

@@ -13,9 +13,9 @@ import torch
 
 from handrail.core import progress
 from handrail.core.errors import HandrailError
+from handrail.core.state import CannotResume
 from handrail.learning import resuming
 from handrail.learning.resuming import Checkpoints
-from handrail.learning.snapshot import CannotResume
 from handrail.runs.entries import Entry, Key, Origin, Outcome, label
 from handrail.runs.parallel import fan_out
 from handrail.runs.pool import Backend, Call, Failure, Split

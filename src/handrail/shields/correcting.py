@@ -9,11 +9,13 @@ import numpy as np
 from handrail.core.actions import Actions
 from handrail.core.gate import grid_under
 from handrail.core.protocols import Guard, Moment, Redraw, Shield, TaskSpec, Verdict
+from handrail.core.state import Remembering, Stateful
 
 
-class CorrectingShield:
+class CorrectingShield(Stateful):
     """Lets everything through until it has learned something. Guards always read its latest state."""
 
+    stateful = ()
     FILE: ClassVar[str]
 
     def __init__(self, spec: TaskSpec) -> None:
@@ -45,10 +47,12 @@ class _Layers:
 
     def start(self, n_rows: int) -> Guard:
         everything = Verdict.plain(np.ones((n_rows, self.actions.n), bool))
-        return _Guard(self.own, self.mask.start(n_rows) if self.mask else lambda moment: everything)
+        return _Guard(self.own, self.mask.start(n_rows) if self.mask else Remembering(lambda moment: everything))
 
 
-class _Guard:
+class _Guard(Stateful):
+    stateful = ("_mask",)
+
     def __init__(self, own: CorrectingShield, mask: Guard) -> None:
         self._mask, self.correct = mask, own.correct
 

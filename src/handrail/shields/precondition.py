@@ -10,6 +10,7 @@ import numpy as np
 from handrail.core.files import load_model, save_model
 from handrail.core.geometry import Polytope
 from handrail.core.protocols import Moment, Redraw, TaskSpec
+from handrail.core.state import State
 from handrail.learning.hinges import Hinges
 from handrail.shields.correcting import CorrectingShield
 
@@ -118,17 +119,22 @@ class PreconditionShield(CorrectingShield):
         # A fitted model gives an action that has no bearing on this direction a tiny effect, not none.
         return actions.centre - actions.half_width * np.sign(effect) * (abs(effect) > 1e-3 * abs(effect).max())
 
+    def state_dict(self) -> State:
+        return {**asdict(self._dynamics), "error": self._error} if self._dynamics else {}
+
+    def load_state_dict(self, state: State) -> None:
+        if state:
+            error = state.pop("error")
+            self.adopt(Hinges(**state), error)
+
     def save(self, folder: Path) -> None:
-        arrays = {**asdict(self._dynamics), "error": self._error} if self._dynamics else {}
-        save_model(folder / self.FILE, FORMAT_VERSION, arrays, {"horizon": self.horizon})
+        save_model(folder / self.FILE, FORMAT_VERSION, self.state_dict(), {"horizon": self.horizon})
 
     @classmethod
     def load(cls, folder: Path, spec: TaskSpec) -> Self:
         arrays, saved = load_model(folder / cls.FILE, FORMAT_VERSION)
         shield = cls(spec, saved["horizon"])
-        if arrays:
-            error = arrays.pop("error")
-            shield.adopt(Hinges(**arrays), error)
+        shield.load_state_dict(arrays)
         return shield
 
 

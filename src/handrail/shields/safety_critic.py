@@ -32,6 +32,7 @@ class SafetyCriticConfig(Config):
 
 
 class SafetyCritic(CorrectingShield):
+    stateful = ("_network", "_adam")
     FILE = "safety_critic.safetensors"
 
     def __init__(self, spec: TaskSpec, config: SafetyCriticConfig) -> None:

@@ -9,11 +9,11 @@ from handrail.core import progress
 from handrail.core.errors import Diverged
 from handrail.evaluation.score import safety_score
 from handrail.experiment.agents import train_on_demonstrations
-from handrail.experiment.checkpoint import Checkpoint
 from handrail.experiment.components import opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
+from handrail.learning.snapshot import Snapshot
 from handrail.runs.entries import Entry
 
 _PURPOSE = "tuning"  # so that no episode is one of a reported run's, whatever the seeds
@@ -24,12 +24,12 @@ _NO_EPISODES = pd.DataFrame({"finished": np.zeros(0, bool), "steps": 0, "return"
 class Slice:
     scores: pd.DataFrame  # point, return, cost and score, from the start of training
     totals: dict[str, int]  # steps, episodes and violations, those of unfinished episodes included
-    checkpoint: Checkpoint | None = None  # if there is budget left
+    checkpoint: Snapshot | None = None  # if there is budget left
     diverged: str = ""
 
 
 def advance(
-    task: TaskConfig, method: str, seed: int, source: Entry | None, resume: Checkpoint | None, stop: int, label: str
+    task: TaskConfig, method: str, seed: int, source: Entry | None, resume: Snapshot | None, stop: int, label: str
 ) -> Slice:
     """Train until the point `stop`. `source` has a filtered method's filter, or an offline one's demonstrations."""
     progress.label.set(label)

@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 
 from handrail.core.seeding import subkeys
+from handrail.core.state import Stateful
 from handrail.core.traces import Traces
 from handrail.shields.transformer.tokens import Tokenizer
 
@@ -41,8 +42,10 @@ def _combinations(tokenizer: Tokenizer, obs: np.ndarray) -> np.ndarray:
     return subkeys(np.uint64(0), categories.ravel()).reshape(categories.shape).sum(1)
 
 
-class Portraits:
+class Portraits(Stateful):
     """A history in a few numbers: the numeric observation and, for a model that looks back, recent averages."""
+
+    stateful = ("_traces",)
 
     def __init__(self, tokenizer: Tokenizer, context: int, n_rows: int) -> None:
         n_numbers = len(tokenizer.mean)

@@ -17,7 +17,7 @@ from handrail.core.progress import progress
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Observations
 from handrail.learning.determinism import reproducible
-from handrail.learning.devices import lent
+from handrail.learning.devices import on_device
 from handrail.learning.resuming import Resumable
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, TRAINING, VALIDATION, Examples, split
@@ -111,7 +111,7 @@ def fit(
         chosen = config.model_copy(update=choices)
         with reproducible(derive_seed(seed, "transformer")):
             network = Network(chosen, context, tokenizer, actions.n)
-            with lent(network, config.device):
+            with on_device(network, config.device):
                 curve = _train(network, tokenizer, training, validation, chosen, seed)
         if not best or curve.validation_loss.min() < best.curve.validation_loss.min() - _WORTH_A_HISTORY:
             best = Fitted(chosen, tokenizer, network, targets, curve)
@@ -180,7 +180,7 @@ def _train(
     losses: list[float] = []  # of every update so far
     best: dict[str, Any] = {"score": np.inf}
     card = [torch.cuda.default_generators[device.index]] if (device := network.embedding.device).type == "cuda" else []
-    resumable = Resumable([network, optimisers, curve, losses, best, *card])
+    resumable = Resumable([network, optimisers, curve, losses, best], card)
     resumable.resume()
     with progress(updates, "update") as bar:
         bar.update(len(losses))
@@ -202,7 +202,7 @@ def _train(
                 recent = np.mean(losses[int(curve[-1]["update"]) if curve else 0 :]).item()
                 curve.append({"update": update, "training_loss": recent, "validation_loss": score})
                 if score < best["score"]:
-                    best.update(score=score, weights=copy.deepcopy(network.state_dict()))
+                    best.update(score=score, weights=copy.deepcopy(dict(network.state_dict())))
                 network.train()
             resumable.keep()
     resumable.keep(finished=True)

@@ -4,6 +4,7 @@ import numpy as np
 from numba import njit
 from torch import nn
 
+from handrail.core.state import Stateful
 from handrail.core.vector_math import exp32, f32
 from handrail.shields.transformer.model import Network
 
@@ -152,7 +153,9 @@ def _packed(layer: nn.Linear) -> np.ndarray:
     return np.ascontiguousarray(np.vstack([layer.weight.detach().numpy().T, layer.bias.detach().numpy()]))
 
 
-class CachedNetwork:
+class CachedNetwork(Stateful):
+    stateful = ("_rings",)
+
     def __init__(self, network: Network, n_rows: int) -> None:
         embedding, blocks = network.embedding.detach().numpy(), network.blocks
         slots = -(-network.context // _VECTOR) * _VECTOR if network.context > 1 else 0
@@ -163,8 +166,8 @@ class CachedNetwork:
             folded = qkv[:, :, 2 * embedding.shape[1] :] @ mix[:, :-1]
             folded[:, -1] += mix[:, -1]
             mix = folded
+        self._rings = np.zeros((len(blocks), n_rows, 2 * embedding.shape[1], slots), np.float32)
         self._arguments: tuple = (
-            np.zeros((len(blocks), n_rows, 2 * embedding.shape[1], slots), np.float32),
             *(network.context, network.slopes.numpy(), network.gelu),
             *(embedding, network.projection.detach().numpy(), qkv, mix, up, down),
             *(_packed(network.hidden), _packed(network.output)),
@@ -172,4 +175,4 @@ class CachedNetwork:
 
     def __call__(self, tokens: np.ndarray, numbers: np.ndarray, t: np.ndarray, live: np.ndarray) -> np.ndarray:
         """Logits [B, A] for step `t` of each live row, given that its earlier steps came through here."""
-        return _forward(tokens, numbers, t, live, *self._arguments)
+        return _forward(tokens, numbers, t, live, self._rings, *self._arguments)

@@ -19,10 +19,11 @@ from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Observations
+from handrail.core.state import Stateful
 from handrail.demos.analysis import signatures
 from handrail.demos.read import read_demonstrations
 from handrail.learning.determinism import reproducible
-from handrail.learning.devices import find_device, lent
+from handrail.learning.devices import find_device, on_device
 from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
 from handrail.shields.transformer.examples import CALIBRATION, Examples, split
 from handrail.shields.transformer.familiarity import Familiarity, Portraits
@@ -206,7 +207,7 @@ class SafetyTransformer:
         tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
         tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
         network = copy.deepcopy(self.fitted.network)  # the filter's own weights stay where its guards read them
-        with reproducible(0), lent(network, self.config.device):
+        with reproducible(0), on_device(network, self.config.device):
             logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(network)
         return logits, _portraits(self.fitted, demos, last_action)[wanted]
 
@@ -218,7 +219,9 @@ class SafetyTransformer:
         return threshold.decide(logits, strange)
 
 
-class _Guard:
+class _Guard(Stateful):
+    stateful = ("_network", "_portraits")
+
     def __init__(self, model: SafetyTransformer, n_rows: int) -> None:
         self._model, self._tokenizer = model, model.fitted.tokenizer
         self._network = CachedNetwork(model.fitted.network, n_rows)
