@@ -32,9 +32,9 @@ viz: install
 
 install: $(INSTALLED)
 
-# simglucose pins Gymnasium 0.29.1, yet runs on 1.x. Of its other dependencies, we need only gym and setuptools.
+# simglucose pins Gymnasium 0.29.1, yet runs on 1.x. Its extra brings the rest of what it imports.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP_INSTALL) --editable ".[dev]"
-	$(PIP_INSTALL) --no-deps simglucose gym
+	$(PIP_INSTALL) --no-deps simglucose
 	touch $@

@@ -10,7 +10,7 @@ from handrail.core.config import Config
 from handrail.envs.glucose.tables import known, lookup
 
 _MAX_PLAUSIBLE_U_PER_MIN = 0.5  # 30 U/h, the most that common pumps deliver as a basal rate
-ADD_SIMGLUCOSE = 'pip install "handrail[simglucose]" && pip install --upgrade gymnasium'
+ADD_SIMGLUCOSE = 'pip install "handrail[simglucose]" && pip install --no-deps simglucose==0.2.11'
 
 
 def has_simglucose() -> bool:
