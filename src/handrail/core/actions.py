@@ -43,7 +43,7 @@ class Actions:
                 f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
             )
         box = np.array([space.low.ravel(), space.high.ravel()], float)
-        return cls._grid(box, np.linspace(*box, _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
+        return cls._grid(box, np.linspace(box[0], box[1], _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
 
     def at_quantiles(self, logged: np.ndarray, cells: int | None = None) -> Self:
         """The same Box, cut at the quantiles of the `logged` actions [N, dims] and ending a little beyond them."""

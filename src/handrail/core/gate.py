@@ -15,7 +15,7 @@ _REPLACEMENT_STREAM = np.uint64(0x3333333333333333)
 
 class Delivery(NamedTuple):
     action: np.ndarray  # for the environment: indices [B], or points [B, dims] of a Box
-    index: np.ndarray  # [B]: the action's, or its cell's on the policy's grid
+    cell: np.ndarray  # [B]: the action's index or, on a Box, that of its cell on the policy's grid
     verdict: Verdict  # after the rules
     replaced: np.ndarray  # [B]: it is not what was proposed
     ruled: np.ndarray  # [B]: a rule let through what the filter blocks, or took away what the filter allows
@@ -47,7 +47,8 @@ class Gate(Stateful):
 
     def __init__(self, shield: Shield | None, rules: Rules | None, actions: Actions, n_rows: int) -> None:
         self._actions, self._grid = actions, grid_under(shield, actions)
-        self._guard, self._rules = (shield.start(n_rows), rules) if shield else (None, None)
+        self._guard = shield.start(n_rows) if shield else None
+        self._rules = rules if shield else None
         self._corrector = self._guard if isinstance(self._guard, Corrector) else None
         self._shares_grid = self._grid == actions
         self._rows, self._none = np.arange(n_rows), np.zeros(n_rows, bool)

@@ -105,10 +105,10 @@ class Rollout(Stateful):
                     **step.extras,
                 }
                 if action.ndim == 2:
-                    columns |= {PROPOSED: proposed, "cell": delivery.index}
+                    columns |= {PROPOSED: proposed, "cell": delivery.cell}
                 record({name: column.copy() for name, column in columns.items()})
             np.copyto(obs, step.obs, where=live[:, None])
-            moment.advance(delivery.index, action)
+            moment.advance(delivery.cell, action)
             steps, ticks = steps - n_live, ticks - 1
             if n_ended := int(np.count_nonzero(ended)):
                 self._end(np.flatnonzero(ended), finished=True)

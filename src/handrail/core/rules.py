@@ -91,7 +91,8 @@ class Rules:
         for action in (*rule.always, *rule.never, *rule.only):
             if isinstance(action, tuple) or action not in values:
                 raise HandrailError(f"A rule names the action {action}, and the actions are {self._actions}.")
-        return np.isin(values, rule.always), np.isin(values, rule.only or values) & ~np.isin(values, rule.never)
+        always, never, only = (np.isin(values, np.array(listed)) for listed in (rule.always, rule.never, rule.only))
+        return always, (only | (not rule.only)) & ~never
 
     def _box(self, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest corner [2, dims] of what is always allowed, and of all that is."""

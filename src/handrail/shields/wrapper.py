@@ -1,7 +1,7 @@
 """A filter around one Gymnasium environment, for agents from other libraries."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, Self
@@ -63,7 +63,7 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         self._moment = Moment.idle(model.observations, model.actions, 1)
         self._mask: np.ndarray | None = None
         self._ended = False
-        self._totals: dict[str, float] = Counter()
+        self._totals: dict[str, float] = defaultdict(float)
         self._unsaid = dict(_MOSTLY)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -89,11 +89,11 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         result = self.env.step(action)
         obs, reward, terminated, truncated, info = five_values(result)
         flags = delivery.replaced, delivery.ruled, delivery.verdict.fallback, delivery.verdict.unfamiliar
-        notes = {f"shield_{name}": bool(flag[0]) for name, flag in zip(_FLAGS, flags, strict=True)}
+        notes: dict[str, Any] = {f"shield_{name}": bool(flag[0]) for name, flag in zip(_FLAGS, flags, strict=True)}
         self._count(float(reward), notes)
         penalty = self._charge(float(reward), proposed, delivery.action) if delivery.replaced[0] else 0.0
         if not (terminated or truncated):
-            moment.advance(delivery.index, delivery.action)
+            moment.advance(delivery.cell, delivery.action)
             self._judge(obs, info)
         elif final_observation(info) is None:
             self._ended = True

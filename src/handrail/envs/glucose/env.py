@@ -115,8 +115,8 @@ class Glucose:
             tallies=np.zeros((n_rows, len(_TALLIES))),
             extras=self.extras,
         )
-        self._arguments: tuple = (self._simulator.bg, self._simulator.cgm, self._t, config.horizon, self._recent)
-        self._arguments += self._step[:-1]
+        simulator = self._simulator
+        self._arguments = (simulator.bg, simulator.cgm, self._t, config.horizon, self._recent, *self._step[:-1])
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         self._simulator.reset(rows, keys)
