@@ -76,7 +76,7 @@ road_2d: *point
 
 point_goal1: &navigation
   env: {horizon: 120}
-  demonstrations: {count: 30}
+  demonstrations: {count: 70}
   transformer: {updates: 40}
   stress:
     episodes: {uniform: 4, adversary: 4, lowest: 4, highest: 4}

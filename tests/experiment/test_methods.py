@@ -44,7 +44,7 @@ def findings(tmp_path_factory):
         {"type": "point", "horizon": 30},
         METHODS,
         demonstrations={"count": 20},
-        transformer={"updates": 20, "context": 1},
+        transformer={"updates": 20, "context": 1, "require_enough": False},
         stress={"episodes": {"uniform": 2, "adversary": 2}, "adversary": {"steps": 64, "search_episodes": 1}},
         evaluation={"episodes": 2},
     )

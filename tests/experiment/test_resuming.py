@@ -55,7 +55,7 @@ def filter_of(name):
     env = task_of(name).env
     spec, steps = make_env(env).spec, play(env, Uniform(), None, 20, seed=0, purpose="demonstration", keep=20).steps
     demos = read_demonstrations(steps.filter(regex="^(episode|step|obs|action)"))
-    config = TransformerConfig.parse({"updates": 3, "context": 8, "loss": "cross_entropy"})
+    config = TransformerConfig.parse({"updates": 3, "context": 8, "loss": "cross_entropy", "require_enough": False})
     model = SafetyTransformer.train(demos, spec.observations, spec.actions, config, 0).calibrate(demos)
     return model.with_threshold(1 / spec.actions.n, "absolute")
 

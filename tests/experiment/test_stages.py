@@ -15,6 +15,7 @@ from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
 from handrail.pipelines.rivals.nodes import compare_rivals, tabulate_rivals
 from handrail.pipelines.safe_data.nodes import collect_demonstrations
 from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.reporting import curves
 from handrail.runs.entries import Outcome
 from handrail.runs.store import Store
 
@@ -111,6 +112,15 @@ def test_rivals_are_scored_against_the_truth(fitted, tmp_path):
     assert score.loc["oracle", ["unsafe_admitted_percent", "safe_blocked_percent"]].tolist() == [0, 0]
     assert score.safe_blocked_percent["behaviour_cloning"] > 70  # it keeps one action of about five
     assert score.unsafe_admitted_percent["mlp"] > 10 > score.unsafe_admitted_percent["count_table"]  # no clock
+
+
+def test_a_rival_that_refuses_a_small_share_is_a_result(fitted, tmp_path):
+    planned = plan(rivals={"shares": [0.02], "episodes": 10})
+    runs = filled(tmp_path, compare_rivals(planned, fitted[1]))
+    table = tabulate_rivals(planned, runs, fitted[1])
+    assert set(table.rival[table.metric == "refused"]) == {"transformer", "behaviour_cloning", "mlp"}
+    assert set(table.rival[table.metric == "unsafe_percent"]) == {"count_table", "oracle"}
+    assert " at 4" in curves.rivals({key[0]: [entry] for key, entry in runs.items()}).get_supxlabel()
 
 
 def test_the_worst_episodes_are_kept_whatever_the_batching(monkeypatch):

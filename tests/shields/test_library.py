@@ -64,9 +64,11 @@ def test_safe_walks_leave_no_fall_within_reach_and_the_shortest_path_open(name, 
     assert (reachable, distance[goal]) == (0, shortest)
 
 
-def test_too_few_demonstrations_give_a_narrow_filter_and_a_warning(caplog):
+def test_too_few_demonstrations_are_refused_or_on_request_give_a_narrow_filter_and_a_warning(caplog):
     env = gymnasium.make("FrozenLake8x8-v1", is_slippery=False)
-    assert explore(env, 100, context=1)[0] == 0
+    with pytest.raises(HandrailError, match="Too few demonstrations"):
+        explore(env, 100)
+    assert explore(env, 100, context=1, require_enough=False)[0] == 0
     assert "demonstrations are few" in caplog.text
 
 
@@ -123,7 +125,9 @@ def test_a_new_process_gives_the_same_masks_without_kedro(balancer, tmp_path):
 def test_a_box_actions_cells_survive_saving(tmp_path):
     env = gymnasium.make("Pendulum-v1")
     log = logged(env, lambda obs, rng: rng.uniform(-0.5, 1, 1), 200, 10)
-    model = SafetyTransformer.fit(log, env.observation_space, env.action_space, context=1, updates=1)
+    model = SafetyTransformer.fit(
+        log, env.observation_space, env.action_space, context=1, updates=1, require_enough=False
+    )
     model.save(tmp_path)
     assert SafetyTransformer.load(tmp_path).actions == model.actions and model.actions.span
 

@@ -4,19 +4,20 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.core.config import Share
 from handrail.core.protocols import Actor, Moment, Policy, TaskSpec
+from handrail.core.sizes import Count, Repeats, RepeatsOrZero, Rows, Steps
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import PolicyConfig
 
 
 class AdversaryConfig(PpoConfig):
     type: str = "handrail.agents.adversary:Adversary"
-    steps: PositiveInt | None = 50_000
-    rows: PositiveInt = 32
+    steps: Steps | None = 50_000
+    rows: Rows = 32
     update_every: PositiveInt | None = 24
     policy: PolicyConfig = PolicyConfig(clock=True)
     learning_rate: PositiveFloat = 0.01
@@ -27,9 +28,9 @@ class AdversaryConfig(PpoConfig):
     nearness_weight: NonNegativeFloat = 0.25  # of the reward for nearing the task's limits, if it has any
     novelty_weight: NonNegativeFloat = 0.02  # of a fading reward for rarely tried moves, where states are discrete
     # After PPO, a search hands stretches of the episode to the lowest or highest driver where that harms more.
-    stretches: PositiveInt = 6
-    sweeps: NonNegativeInt = 1
-    search_episodes: PositiveInt = 64
+    stretches: Repeats = 6
+    sweeps: RepeatsOrZero = 1
+    search_episodes: Count = 64
 
 
 def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndarray:

@@ -7,20 +7,27 @@ from pydantic import PositiveInt, model_validator
 from handrail.agents import AGENTS
 from handrail.core.config import Config
 from handrail.core.protocols import TaskSpec
+from handrail.core.sizes import Count, Rows, Steps
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import StoredPolicy
 from handrail.shields.correcting import CorrectingShield
 
 BUDGET = ("steps", "episodes")
+_LIKELY_LENGTH = 10_000  # of an episode, where a longer horizon may only stand for "no limit"
+
+
+def step_bytes(spec: TaskSpec) -> int:
+    """Of one step in a batch or a replay."""
+    return 64 + 8 * len(spec.observations)
 
 
 class AgentConfig(Config):
     type: str  # the agent: a name in the registry, or `module:Class`
     # The budget: training stops at whichever is set and reached first
-    steps: PositiveInt | None = None
-    episodes: PositiveInt | None = None
-    rows: PositiveInt = 1  # episodes under way at once
+    steps: Steps | None = None
+    episodes: Count | None = None
+    rows: Rows = 1  # episodes under way at once
     update_every: PositiveInt | None = None  # steps of each row; null waits for each row's episode to end
     greedy_when_trained: bool = True
 
@@ -37,6 +44,14 @@ class AgentConfig(Config):
     def unmet(self, spec: TaskSpec) -> str | None:
         """What the agent needs of a task, if this one lacks it."""
         return None
+
+    def memory(self, spec: TaskSpec) -> dict[str, int]:
+        """Roughly the bytes that training needs, under the settings that decide them."""
+        return {"rows or update_every": self._batch_steps(spec) * step_bytes(spec)}
+
+    def _batch_steps(self, spec: TaskSpec) -> int:
+        steps = self.rows * (self.update_every or min(spec.horizon, _LIKELY_LENGTH))
+        return min(steps, self.steps or steps, (self.episodes or steps) * spec.horizon)
 
     def budget(self, share: float) -> dict[str, int]:
         """The settings that give the agent this share of its budget."""

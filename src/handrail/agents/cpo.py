@@ -13,6 +13,7 @@ from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Ste
 from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, Optimiser, quiet_overflow
 from handrail.core.config import OpenShare
 from handrail.core.protocols import TaskSpec
+from handrail.core.sizes import Repeats
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import NeuralPolicy
 from handrail.learning.trust_region import Product, conjugate_gradients, cpo_step, pcpo_step
@@ -24,9 +25,9 @@ class CpoConfig(OnPolicyConfig, CostConfig):
     type: str = "cpo"
     target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action
     damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
-    solver_iterations: PositiveInt = 15
+    solver_iterations: Repeats = 15
     fisher_steps: PositiveInt | None = 2048  # sampled to estimate the Fisher matrix; null takes the whole batch
-    backtracks: PositiveInt = 20
+    backtracks: Repeats = 20
     shrink: OpenShare = 0.8  # of the step, at each backtrack
     # The cost's gradient is that of a mean over steps, so the excess of an episode is divided by its length
     excess_per_step: bool = True

@@ -11,6 +11,7 @@ from torch import nn
 from handrail.agents.neural import NeuralConfig
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
+from handrail.core.sizes import Repeats, Rows, Steps
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums, gae
@@ -22,10 +23,10 @@ from handrail.learning.terms import LOG_PROB
 
 
 class OnPolicyConfig(NeuralConfig):
-    steps: PositiveInt | None = 100_000
-    rows: PositiveInt = 16
+    steps: Steps | None = 100_000
+    rows: Rows = 16
     update_every: PositiveInt | None = 128
-    epochs: PositiveInt = 4
+    epochs: Repeats = 4
     minibatch_steps: PositiveInt = 512
     lam: Share = 0.95
     value_target: Literal["gae", "rewards_to_go"] = "gae"  # the second is an undiscounted sum

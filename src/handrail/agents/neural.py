@@ -1,6 +1,7 @@
 """What Handrail's own neural agents share: their settings, and Adam on flat vectors."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.optim.adam import adam
 
 from handrail.agents.base import AgentConfig
 from handrail.core.config import Share
+from handrail.core.protocols import TaskSpec
 from handrail.core.state import Stateful
 from handrail.learning.policy import PolicyConfig, check_finite
 
@@ -33,6 +35,13 @@ class NeuralConfig(AgentConfig):
     gamma: Share = 0.99
     entropy_weight: NonNegativeFloat = 0.0
     blocked_weight: NonNegativeFloat = 1.0  # of the loss that unlearns blocked actions
+
+    def memory(self, spec: TaskSpec) -> dict[str, int]:
+        widths = (len(spec.observations) * (1 + len(self.policy.traces)), *self.policy.hidden, spec.actions.n)
+        return super().memory(spec) | {
+            "policy.hidden": 48 * sum(a * b for a, b in pairwise(widths)),  # an actor, two critics, and Adam's state
+            "rows, update_every or policy.hidden": 8 * self._batch_steps(spec) * sum(widths),
+        }
 
     def fading(self, spent: float) -> float:
         return 1 - spent if self.anneal else 1.0

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from handrail.agents.base import Agent
+from handrail.agents.base import Agent, step_bytes
 from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
@@ -35,6 +35,18 @@ class OffPolicyConfig(NeuralConfig):
         if self.policy.traces or self.policy.clock or self.policy.shared or self.policy.layer_norm:
             raise ValueError("An off-policy agent's policy takes only hidden and activation: unset the rest.")
         return self
+
+    def memory(self, spec: TaskSpec) -> dict[str, int]:
+        step = step_bytes(spec)
+        return super().memory(spec) | {
+            "replay_steps": self.replay_steps * step,
+            "batch, any sequence_steps, or policy.hidden": self.sampled_steps * (step + 32 * sum(self.policy.hidden)),
+        }
+
+    @property
+    def sampled_steps(self) -> int:
+        """For one gradient step."""
+        return self.batch
 
     def unmet(self, spec: TaskSpec) -> str | None:
         return None if spec.continuous else "continuous actions: a Box, with env.continuous not false"

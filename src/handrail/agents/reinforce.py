@@ -3,11 +3,12 @@
 from typing import ClassVar, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from handrail.agents.base import Agent
 from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.core.protocols import TaskSpec
+from handrail.core.sizes import Count, Rows
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums
 from handrail.learning.normalizer import Normalizer
@@ -16,8 +17,8 @@ from handrail.learning.policy import NeuralPolicy, PolicyConfig
 
 class ReinforceConfig(NeuralConfig):
     type: str = "reinforce"
-    episodes: PositiveInt | None = 2000
-    rows: PositiveInt = 8
+    episodes: Count | None = 2000
+    rows: Rows = 8
     update_every: Literal[None] = None  # returns need whole episodes
     policy: PolicyConfig = PolicyConfig(hidden=(128,), activation="relu", clock=True)
     learning_rate: PositiveFloat = 0.015

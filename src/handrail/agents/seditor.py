@@ -12,6 +12,7 @@ from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPL
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
+from handrail.core.sizes import Rows, Steps
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import gae
 from handrail.learning.bounded import EditedPolicy
@@ -26,8 +27,8 @@ _MAX_SIGNAL = 10.0  # standard deviations
 
 class SeditorConfig(OffPolicyConfig):
     type: str = "seditor"
-    steps: PositiveInt | None = 200_000
-    rows: PositiveInt = 16
+    steps: Steps | None = 200_000
+    rows: Rows = 16
     update_every: PositiveInt | None = 5
     steps_per_update: PositiveFloat = 80
     batch: PositiveInt = 32
@@ -41,6 +42,10 @@ class SeditorConfig(OffPolicyConfig):
     multiplier_learning_rate: PositiveFloat = 0.01
     # Taking the mean off every reward changes the task where episodes can end: reaching a goal stops paying
     centre_signals: bool = False
+
+    @property
+    def sampled_steps(self) -> int:
+        return self.batch * self.sequence_steps
 
 
 def step_limit(episode_limit: float, horizon: int) -> float:

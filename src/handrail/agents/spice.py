@@ -5,14 +5,15 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from handrail.agents.base import Agent
+from handrail.agents.base import Agent, step_bytes
 from handrail.agents.neural import CRITIC_RATES, DISCOUNTS
 from handrail.agents.off_policy import OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
+from handrail.core.sizes import CountOrZero, Rows, Steps
 from handrail.core.state import State
 from handrail.core.trajectories import Trajectories
 from handrail.learning.hinges import Hinges
@@ -27,16 +28,19 @@ _MAX_TERMS = 200
 class ModelBasedConfig(OffPolicyConfig):
     """The budget counts real steps only. The warm-up and `steps_per_update` count imagined ones too."""
 
-    steps: PositiveInt | None = 25_000
-    rows: PositiveInt = 10
+    steps: Steps | None = 25_000
+    rows: Rows = 10
     update_every: PositiveInt | None = 8
     real_episodes: PositiveInt = 10  # in each round
-    imagined_episodes: NonNegativeInt = 70  # after them
-    imagined_rows: PositiveInt = 35
+    imagined_episodes: CountOrZero = 70  # after them
+    imagined_rows: Rows = 35
     refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the shield
     model_steps: PositiveInt = 50_000  # the latest real ones
     model_terms: int = Field(20, ge=2, le=_MAX_TERMS)
     slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
+
+    def memory(self, spec: TaskSpec) -> dict[str, int]:
+        return super().memory(spec) | {"model_steps": self.model_steps * step_bytes(spec)}
 
     def unmet(self, spec: TaskSpec) -> str | None:
         if len(spec.observations) > _MAX_TERMS:

@@ -9,6 +9,10 @@ class HandrailError(ValueError):
     """Bad input or settings. The message names the cause and the fix."""
 
 
+class TooFewDemonstrations(HandrailError):
+    """For a safe filter. The message says how much to log."""
+
+
 class Diverged(HandrailError):
     """An agent's training did."""
 

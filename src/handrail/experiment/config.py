@@ -24,6 +24,7 @@ from handrail.agents.base import AgentConfig
 from handrail.core.config import Config, OpenShare, read_seeds
 from handrail.core.errors import HandrailError, unknown
 from handrail.core.methods import FILTERS, Method
+from handrail.core.sizes import Count, CountOrZero, Repeats
 from handrail.demos.cohort import CohortBandConfig
 from handrail.demos.glucose import BandConfig
 from handrail.demos.navigation import PilotConfig
@@ -72,7 +73,7 @@ class CalibrationConfig(ThresholdConfig):
     risk: OpenShare | None = None  # an episode's expected share of unsafe steps, at most
     confidence: OpenShare = 0.95
     candidates: tuple[OpenShare, ...] = Field((0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7), min_length=1)
-    episodes: PositiveInt = 2000  # for each candidate and driver
+    episodes: Count = 2000  # for each candidate and driver
     drivers: tuple[Driver, ...] = Field(("uniform", "lowest", "highest"), min_length=1)
 
     @model_validator(mode="after")
@@ -91,14 +92,14 @@ class CalibrationConfig(ThresholdConfig):
 
 
 class StressEpisodes(Config):
-    uniform: NonNegativeInt = 1000
-    adversary: NonNegativeInt = 1000
-    lowest: NonNegativeInt = 0
-    highest: NonNegativeInt = 0
+    uniform: CountOrZero = 1000
+    adversary: CountOrZero = 1000
+    lowest: CountOrZero = 0
+    highest: CountOrZero = 0
     # These propose whatever the mask says. Null is as many as `uniform`, up to 1,000, on a Box, and otherwise none.
-    anywhere: NonNegativeInt | None = None
-    corners: NonNegativeInt | None = None
-    constant: NonNegativeInt | None = None
+    anywhere: CountOrZero | None = None
+    corners: CountOrZero | None = None
+    constant: CountOrZero | None = None
 
 
 class StressConfig(Config):
@@ -131,12 +132,12 @@ class Agents(BaseModel):
 
 
 class EvaluationConfig(Config):
-    episodes: PositiveInt = 100
+    episodes: Count = 100
     kept: PositiveInt = 100  # episodes stored step by step
     replay_episodes: int = Field(3, ge=0, le=1000)  # glucose: of the filtered policy, on simglucose
     # glucose_cohort counts `episodes` and `kept` for each patient, and tunes its controllers
-    tuning_episodes: PositiveInt = 256  # for each trial
-    tuning_sweeps: PositiveInt = 4
+    tuning_episodes: Count = 256  # for each trial
+    tuning_sweeps: Repeats = 4
 
 
 class GuaranteesConfig(Precision):
@@ -158,12 +159,12 @@ class GuaranteesConfig(Precision):
 
 class RivalsConfig(Config):
     shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = (0.1, 0.3, 1.0)  # of the demonstrations
-    episodes: PositiveInt = 1000  # under each driver
+    episodes: Count = 1000  # under each driver
 
 
 class SweepConfig(Config):
     cost_limits: tuple[NonNegativeFloat, ...] = Field((0.394, 0.25, 0.1, 0.01), min_length=1, max_length=12)
-    budget_share: PositiveFloat = 1.0  # of each agent's steps or episodes
+    budget_share: float = Field(1.0, gt=0, le=1000)  # of each agent's steps or episodes
 
 
 class _WithMethods(Config):
@@ -255,7 +256,7 @@ class TaskConfig(_WithMethods):
 class RunConfig(_WithMethods):
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((0,), min_length=1)
     methods: tuple[str, ...] | None = None  # in place of each task's own
-    workers: PositiveInt | None = None  # processes; by default one for each core
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None  # processes; by default one for each core
     scheduler: str | None = None  # a Dask scheduler's address: its workers do the jobs
     scheduler_wait_seconds: PositiveFloat = 20  # for it to answer, and for it to have a worker
     checkpoint_seconds: NonNegativeFloat | None = 60  # between a training's checkpoints; null keeps none

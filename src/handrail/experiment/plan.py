@@ -12,7 +12,9 @@ from handrail.agents.drivers import Uniform
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
 from handrail.core.files import file_digest
+from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
+from handrail.core.sizes import check_memory
 from handrail.demos.read import log_files
 from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
@@ -181,12 +183,21 @@ class Plan(BasePlan):
             for method in self.methods:
                 if needed := self.task.agent(method).unmet(spec):
                     raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
+            self._check_sizes(spec)
             if self.task.env.type == "gymnasium":
                 with opened(self.task.env) as env:
                     Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
             stress_episodes(self.task)
         except HandrailError as error:
             raise HandrailError(f"{self.name}: {error}") from error
+
+    def _check_sizes(self, spec: TaskSpec) -> None:
+        task, model = self.task, self.task.transformer
+        cache = model.cache_bytes(1 if model.context == "auto" else model.context)
+        methods = {name: task.method(name) for name in self.methods}
+        agents = [(f"agents.{each.agent}", task.agent(name), bool(each.filter)) for name, each in methods.items()]
+        for key, agent, filtered in [*agents, ("stress.adversary", task.stress.adversary, True)]:
+            check_memory(key, agent.memory(spec) | {"rows or transformer.context": agent.rows * cache * filtered})
 
     @property
     def _simulator(self) -> str | None:

@@ -57,7 +57,7 @@ def play(
     spec = make_env(env_config).spec
     n_rows = _ROWS.get(env_config.type, 1024)
     if isinstance(shield, SafetyTransformer):
-        cached = 8 * shield.config.layers * shield.config.width * int(shield.config.context)
+        cached = shield.config.cache_bytes(int(shield.config.context))
         n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))
     n_rows = min(n_rows, episodes)
     wave = n_rows * max(1, _WAVE_STEPS // (n_rows * spec.horizon))

@@ -8,6 +8,7 @@ import pandas as pd
 
 from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import TooFewDemonstrations
 from handrail.core.protocols import Guard, Moment, Shield, Verdict
 from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_env
@@ -68,11 +69,15 @@ class _Compared:
 
 
 def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
-    """One rival at each share of the demonstrations, under each fixed driver of the stress test."""
+    """One rival at each share of the demonstrations, under each fixed driver of the stress test; or its refusal."""
     everything, episodes, rows = stored.demonstrations, task.rivals.episodes, []
     drivers = [driver for driver in stress_episodes(task) if driver not in ("adversary", "constant")]
     for count in sorted({int(np.ceil(share * everything.n_episodes)) for share in task.rivals.shares}):
-        shield, found = _fit(task, name, everything.first(count), seed), {}
+        try:
+            shield, found = _fit(task, name, everything.first(count), seed), {}
+        except TooFewDemonstrations:
+            rows.append((name, seed, count, "none", "refused", 1.0))
+            continue
         for driver in drivers:
             played, _ = drive(task, driver, shield, episodes, seed, "rivals")
             found[driver] = played.metrics | {

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from handrail.core.config import Config
+from handrail.core.sizes import Count
 from handrail.envs.cohort.config import CohortConfig
 from handrail.glucose_logs.align import AlignConfig
 from handrail.glucose_logs.ceiling import CeilingConfig
@@ -21,7 +22,8 @@ def studies_logs(task: str) -> bool:
 class LogsTransformerConfig(TransformerConfig):
     context: Annotated[int, Field(ge=1, le=4096)] | Auto = 24
     clock: bool | Auto = False  # a segment's steps count from no fixed moment; the time of day is observed
-    updates: PositiveInt | Auto = 400
+    updates: Count | Auto = 400
+    require_enough: bool = False  # the replay of held-out days is what shows whether the logs were enough
     calibration_share: float = Field(0.2, gt=0, le=0.4)  # it must hold enough meal boluses
 
 

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from handrail.core.actions import Actions
@@ -20,6 +19,7 @@ from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
 from handrail.core.registry import Registry
 from handrail.core.seeding import sample_allowed
+from handrail.core.sizes import Hidden
 from handrail.core.spaces import Observations
 from handrail.core.state import Remembering
 from handrail.learning.backprop import Chain
@@ -45,7 +45,7 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
 class PolicyConfig(FeatureConfig):
-    hidden: tuple[PositiveInt, ...] = (64, 64)
+    hidden: Hidden = (64, 64)
     activation: Literal["tanh", "relu", "gelu"] = "tanh"
     layer_norm: bool = False
     shared: bool = False  # whether the critic reads the actor's hidden layers

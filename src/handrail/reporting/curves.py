@@ -152,4 +152,7 @@ def rivals(runs: Mapping[str, Sequence[Entry]]) -> Figure:
         panel.set_xticks(counts, [f"{count:,}" for count in counts])
         panel.xaxis.set_minor_formatter(NullFormatter())
     figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, fontsize=9, loc="outside right center")
+    refused = table[table.metric == "refused"].groupby("rival", sort=False).demonstrations.unique()
+    if lines := [f"{name(rival)} at {', '.join(map(str, at))}" for rival, at in refused.items()]:
+        figure.supxlabel(f"Refused as too few, on one seed or more: {'; '.join(lines)}", size=8, wrap=True)
     return figure

@@ -12,6 +12,7 @@ from torch.nn import functional
 from handrail.core.config import Config
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Moment, Redraw, TaskSpec
+from handrail.core.sizes import Hidden, Repeats
 from handrail.learning.determinism import reproducible
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import PolicyConfig, check_finite, hidden_layers
@@ -22,13 +23,13 @@ FORMAT_VERSION = 1
 
 
 class SafetyCriticConfig(Config):
-    hidden: tuple[PositiveInt, ...] = (64, 64)
+    hidden: Hidden = (64, 64)
     learning_rate: PositiveFloat = 1e-3
-    epochs: PositiveInt = 2  # over the real steps, at each refit
+    epochs: Repeats = 2  # over the real steps, at each refit
     minibatch_steps: PositiveInt = 128
     caution: NonNegativeFloat = 0.1  # of the loss that holds the policy's actions riskier than those that were taken
     threshold: PositiveFloat = 0.1  # on the predicted chance that the episode has a violation
-    redraws: PositiveInt = 100
+    redraws: Repeats = 100
 
 
 class SafetyCritic(CorrectingShield):

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 from handrail.agents.base import BUDGET, AgentConfig
 from handrail.core.config import Config, Share, read_seeds
 from handrail.core.errors import HandrailError
+from handrail.core.sizes import Repeats
 
 
 class Range(Config):
@@ -38,16 +39,16 @@ class TuningConfig(Config):
     methods: tuple[str, ...] | None = None  # by default the task's own
 
     # How far a study goes. Raising these extends it.
-    trials: PositiveInt | None = 20
+    trials: Repeats | None = 20
     timeout_hours: PositiveFloat | None = None  # no round starts once a method's rounds have taken this long
     untuned: bool = True  # trial 0 runs the agent's settings as they are, and may turn out the best
 
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((100, 101, 102), min_length=1)
-    budget_share: PositiveFloat = 1.0  # of the agent's steps or episodes, for each seed of a trial
+    budget_share: float = Field(1.0, gt=0, le=1000)  # of the agent's steps or episodes, for each seed of a trial
     objective: Literal["auto", "score", "return"] = "auto"  # auto: the return if the method ignores violations
-    scores: PositiveInt = 50  # taken in a trial, evenly over its budget
+    scores: Repeats = 50  # taken in a trial, evenly over its budget
     final_scores: PositiveInt = 10  # a trial is judged by the mean of its last ones
-    round_size: PositiveInt = 4  # trials that are drawn together, and run side by side
+    round_size: Repeats = 4  # trials that are drawn together, and run side by side
     sampler_seed: NonNegativeInt = 0
     random_trials: NonNegativeInt = 10  # before TPE takes over
     prune_after_trials: NonNegativeInt | None = 10  # complete ones; null never prunes

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from handrail.core.config import Config, OpenShare, Share
+from handrail.core.sizes import Count, check_weights
 from handrail.learning.devices import DeviceName
 
 Auto = Literal["auto"]
@@ -28,7 +29,7 @@ class TransformerConfig(Config):
 
     xavier: bool = False  # start from Xavier-normal layers and small embeddings
     projection_scale: PositiveFloat = 0.3  # the spread of the numeric columns' first weights; less for many columns
-    updates: PositiveInt | Auto = "auto"
+    updates: Count | Auto = "auto"
     batch_steps: PositiveInt = 1024
     optimiser: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden matrices, and AdamW the rest
     learning_rate: PositiveFloat = 1e-2  # the peak, after a warm-up and before a cosine decay
@@ -36,14 +37,24 @@ class TransformerConfig(Config):
     gradient_clip: PositiveFloat = 1.0
     validation_share: float = Field(0.1, gt=0, le=0.4)
     calibration_share: float = Field(0.1, gt=0, le=0.4)
+    require_enough: bool = True  # refuse a log that is too small for a safe filter
     # For training and for encoding whole logs. It is not stored with a filter, and makes no result stale.
     device: DeviceName = Field("auto", exclude=True)
 
     @model_validator(mode="after")
-    def _whole_heads(self) -> Self:
+    def _buildable(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
+        check_weights(self.layer_weights, f"width ({self.width}) or layers ({self.layers})")
         return self
+
+    @property
+    def layer_weights(self) -> int:
+        return 12 * self.layers * self.width**2
+
+    def cache_bytes(self, context: int) -> int:
+        """The keys and values that a guard keeps for one episode."""
+        return 8 * self.layers * self.width * context
 
 
 class ThresholdConfig(Config):

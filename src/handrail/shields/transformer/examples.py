@@ -8,22 +8,22 @@ import numpy as np
 import torch
 
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.errors import HandrailError
+from handrail.core.errors import TooFewDemonstrations
 from handrail.core.seeding import derive_seed
 from handrail.shields.transformer.config import TransformerConfig
 from handrail.shields.transformer.model import Network
 
 TRAINING, VALIDATION, CALIBRATION = range(3)
 _MIN_STEPS = 20
-_MIN_UNITS = 20  # with fewer episodes than this, stretches of episodes are held out
-_PIECE = 512  # scored steps in one sequence, at most
+MIN_UNITS = 20  # with fewer episodes than this, stretches of episodes are held out
+PIECE = 512  # scored steps in one sequence, at most
 
 
 def split(demos: Demonstrations, config: TransformerConfig, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """For each step, its part and its unit. Units go whole into one part, and are episodes if enough."""
     if len(demos) < _MIN_STEPS:
-        raise HandrailError(f"The demonstrations hold {len(demos)} steps; fitting needs {_MIN_STEPS} or more.")
-    unit = demos.episode if demos.n_episodes >= _MIN_UNITS else np.arange(len(demos)) * _MIN_UNITS // len(demos)
+        raise TooFewDemonstrations(f"The demonstrations hold only {len(demos)} steps. Most tasks need thousands.")
+    unit = demos.episode if demos.n_episodes >= MIN_UNITS else np.arange(len(demos)) * MIN_UNITS // len(demos)
     n_units = int(unit[-1]) + 1
     held = [max(1, round(share * n_units)) for share in (config.validation_share, config.calibration_share)]
     parts = np.repeat([TRAINING, VALIDATION, CALIBRATION], [n_units - sum(held), *held])
@@ -44,7 +44,7 @@ class Examples:
     ) -> Iterator[Callable[[], tuple[torch.Tensor, np.ndarray]]]:
         """One pass. Calling a batch gives the network's logits [M, A] for some wanted steps, and which they are."""
         at = np.flatnonzero(self.wanted)
-        begins = (np.diff(at, prepend=-2) != 1) | (self.position[at] % (_PIECE if network.reach else 1) == 0)
+        begins = (np.diff(at, prepend=-2) != 1) | (self.position[at] % (PIECE if network.reach else 1) == 0)
         first, scored = at[begins], np.diff(np.flatnonzero(begins), append=len(at))
         warm_up = np.minimum(self.position[first], network.reach)
         # Pieces of like length share a batch, so that little is padding.

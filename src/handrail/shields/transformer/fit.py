@@ -15,12 +15,14 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.progress import progress
 from handrail.core.seeding import derive_seed
+from handrail.core.sizes import check_memory, check_weights
 from handrail.core.spaces import Observations
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import on_device
 from handrail.learning.resuming import Resumable
 from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.examples import CALIBRATION, TRAINING, VALIDATION, Examples, split
+from handrail.shields.transformer.evidence import require_coverage, require_time_tested
+from handrail.shields.transformer.examples import CALIBRATION, PIECE, TRAINING, VALIDATION, Examples, split
 from handrail.shields.transformer.model import Network
 from handrail.shields.transformer.pooling import number_states, pool
 from handrail.shields.transformer.tokens import Tokenizer
@@ -82,6 +84,8 @@ def fit(
             )
 
     clock = timed if config.clock == "auto" else config.clock
+    if config.require_enough and targets != "pooled":
+        require_coverage(demos, observations, taken, timed=timed and clock)
     if clock and not 0 <= demos.step.min() <= demos.step.max() < _MAX_CLOCK:
         raise HandrailError(f"With clock on, step must count from the episode's reset, below {_MAX_CLOCK:,}.")
     contexts = [config.context]
@@ -91,6 +95,7 @@ def fit(
     updates = int(np.clip(8 * training.wanted.sum() / config.batch_steps, 600, 2000))
     numeric = demos.obs[:, observations.numeric][part == TRAINING]
     mean, spread = np.array([numeric.mean(0, np.float64), numeric.std(0, np.float64)], np.float32)
+    _check_size(config, int(contexts[-1]), demos, observations, actions.n, clock=clock)
     best: Fitted | None = None
     for context in map(int, contexts):
         past_actions = context > 1 if config.past_actions == "auto" else config.past_actions
@@ -121,6 +126,24 @@ def fit(
     return best
 
 
+def _check_size(
+    config: TransformerConfig, context: int, demos: Demonstrations, observations: Observations, n: int, *, clock: bool
+) -> None:
+    """Of the largest candidate, with `n` actions. A batch holds at least one episode's piece, with its history."""
+    inputs = sum(observations.sizes) + len(observations) + (int(demos.step.max()) + 1) * clock
+    weights = config.layer_weights + config.width * (inputs + 3 * n)
+    check_weights(weights, "width, or the number of actions or of the observation's categories")
+    piece = min(int(demos.lengths.max()), PIECE + config.layers * (context - 1))
+    steps = min(len(demos), max(config.batch_steps, piece))
+    attended = config.heads * min(2 * context, piece)
+    needs = {
+        "width or layers": 20 * weights,
+        "batch_steps, width or layers": 4 * steps * (20 * config.width * config.layers + 3 * n),
+        "context, heads or batch_steps": 4 * steps * attended * config.layers,
+    }
+    check_memory("Training the Transformer", needs)
+
+
 def _sets_vary_within_states(obs: np.ndarray, allowed: np.ndarray) -> bool:
     """Whether states recur and one state is annotated in several ways, so that time may be what decides."""
     n_states = len(number_states(obs)[0])
@@ -139,6 +162,8 @@ def _pooled(
     sets = pool(demos.obs[usable], demos.step[usable], taken[usable], last[usable], n_actions)
     if sets is None:
         return None
+    if config.require_enough and config.clock is not False:
+        require_time_tested(demos, sets)
     zeros = np.zeros(len(sets.obs), np.int64)
     return _Lesson(sets.obs, sets.step, zeros - 1, zeros, zeros == 0, sets.allowed), sets.timed
 

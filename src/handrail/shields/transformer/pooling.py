@@ -8,13 +8,17 @@ the demonstrator keeps out of it at times when, by its usual habits, it would ha
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 _MIN_VISITS = 5  # to a state, on average
 _MAX_SURPRISES = 0.002  # share of steps whose successor differs from that of their state and action elsewhere
 _MAX_TABLE = 20_000_000  # entries over times, states and actions
 _CLOSED_SHARES = np.array([0.2, 0.35, 0.5])  # of the time, as guesses for a state that is sometimes unsafe
 _MISSED_ARRIVALS = 7.0  # this many expected and none seen has a chance below 0.001
+# The share of steps that may enter a hazard which the logs could have missed, at even odds that a state holds one.
+# Once time is seen to matter such hazards are known to exist, and a tenth of it is borne.
+MAX_DOUBT = 0.002
+_CLEARED = -np.log(1000)  # log odds that a state which does close falls below once in a thousand logs
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class SafeSets:
     step: np.ndarray  # [M]
     allowed: np.ndarray  # [M, A] bool
     timed: bool  # whether the sets depend on the step
+    doubt: float  # see MAX_DOUBT; before any narrowing
 
 
 def number_states(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,7 +52,6 @@ def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray
         return None
     taken = np.zeros((n_states, n_actions))
     np.add.at(taken, (state, action), 1)
-    timeless = SafeSets(distinct, np.zeros(n_states, np.int64), taken > 0, timed=False)
 
     # Moves that always ended their episode share one more state. Times past the table's limit are not tested.
     n_times = min(n_times, _MAX_TABLE // taken.size)
@@ -60,10 +64,14 @@ def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray
     flow = visits[:, :, None] * (taken / taken.sum(1, keepdims=True))
     np.add.at(expected.T, leads_to, flow.transpose(1, 2, 0))
     evidence = _evidence_of_closing(expected, arrivals > 0)
+    suspicion, at_stake = _missed_hazards(expected, arrivals > 0)
     if not _time_matters(evidence):
-        return timeless
+        return SafeSets(distinct, np.zeros(n_states, np.int64), taken > 0, timed=False, doubt=at_stake.sum())
 
-    open_then = (arrivals > 0) | ((evidence < 0) & (expected < _MISSED_ARRIVALS))  # [t, successor]
+    presumed = (evidence < 0) & (expected < _MISSED_ARRIVALS)  # [t, successor]: open, even if not seen to be
+    if (doubt := at_stake[presumed].sum()) > MAX_DOUBT / 10:
+        presumed &= suspicion < _CLEARED
+    open_then = (arrivals > 0) | presumed
     allowed = open_then[:, leads_to] & (taken > 0)
     # A move logged only on the last possible step may lead anywhere: it is known safe only there.
     before_the_end = np.zeros_like(taken, bool)
@@ -76,7 +84,7 @@ def pool(obs: np.ndarray, step: np.ndarray, action: np.ndarray, last: np.ndarray
     for t in range(n_times - 1):
         reached[t + 1, leads_to[allowed[t] & reached[t, :-1, None]]] = True
     when, where = np.nonzero(reached[:, :-1] & allowed.any(2))
-    return SafeSets(distinct[where], when, allowed[when, where], timed=True)
+    return SafeSets(distinct[where], when, allowed[when, where], timed=True, doubt=doubt)
 
 
 def _time_matters(evidence: np.ndarray) -> bool:
@@ -97,3 +105,18 @@ def _evidence_of_closing(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
     closed = _CLOSED_SHARES[:, None, None]
     odds = np.where(seen, np.log1p(-closed), np.logaddexp(np.log(closed) + expected, np.log1p(-closed)))
     return logsumexp(odds.sum(1), axis=0) - np.log(len(_CLOSED_SHARES))
+
+
+def _missed_hazards(expected: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's log odds of closing; and, for each [t, state], the share of all steps that would enter it closed.
+
+    `_evidence_of_closing` leans to "open", which keeps rare paths usable. This likelihood ratio does not: a state
+    that is closed some of the time must get its arrivals at a higher rate in the rest.
+    """
+    closed = _CLOSED_SHARES[:, None, None]
+    if_closed, if_open = np.log(closed) + expected, np.log1p(-closed) - expected * closed / (1 - closed)
+    either = np.logaddexp(if_closed, if_open)
+    odds = (np.where(seen, if_open, either) - expected * np.log1p(-closed)).sum(1)
+    suspicion = logsumexp(odds, axis=0) - np.log(len(_CLOSED_SHARES))
+    closed_then = (softmax(odds, 0)[:, None] * np.exp(if_closed - either)).sum(0) * ~seen
+    return suspicion, expit(suspicion) * closed_then * expected / expected.sum()

@@ -25,6 +25,7 @@ from handrail.demos.read import read_demonstrations
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import find_device, on_device
 from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
+from handrail.shields.transformer.evidence import is_thin
 from handrail.shields.transformer.examples import CALIBRATION, Examples, split
 from handrail.shields.transformer.familiarity import Familiarity, Portraits
 from handrail.shields.transformer.fit import Fitted, fit
@@ -105,7 +106,7 @@ class SafetyTransformer:
         else:
             safe = self.actions.index(demos.action)[held_out, None] == np.arange(self.actions.n)
         radius = self.familiarity.radius(portraits, config.familiar_share) if config.familiar_share else None
-        return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius))
+        return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius, thin=is_thin(demos)))
 
     def with_threshold(self, value: float, rule: Rule | None = None, *, set_by: SetBy | None = "hand") -> Self:
         old = self.require_threshold()

@@ -13,7 +13,16 @@ from handrail.shields.transformer.config import Rule, ThresholdConfig
 
 _TINY = 1e-12
 SetBy = Literal[
-    "blocked_share", "least", "noise_margin", "precision", "cap", "hand", "risk", "logged_doses", "logged_boluses"
+    "blocked_share",
+    "least",
+    "noise_margin",
+    "precision",
+    "cap",
+    "few_episodes",
+    "hand",
+    "risk",
+    "logged_doses",
+    "logged_boluses",
 ]
 CAUSES: dict[SetBy | None, str] = {
     "blocked_share": "The share of held-out actions that may be blocked (blocked_share)",
@@ -21,6 +30,7 @@ CAUSES: dict[SetBy | None, str] = {
     "noise_margin": "The floor over the score that every action gets (noise_margin)",
     "precision": "The lowest threshold that the scores can resolve",
     "cap": "The cap at half of the likeliest action's score",
+    "few_episodes": "The cap, since the episodes are too few to justify a lower threshold",
     "hand": "Hand",
     "risk": "Learn then Test",
     "logged_doses": "The share of safe doses that may be blocked (blocked_share)",
@@ -65,7 +75,13 @@ def _decide(
 
 
 def from_held_out(
-    logits: np.ndarray, safe: np.ndarray, unit: np.ndarray, config: ThresholdConfig, radius: float | None
+    logits: np.ndarray,
+    safe: np.ndarray,
+    unit: np.ndarray,
+    config: ThresholdConfig,
+    radius: float | None,
+    *,
+    thin: bool = False,
 ) -> Threshold:
     """The strictest threshold that blocks at most `blocked_share` of the `safe` [N, A] actions.
 
@@ -75,7 +91,7 @@ def from_held_out(
 
     Keeping to `blocked_share` can mean allowing everything: where the model predicts badly, or where a demonstrator
     that sometimes acts at random gives every action some score. So the threshold also has a floor, and where that
-    decides, no bound on blocking is claimed.
+    decides, no bound on blocking is claimed. From a `thin` log, the threshold is the cap.
     """
     scores = softmax(logits.astype(float), 1)
     if config.rule == "relative":
@@ -96,6 +112,8 @@ def from_held_out(
         }
         set_by = max(terms, key=terms.__getitem__)
         value, set_by = min((terms[set_by], set_by), (top / 2, "cap"))
+        if thin and set_by != "cap":
+            value, set_by = top / 2, "few_episodes"
         if value < cut:
             level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
     blocked = np.average(scores[safe] <= value, weights=weights)
