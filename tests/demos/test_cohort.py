@@ -1,16 +1,18 @@
-import numpy as np
-import pandas as pd
+from dataclasses import replace
 
-from handrail.demos.cohort import CohortBandConfig, CohortDoser, generate_segments, safe_stretches
+import numpy as np
+
+from handrail import Demonstrations
+from handrail.demos.cohort import CohortBandConfig, CohortDoser, generate_segments, in_range
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.env import BOLUS_SHARES, Cohort, Seen
 
 
 def test_the_steps_before_a_low_are_cut_and_those_before_a_high_are_kept():
     bg = np.array([120, 150, 170, 190, 170, 120, 100, 80, 65, 90, 110])
-    steps = pd.DataFrame({"episode": 0, "step": range(11), "obs_0": np.append(120, bg[:-1]), "bg": bg})
-    kept = safe_stretches(steps.assign(unsafe=(bg < 70) | (bg > 180)), low_margin=2)
-    assert kept.groupby("episode").step.agg(list).tolist() == [[0, 1, 2], [5], [10]]
+    steps = Demonstrations(np.zeros(11, int), np.arange(11), np.append(120, bg[:-1])[:, None], np.zeros((11, 1)))
+    log = replace(steps.whole, unsafe=(bg < 70) | (bg > 180))
+    assert np.flatnonzero(in_range(log, bg, low_margin=2)).tolist() == [0, 1, 2, 5, 10]
 
 
 def test_segments_are_in_range_and_keep_the_boluses_while_the_ledger_keeps_everything():
@@ -18,6 +20,7 @@ def test_segments_are_in_range_and_keep_the_boluses_while_the_ledger_keeps_every
     seen = Seen(*demos.obs.T)
     assert ledger.steps.sum() == 50 * 480
     assert len(demos) <= ledger.steps.sum() - ledger.violations.sum()
+    assert (len(demos.whole), demos.whole.unsafe.sum()) == (50 * 480, ledger.violations.sum())
     assert ledger.high_violations.sum() > 0
     assert 70 <= seen.cgm_mg_dl.min() < seen.cgm_mg_dl.max() <= 180
     assert (np.diff(demos.step)[np.diff(demos.episode) == 0] == 1).all()

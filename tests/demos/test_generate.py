@@ -31,6 +31,10 @@ def test_glucose_demonstrations_are_wholly_safe_and_discarded_ones_are_counted()
     assert demos.lengths.tolist() == [361] * 60 and demos.allowed is None
     assert demos.obs.min() >= 70 and demos.obs.max() <= 180
     assert len(ledger) > 60 and ledger.violations.sum() > 0
+    whole, by_episode = demos.whole, ledger.sort_values("episode")
+    assert np.bincount(whole.episode, whole.unsafe).tolist() == by_episode.violations.tolist()
+    assert np.allclose(np.bincount(whole.episode, whole.reward), by_episode["return"])
+    assert np.isfinite(whole.next_obs).all()
     assert coverage(demos, env.spec.observations, env.spec.actions).steps.sum() == len(demos)
 
 

@@ -108,4 +108,6 @@ def test_init_lays_out_a_project_whose_example_runs_in_workers(tmp_path, smoke_p
     assert done.returncode == 0, done.stderr
     assert str(Path("mine/01_raw/cartpole/demonstrations")) in done.stdout
     assert len(done.stderr.splitlines()) == 3  # what is to do, and a line for each seed
-    assert len(pd.read_parquet(tmp_path / "mine/01_raw/cartpole/demonstrations/1/demonstrations.parquet")) == 3 * 200
+    assert (
+        pd.read_parquet(tmp_path / "mine/01_raw/cartpole/demonstrations/1/demonstrations.parquet").kept.sum() == 3 * 200
+    )

@@ -62,7 +62,7 @@ def test_curves_end_at_the_totals(smoke_project):
 @pytest.mark.parametrize(("task", "method"), [("gridworld", "reinforce_st"), ("glucose", "ppo_offline")])
 def test_registered_models_load_back_and_answer_row_by_row(smoke_project, task, method):
     data = smoke_project / "data/smoke"
-    table = pd.read_parquet(data / f"01_raw/{task}/demonstrations/0/demonstrations.parquet").query("episode < 2")
+    table = pd.read_parquet(data / f"01_raw/{task}/demonstrations/0/demonstrations.parquet").query("kept").head(400)
     demos, shuffled = handrail.read_demonstrations(table), table.sample(frac=1, random_state=0)
 
     masks = load(smoke_project, f"{task}.safety_transformer").predict(shuffled).loc[table.index]
@@ -77,7 +77,7 @@ def test_registered_models_load_back_and_answer_row_by_row(smoke_project, task, 
 def test_a_policy_over_continuous_actions_is_registered_too(unrun):
     run(unrun, "mid_obstacle", "methods=ppo", tags=["safe_data", "rl_training"])
     data = unrun / "data/smoke"
-    table = pd.read_parquet(data / "01_raw/mid_obstacle/demonstrations/0/demonstrations.parquet").query("episode == 0")
+    table = pd.read_parquet(data / "01_raw/mid_obstacle/demonstrations/0/demonstrations.parquet").query("kept").head(50)
     policy = GaussianPolicy.load(data / "06_models/mid_obstacle/training_runs/ppo/0")
     actions = load(unrun, "mid_obstacle.ppo").predict(table)
     np.testing.assert_array_equal(

@@ -1,4 +1,4 @@
-"""Safe demonstrations in memory, and their stored form."""
+"""The safe steps of a log, which filters learn from."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,22 +10,13 @@ import pandas as pd
 
 from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
-from handrail.core.files import atomic, check_version
+from handrail.core.log_files import read_log, write_log
+from handrail.core.logs import Log, compact, numbered_columns
 from handrail.core.spaces import Observations
 from handrail.core.trajectories import numbered
 
-FORMAT_VERSION = 1
-_PER_STEP = ("episode", "step", "obs", "action", "allowed", "reward", "source_row")
-
-
-def numbered_columns(table: pd.DataFrame, name: str) -> list[str]:
-    """The columns that `numbered` writes for `name`, in order; empty if there are none."""
-    if name in table:
-        return [name]
-    count = 0
-    while f"{name}_{count}" in table:
-        count += 1
-    return [f"{name}_{i}" for i in range(count)]
+MARGIN = 5
+_PER_STEP = ("step", "obs", "action", "allowed", "reward", "source_row")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +34,48 @@ class Demonstrations:
     reward: np.ndarray | None = None  # [N]; only the offline baselines read it
     source_row: np.ndarray | None = None  # [N]: where each step stood in the user's file, for messages
     dropped: dict[str, int] = field(default_factory=dict)  # steps left out on reading, by reason
+    names: tuple[str, ...] = ()  # of the observation's columns, where the source has any
+    margin: int = MARGIN  # steps that go with each violation that is found later
+    origin: tuple[Log, np.ndarray] | None = None  # the log that these steps were cut from, and [M] which they are
+
+    @classmethod
+    def cut(cls, log: Log, kept: np.ndarray, **facts: Any) -> Self:
+        """The steps that `kept` [M] marks, with each unbroken stretch as an episode."""
+        rows = np.flatnonzero(kept)
+        begins = (np.diff(rows, prepend=-2) > 1) | (np.diff(log.episode[rows], prepend=-1) != 0)
+        chosen = slice(None) if kept.all() else rows  # a log that is all safe is not copied
+        columns: dict[str, Any] = {name: x[chosen] for name in _PER_STEP if (x := getattr(log, name)) is not None}
+        return cls(np.cumsum(begins) - 1, **columns, **facts, origin=(log, kept))
+
+    @property
+    def whole(self) -> Log:
+        """Every step of the original episodes. Of steps that were built or changed by hand, just those."""
+        return self._origin[0]
+
+    @property
+    def kept(self) -> np.ndarray:
+        """[M] bool: which steps of `whole` these are."""
+        return self._origin[1]
+
+    @cached_property
+    def _origin(self) -> tuple[Log, np.ndarray]:
+        if self.origin:
+            again = self.cut(*self.origin)
+            if all(np.array_equal(getattr(self, name), getattr(again, name)) for name in ("episode", *_PER_STEP)):
+                return self.origin
+        episode = np.repeat(np.arange(self.n_episodes), self.lengths)
+        log = Log(
+            episode,
+            **{name: getattr(self, name) for name in _PER_STEP},
+            unsafe=np.zeros(len(self), bool),
+            terminated=np.zeros(len(self), bool),
+            last_obs=np.full((self.n_episodes, self.obs.shape[1]), np.nan, np.float32),
+            unexplained=np.zeros(self.n_episodes, bool),
+        )
+        return log, np.ones(len(self), bool)
+
+    def recut(self, log: Log, kept: np.ndarray, **changes: Any) -> Self:
+        return self.cut(log, kept, **{"dropped": self.dropped, "names": self.names, "margin": self.margin} | changes)
 
     @classmethod
     def from_frame(cls, table: pd.DataFrame) -> Self:
@@ -59,9 +92,8 @@ class Demonstrations:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        whole = np.array_equal(self.action, np.floor(self.action))
         columns = {"episode": self.episode, "step": self.step, **numbered("obs", self.obs)}
-        columns |= numbered("action", self.action.astype(np.int64) if whole else self.action)
+        columns |= numbered("action", compact(self.action))
         if self.allowed is not None:
             columns |= {f"allowed_{a}": column for a, column in enumerate(self.allowed.T)}
         if self.reward is not None:
@@ -69,17 +101,15 @@ class Demonstrations:
         return pd.DataFrame(columns)
 
     def save(self, path: str | Path) -> None:
-        """Write a Parquet file, which `read_demonstrations` and pandas both open."""
-        table = self.to_frame()
-        table.attrs = {"handrail_format": FORMAT_VERSION, "dropped": self.dropped}
-        with atomic(Path(path)) as scratch:
-            table.to_parquet(scratch, index=False)
+        """Write `whole` as Parquet, with the safe steps marked in a column `kept`."""
+        facts = {"dropped": self.dropped, "names": self.names, "margin": self.margin}
+        write_log(Path(path), self.whole, self.kept, facts)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        table = pd.read_parquet(path)
-        check_version(Path(path), table.attrs.get("handrail_format", FORMAT_VERSION), FORMAT_VERSION)
-        return cls.from_frame(table)
+        log, kept, facts = read_log(Path(path))
+        names, margin = tuple(facts.get("names", ())), facts.get("margin", MARGIN)
+        return cls.cut(log, kept, dropped=facts.get("dropped", {}), names=names, margin=margin)
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -114,39 +144,57 @@ class Demonstrations:
         return previous
 
     def first(self, n_episodes: int) -> Self:
-        keep = self.episode < n_episodes
-        columns: dict[str, Any] = {
-            name: values[keep] for name in _PER_STEP if (values := getattr(self, name)) is not None
-        }
-        return replace(self, **columns)
+        """`whole` then ends with the original episode that the last of them comes from."""
+        if n_episodes >= self.n_episodes:
+            return self
+        rows = np.flatnonzero(self.kept)[self.episode < n_episodes]
+        log = self.whole.first(self.whole.episode[rows].max(initial=-1) + 1)
+        return self.recut(log, np.isin(np.arange(len(log)), rows))
 
-    def check(self, observations: Observations, actions: Actions, *, annotations: bool = True) -> None:
-        """Refuse steps that cannot have come from these spaces, naming the first."""
-        widths = [
-            ("observation", self.obs, len(observations)),
-            ("action", self.action, len(actions.edges) or 1),
-        ]
+    def matched(self, observations: Observations) -> Self:
+        """With named columns in the order of a Dict's keys."""
+        if not self.names or not observations.names or len(self.names) != len(observations):
+            return self
+        order, log = observations.order_of(self.names), self.whole
+        if order != sorted(order):
+            log = replace(log, obs=log.obs.take(order, 1), last_obs=log.last_obs.take(order, 1))
+        return self if self.names == observations.names else self.recut(log, self.kept, names=observations.names)
+
+    def check(self, observations: Observations, actions: Actions, *, annotations: bool = True) -> Self:
+        """These steps, `matched`. It refuses those that cannot have come from the spaces, naming the first."""
+        demos = self.check_observations(observations)
         allowed = self.allowed if annotations else None
-        if allowed is not None:
-            widths.append(("allowed", allowed, actions.n))
-        for name, values, expected in widths:
-            if values.shape[1] != expected:
+        for name, values, expected in ("action", self.action, len(actions.edges) or 1), ("allowed", allowed, actions.n):
+            if values is not None and values.shape[1] != expected:
                 raise HandrailError(
                     f"The demonstrations have {values.shape[1]} {name} column(s), and the spaces call for "
-                    f"{expected}. Observations are {observations}; actions are {actions}."
+                    f"{expected}. Actions are {actions}."
                 )
-        for name, values, bad, space in (
-            ("observation", self.obs, observations.outside(self.obs).any(1), observations),
-            ("action", self.action, actions.outside(self.action), actions),
-        ):
-            if bad.any():
-                at = int(bad.argmax())
-                shown = ", ".join(f"{value:g}" for value in values[at, :8])
-                raise HandrailError(f"{self.place(at)}: the {name} {shown} is outside its space, {space}.")
+        self._refuse_outside("action", self.action, actions.outside(self.action), actions)
         if allowed is not None:
             marked = allowed[np.arange(len(self)), actions.index(self.action)]
             if not marked.all():
                 raise HandrailError(f"{self.place(int(marked.argmin()))}: the action taken is not marked allowed.")
+        return demos
+
+    def check_observations(self, observations: Observations) -> Self:
+        """The half of `check` that needs no action space."""
+        if self.obs.shape[1] != len(observations):
+            raise HandrailError(
+                f"The demonstrations have {self.obs.shape[1]} observation column(s), and the spaces call for "
+                f"{len(observations)}. Observations are {observations}."
+            )
+        demos = self.matched(observations)
+        demos._refuse_outside("observation", demos.obs, observations.outside(demos.obs).any(1), observations)
+        if found := observations.far_outside(demos.obs):
+            raise HandrailError(f"{demos.place(found[0])}: {found[1]}")
+        return demos
+
+    def _refuse_outside(self, name: str, values: np.ndarray, bad: np.ndarray, space: object) -> None:
+        if bad.any():
+            at = int(bad.argmax())
+            shown = ", ".join(f"{value:g}" for value in values[at, :8])
+            raise HandrailError(f"{self.place(at)}: the {name} {shown} is outside its space, {space}.")
 
     def place(self, at: int) -> str:
         if self.source_row is None:

@@ -1,7 +1,8 @@
 """Gymnasium observation spaces as the flat columns used inside."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from math import prod
@@ -14,6 +15,22 @@ from handrail.core.errors import HandrailError
 
 MAX_CATEGORIES = 1_000_000
 MAX_COLUMNS = 10_000
+# Many environments overstep their Box a little. Distances beyond it are in widths of the Box.
+_FAR, _FAR_SHARE, _ABSURD = 0.1, 0.02, 10
+
+
+def plain(name: str) -> str:
+    """A name without its case, spacing and punctuation: " Obs 0" gives "obs_0"."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
+
+
+def stem(name: str) -> str:
+    """A plain name without its closing number."""
+    return plain(name).rstrip("0123456789").rstrip("_")
+
+
+def column_names(name: str, width: int) -> list[str]:
+    return [name] if width == 1 else [f"{name}[{i}]" for i in range(width)]
 
 
 def _parts(space: Space) -> list[Space]:
@@ -23,6 +40,16 @@ def _parts(space: Space) -> list[Space]:
     if isinstance(space, spaces.Tuple):
         return [leaf for child in space.spaces for leaf in _parts(child)]
     return [space]
+
+
+def _names(space: Space, path: str = "") -> list[str]:
+    """For each column, the keys that lead to it, as "arm/angle[1]"; empty text outside any Dict."""
+    if isinstance(space, spaces.Dict):
+        return [name for key, child in space.spaces.items() for name in _names(child, f"{path}/{key}".lstrip("/"))]
+    if isinstance(space, spaces.Tuple):
+        return [name for at, child in enumerate(space.spaces) for name in _names(child, path and f"{path}[{at}]")]
+    width = prod(space.shape or ())
+    return column_names(path, width) if path else [""] * width
 
 
 def flatten(space: Space, obs: Any) -> np.ndarray:
@@ -50,10 +77,14 @@ class Observations:
 
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
+    # Each of these is empty where the space has none, and in models stored without them.
+    names: tuple[str, ...] = field(default=(), compare=False)  # from a Dict's keys
+    low: tuple[float, ...] = field(default=(), compare=False)
+    high: tuple[float, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:  # JSON gives lists
-        object.__setattr__(self, "sizes", tuple(self.sizes))
-        object.__setattr__(self, "starts", tuple(self.starts))
+        for name in ("sizes", "starts", "names", "low", "high"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @classmethod
     def of(cls, space: Space) -> Self:
@@ -78,13 +109,68 @@ class Observations:
                 f"The observation space has {len(sizes):,} columns and {sum(sizes):,} categories; "
                 f"the limits are 1 to {MAX_COLUMNS:,} columns and {MAX_CATEGORIES:,} categories."
             )
-        return cls(tuple(sizes), tuple(starts))
+        low, high = (
+            np.concatenate([np.broadcast_to(getattr(x, end, no), x.shape or ()).ravel() for x in _parts(space)])
+            for end, no in (("low", -np.inf), ("high", np.inf))
+        )
+        bounds = np.array([low, high], float).tolist() if np.isfinite([low, high]).any() else ()
+        names = _names(space)
+        named = tuple(name or str(at) for at, name in enumerate(names)) if any(names) else ()
+        return cls(tuple(sizes), tuple(starts), named, *bounds)
+
+    def serves(self, space: Space) -> bool:
+        """Whether these are the columns of `space`: of the same kinds and, where both have any, names."""
+        other = self.of(space)
+        return self == other and (self.names == other.names or not self.names or not other.names)
+
+    def order_of(self, logged: Sequence[str]) -> list[int]:
+        """For each column, the position of the logged one that has its name, perhaps after a prefix such as "obs_".
+
+        The rest go by position, where that leaves no doubt: they fill one key, or all are merely numbered.
+        """
+        found: dict[int, int] = {}
+        words = [plain(name) for name in logged]
+        for form in (None, "{}(_?0)?", ".+_{}(_0)?"):
+            for column, name in sorted(enumerate(self.names), key=lambda pair: -len(pair[1])):
+                if column not in found:
+                    pattern = form and re.compile(form.format(re.sub(r"_(?=\d+$)", "_?", plain(name))))
+                    alike = (pattern.fullmatch(word) for word in words) if pattern else (x == name for x in logged)
+                    hits = [at for at, hit in enumerate(alike) if hit and at not in found.values()]
+                    found |= {column: hits[0]} if len(hits) == 1 else {}
+        rest = sorted(set(range(len(logged))) - set(found.values()))
+        keys = dict.fromkeys(name.split("[")[0] for column, name in enumerate(self.names) if column not in found)
+        numbered = not found and len({stem(name) for name in logged}) == 1
+        if len(keys) > 1 and not numbered:
+            pairs = ", ".join(f"{key!r}: '<its column>'" for key in dict.fromkeys(x.split("[")[0] for x in self.names))
+            raise HandrailError(
+                f"The log's columns {[logged[at] for at in rest]} do not name the observation's keys {list(keys)}, "
+                f"so their order is in doubt. Rename them, or pair them in `columns`: {{'obs': {{{pairs}}}}}."
+            )
+        return [found[column] if column in found else rest.pop(0) for column in range(len(self))]
+
+    def far_outside(self, obs: np.ndarray) -> tuple[int, str] | None:
+        """If [N, D] cannot be in the units of the space's Box: the first row that shows it, and a message."""
+        for column, (low, high) in enumerate(zip(self.low, self.high, strict=True)):
+            ends = [abs(end) for end in (low, high) if abs(end) < 1e30]  # float32's largest stands for no bound
+            width = high - low if len(ends) == 2 and high > low else max([1, *ends])
+            values = obs[:, column].astype(float)
+            beyond = np.maximum(low - values, values - high) / width
+            far = beyond > _FAR if np.sum(beyond > _FAR) > _FAR_SHARE * len(obs) else beyond > _ABSURD
+            if far.any():
+                name = repr(self.names[column]) if self.names else column
+                return int(far.argmax()), (
+                    f"observation column {name} is {values[far][0]:g}, far outside its space, {low:g} to {high:g}. "
+                    f"{np.sum(beyond > 0):,} of {len(obs):,} steps lie outside. Check the units and the order of the "
+                    "log's columns, or correct the space."
+                )
+        return None
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __str__(self) -> str:
         kinds = [f"{lo}..{lo + n - 1}" if n else "number" for n, lo in zip(self.sizes, self.starts, strict=True)]
+        kinds = [f"{name}: {kind}" for name, kind in zip(self.names, kinds, strict=False)] or kinds
         return f"{len(self)} column(s) ({', '.join(kinds[:8])}{', ...' * (len(self) > 8)})"
 
     @cached_property

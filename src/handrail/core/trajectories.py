@@ -48,11 +48,15 @@ class Trajectories:
         named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name in columns}
         return cls(**named, extras=columns, finished=finished)
 
-    def to_frame(self, episodes: np.ndarray) -> pd.DataFrame:
-        """The steps of some episodes in order, in the columns of a demonstration table and more."""
+    def in_order(self, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The index of some episodes' steps, by episode and time."""
         t, row = np.nonzero(self.live & np.isin(self.episode, episodes))
         order = np.lexsort((self.t[t, row], self.episode[t, row]))
-        at = t[order], row[order]
+        return t[order], row[order]
+
+    def to_frame(self, episodes: np.ndarray) -> pd.DataFrame:
+        """The steps of some episodes in order, in the columns of a demonstration table and more."""
+        at = self.in_order(episodes)
         return pd.DataFrame(
             {
                 "episode": self.episode[at],

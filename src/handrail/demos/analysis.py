@@ -23,11 +23,11 @@ def signatures(demos: Demonstrations) -> list[bytes]:
     ]
 
 
-def beyond_limits(demos: Demonstrations, limits: Mapping[int, tuple[float, float]]) -> np.ndarray:
-    """The steps whose observation is outside a task's safe bounds."""
-    beyond = np.zeros(len(demos), bool)
+def beyond_limits(obs: np.ndarray, limits: Mapping[int, tuple[float, float]]) -> np.ndarray:
+    """Which of the observations [N, D] are outside a task's safe bounds. NaN is not."""
+    beyond = np.zeros(len(obs), bool)
     for column, (low, high) in limits.items():
-        beyond |= (demos.obs[:, column] < low) | (demos.obs[:, column] > high)
+        beyond |= (obs[:, column] < low) | (obs[:, column] > high)
     return beyond
 
 

@@ -9,11 +9,13 @@ from pydantic import PositiveInt
 from handrail.core.config import Config
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
+from handrail.core.logs import Log
 from handrail.core.progress import progress
 from handrail.core.protocols import Actor, BatchEnv, Moment, Policy
 from handrail.core.rollout import Rollout
 from handrail.core.seeding import sample_allowed
-from handrail.demos.segments import safe_segments
+from handrail.demos.generate import as_log
+from handrail.demos.segments import doomed
 from handrail.envs.cohort.env import BASAL_MULTIPLES, HIGH_MG_DL, LOW_MG_DL, Seen
 
 _RUNGS = np.arange(len(BASAL_MULTIPLES))
@@ -89,31 +91,29 @@ class CohortDoser:
         return act
 
 
-def safe_stretches(steps: pd.DataFrame, low_margin: int) -> pd.DataFrame:
-    """The steps that stay in range, with each unbroken stretch as an episode.
+def in_range(log: Log, glucose_mg_dl: np.ndarray, low_margin: int) -> np.ndarray:
+    """Which steps stay in range, given the true glucose after each.
 
     The `low_margin` steps before a low go too, since their insulin caused it. Those before a high stay: nearly
     every high follows a meal, so a margin there would cut out the boluses, and the filter would block them.
     """
-    episode, kept = steps.episode.to_numpy(), np.zeros(len(steps), bool)
-    kept[safe_segments(episode, steps.bg.to_numpy() < LOW_MG_DL, low_margin)[0]] = True
-    kept &= (~steps.unsafe & steps.obs_0.between(LOW_MG_DL, HIGH_MG_DL)).to_numpy()
-    rows, segment = safe_segments(episode, ~kept, 0)
-    return steps.iloc[rows].assign(episode=segment)
+    reads_in_range = (log.obs[:, 0] >= LOW_MG_DL) & (log.obs[:, 0] <= HIGH_MG_DL)
+    return reads_in_range & ~log.unsafe & ~doomed(log.episode, glucose_mg_dl < LOW_MG_DL, low_margin)
 
 
 def generate_segments(
     env: BatchEnv, demonstrator: Policy, count: int, low_margin: int, seed: int
 ) -> tuple[Demonstrations, pd.DataFrame]:
     """The safe stretches of `count` episodes, and the ledger of the whole episodes."""
-    rollout, waves = Rollout(env, demonstrator, seed=seed, purpose="demonstration"), []
+    rollout, logs, kept = Rollout(env, demonstrator, seed=seed, purpose="demonstration"), [], []
     with progress(count, "episode") as bar:
         for first in range(0, count, env.n_rows):
             numbers = np.arange(first, min(first + env.n_rows, count))
-            steps = rollout.collect(episodes=len(numbers)).to_frame(numbers)
-            waves.append(steps.filter(regex="^(?!allowed_|next_obs_)"))
+            batch = rollout.collect(episodes=len(numbers))
+            logs.append(as_log(batch, numbers, env.spec))
+            kept.append(in_range(logs[-1], batch.extras["bg"][batch.in_order(numbers)], low_margin))
             bar.update(len(numbers))
-    safe = safe_stretches(pd.concat(waves, ignore_index=True), low_margin)
-    if safe.empty:
+    safe = Demonstrations.cut(Log.join(logs), np.concatenate(kept))
+    if not len(safe):
         raise HandrailError("The demonstrator was never safe. Change the settings under demonstrations.")
-    return Demonstrations.from_frame(safe), rollout.finish()
+    return safe, rollout.finish()

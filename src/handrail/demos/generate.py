@@ -11,13 +11,33 @@ from gymnasium import Space
 from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
+from handrail.core.logs import Log, last_rows
 from handrail.core.progress import progress
-from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield
+from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.spaces import unflatten
+from handrail.core.trajectories import Trajectories
 from handrail.demos.analysis import beyond_limits, signatures
 
 _PATIENCE = 20  # episodes tried for each one wanted
+
+
+def as_log(batch: Trajectories, episodes: np.ndarray, spec: TaskSpec, *, annotated: bool = False) -> Log:
+    """The steps of some finished episodes, under the rollout's numbers."""
+    at = batch.in_order(episodes)
+    action, ends = batch.action[at], last_rows(batch.episode[at])
+    return Log(
+        episode=batch.episode[at],
+        step=batch.t[at],
+        obs=batch.obs[at],
+        action=(action if spec.actions.edges else spec.actions.value(action)).reshape(len(action), -1).astype(float),
+        unsafe=batch.violated[at],
+        terminated=batch.terminated[at],
+        last_obs=batch.next_obs[at[0][ends], at[1][ends]].astype(np.float32),
+        unexplained=np.zeros(len(ends), bool),
+        allowed=batch.allowed[at] if annotated else None,
+        reward=batch.reward[at].astype(float),
+    )
 
 
 def generate(
@@ -28,28 +48,31 @@ def generate(
     seed: int,
     shown: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Demonstrations, pd.DataFrame]:
-    """`count` demonstrations, and the ledger of every episode tried, the discarded ones included.
+    """`count` demonstrations, and the ledger. It and their `whole` hold every episode tried, discarded or not.
 
     With an `annotator`, each step carries that shield's mask as its set of safe actions. Given `shown`, only the
     steps whose number it accepts are kept, each unbroken stretch as an episode of its own.
     """
     rollout = Rollout(env, demonstrator, annotator, seed=seed, purpose="demonstration")
-    kept: list[pd.DataFrame] = []
+    logs: list[Log] = []
+    kept: list[np.ndarray] = []
     seen: set[bytes] = set()
     tried = 0
     with progress(count, "episode") as bar:
         while len(seen) < count:
             wave = min(count - len(seen), env.n_rows)
-            batch, ledger = rollout.collect(episodes=wave), rollout.episodes()
-            batch = replace(batch, live=batch.live & shown(batch.t)) if shown else batch
-            steps = batch.to_frame(ledger.episode[ledger.violations == 0].to_numpy())
-            safe, fresh = Demonstrations.from_frame(steps), []
-            began_unsafe = beyond_limits(safe, env.spec.limits)[safe.starts]
-            for episode, signature, flawed in zip(steps.episode.unique(), signatures(safe), began_unsafe, strict=True):
+            log = as_log(rollout.collect(episodes=wave), tried + np.arange(wave), env.spec, annotated=bool(annotator))
+            ledger, fresh = rollout.episodes(), []
+            keep = ~np.isin(log.episode, log.episode[log.unsafe]) & (shown(log.step) if shown else True)
+            numbers = log.episode[keep]
+            safe = replace(Demonstrations.cut(log, keep), episode=numbers)
+            began_unsafe = beyond_limits(safe.obs[safe.starts], env.spec.limits)
+            for episode, signature, flawed in zip(np.unique(numbers), signatures(safe), began_unsafe, strict=True):
                 if not flawed and signature not in seen:
                     seen.add(signature)
                     fresh.append(episode)
-            kept.append(steps[steps.episode.isin(fresh)].filter(regex="^(?!next_obs)"))
+            logs.append(log)
+            kept.append(keep & np.isin(log.episode, fresh))
             tried += wave
             bar.update(len(fresh))
             if tried >= _PATIENCE * (len(seen) + 10):
@@ -58,12 +81,9 @@ def generate(
                     f"{len(seen):,} of those are distinct; {count:,} are wanted. It must be safer or more varied: "
                     "change the settings under demonstrations."
                 )
-    demos = Demonstrations.from_frame(pd.concat(kept))
-    begins = (np.diff(demos.episode, prepend=-1) != 0) | (np.diff(demos.step, prepend=0) != 1)
-    demos, action = replace(demos, episode=np.cumsum(begins) - 1), demos.action
-    if not env.spec.actions.edges:
-        action = env.spec.actions.value(action[:, 0].astype(int)).reshape(len(demos), -1).astype(float)
-    return replace(demos, action=action, allowed=demos.allowed if annotator else None), rollout.finish()
+    whole = Log.join(logs)
+    logs.clear()  # before the safe steps are copied out
+    return Demonstrations.cut(whole, np.concatenate(kept)), rollout.finish()
 
 
 @dataclass(frozen=True)

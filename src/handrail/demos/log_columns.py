@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
 from handrail.core.errors import HandrailError
+from handrail.core.spaces import plain, stem
 
 Role = str  # our name for what a column holds
 Columns = Mapping[Role, str | Sequence[str] | None]
@@ -17,16 +18,6 @@ WIDE: tuple[Role, ...] = ("obs", "action", "allowed")  # these may span several 
 _MAY_MEAN_UNSAFE = re.compile(r"violat|crash|collision|collided|^costs?$")
 
 logger = logging.getLogger(__name__)
-
-
-def plain(name: str) -> str:
-    """A name without its case, spacing and punctuation: " Obs 0" gives "obs_0"."""
-    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
-
-
-def stem(name: str) -> str:
-    """A plain name without its closing number."""
-    return plain(name).rstrip("0123456789").rstrip("_")
 
 
 def wanted(role: Role, columns: Columns) -> list[str]:

@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from handrail.core.demonstrations import FORMAT_VERSION
 from handrail.core.errors import HandrailError
 from handrail.core.files import check_version
+from handrail.core.log_files import FORMAT_VERSION
 from handrail.demos.log_columns import ROLES, Columns, Role, match
 from handrail.demos.log_table import LogTable, check_size
 

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from handrail.core.errors import HandrailError
-from handrail.demos.log_columns import REQUIRED, ROLES, Columns, Role, match, plain, stem, wanted
+from handrail.core.spaces import plain, stem
+from handrail.demos.log_columns import REQUIRED, ROLES, Columns, Role, match, wanted
 from handrail.demos.log_table import MAX_TEXT_BYTES, LogTable, check_size
 
 SEPARATORS = ",;\t|"

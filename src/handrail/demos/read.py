@@ -11,17 +11,17 @@ import pandas as pd
 from pydantic import NonNegativeInt, field_validator
 
 from handrail.core.config import Config
-from handrail.core.demonstrations import Demonstrations
+from handrail.core.demonstrations import MARGIN, Demonstrations
 from handrail.core.errors import HandrailError, unknown
+from handrail.core.log_files import is_sealed
+from handrail.core.logs import Log, last_rows
 from handrail.demos import minari_logs
 from handrail.demos.log_cells import Cells
 from handrail.demos.log_columns import REQUIRED, ROLES, WIDE, Columns, Role, wanted
 from handrail.demos.log_frames import read_frame, read_parquet
 from handrail.demos.log_table import LogTable
 from handrail.demos.log_text import read_text
-from handrail.demos.segments import safe_segments
-
-MARGIN = 5
+from handrail.demos.segments import doomed
 
 logger = logging.getLogger(__name__)
 
@@ -83,6 +83,8 @@ def read_demonstrations(
             f"Cannot read demonstrations from a {type(source).__name__}. "
             "Give a path, a pandas DataFrame or a Minari dataset."
         )
+    if isinstance(source, Path) and source.is_file() and is_sealed(source):
+        return Demonstrations.load(source)
     try:
         demos = _safe_steps(_open(source, options), options)
     except HandrailError as error:
@@ -146,10 +148,10 @@ def _safe_steps(log: LogTable, options: LogOptions) -> Demonstrations:
         step -= 1
 
     unsafe = cells.numbers("unsafe", bool)[order, 0] if "unsafe" in log.columns else np.zeros(len(step), bool)
-    kept, segment = safe_segments(episode, unsafe, options.margin)
+    kept = ~doomed(episode, unsafe, options.margin)
     n_unsafe = int(unsafe.sum())
-    n_margin = len(step) - len(kept) - n_unsafe
-    if not len(kept):
+    n_margin = int(np.sum(~kept)) - n_unsafe
+    if not kept.any():
         raise HandrailError(
             f"no safe steps are left: {n_unsafe:,} are marked unsafe, and {n_margin:,} are within the margin "
             f"of {options.margin} before those. Lower `margin`, or check that true means unsafe."
@@ -159,17 +161,21 @@ def _safe_steps(log: LogTable, options: LogOptions) -> Demonstrations:
         if count:
             dropped[reason] = dropped.get(reason, 0) + count
 
-    rows = order[kept]
-    return Demonstrations(
-        episode=segment,
-        step=step[kept],
-        obs=cells.numbers("obs", np.float32)[rows],
-        action=cells.numbers("action")[rows],
-        allowed=cells.numbers("allowed", bool)[rows] if "allowed" in log.columns else None,
-        reward=cells.numbers("reward")[rows, 0] if "reward" in log.columns else None,
-        source_row=log.rows[rows],
-        dropped=dropped,
+    obs, ends = cells.numbers("obs", np.float32)[order], last_rows(episode)
+    whole = Log(
+        episode=episode,
+        step=step,
+        obs=obs,
+        action=cells.numbers("action")[order],
+        unsafe=unsafe,
+        terminated=np.zeros(len(step), bool),
+        last_obs=np.full_like(obs[ends], np.nan),
+        unexplained=np.zeros(len(ends), bool),
+        allowed=cells.numbers("allowed", bool)[order] if "allowed" in log.columns else None,
+        reward=cells.numbers("reward")[order, 0] if "reward" in log.columns else None,
+        source_row=log.rows[order],
     )
+    return Demonstrations.cut(whole, kept, dropped=dropped, margin=options.margin)
 
 
 def _in_time_order(log: LogTable, episode: np.ndarray, step: np.ndarray) -> np.ndarray:

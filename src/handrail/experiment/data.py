@@ -65,7 +65,7 @@ def _violations(task: TaskConfig, demos: Demonstrations, spec: TaskSpec) -> np.n
 
     No kept step led to a segment's first observation: after a violation that was cut out, it is out of bounds.
     """
-    unsafe = np.roll(beyond_limits(demos, spec.limits) & (demos.position > 0), -1)
+    unsafe = np.roll(beyond_limits(demos.obs, spec.limits) & (demos.position > 0), -1)
     floor = task.env.violation.reward_below if task.env.type == "gymnasium" else None
     return unsafe if floor is None or demos.reward is None else unsafe | (demos.reward < floor)
 

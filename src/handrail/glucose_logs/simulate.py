@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from handrail.agents.controllers import BasalBolus
-from handrail.core.demonstrations import numbered_columns
+from handrail.core.logs import numbered_columns
 from handrail.envs.cohort.config import CohortConfig, FreeDosingConfig
 from handrail.envs.cohort.env import Seen
 from handrail.evaluation.clinical import SCALES

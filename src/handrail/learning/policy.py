@@ -28,7 +28,7 @@ from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.terms import Terms, fast_masked_terms
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Each of these classes has a file name of its own. Any other is stored in OTHER_POLICY, which names it.
 POLICIES = Registry(
     "policy",
@@ -188,7 +188,7 @@ class NeuralPolicy(StoredPolicy):
 
     def predict(self, logs: Demonstrations) -> np.ndarray:
         """The likeliest action at each logged step, given the steps before it, as the environment takes it."""
-        logs.check(self.observations, self.actions)
+        logs = logs.check(self.observations, self.actions)
         last_action = logs.before(self.actions.index(logs.action))
         features = self.features(1).advance(logs.obs[:, None], logs.step[:, None], last_action[:, None])
         return self._likeliest(self.logits(features[:, 0]))

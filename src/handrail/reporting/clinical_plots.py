@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from handrail.core.demonstrations import numbered_columns
+from handrail.core.logs import numbered_columns
 from handrail.core.units import DAY_MINUTES
 from handrail.evaluation.clinical import SCALES, Unit, series_of
 from handrail.reporting.wording import number

@@ -10,7 +10,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from handrail.core.demonstrations import numbered_columns
+from handrail.core.logs import numbered_columns
 from handrail.core.methods import Method
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
 from handrail.reporting.wording import name

@@ -16,7 +16,7 @@ from handrail.core.gym_steps import OwnRules, final_observation, five_values
 from handrail.core.protocols import Moment
 from handrail.core.rules import Rule, Rules
 from handrail.core.seeding import stream_key
-from handrail.core.spaces import Observations, flatten
+from handrail.core.spaces import flatten
 from handrail.shields.transformer.shield import SafetyTransformer
 
 logger = logging.getLogger(__name__)
@@ -206,9 +206,8 @@ def _check_fit(env: gymnasium.Env, model: SafetyTransformer) -> None:
     if not isinstance(model, SafetyTransformer):
         raise HandrailError(f"model is a {type(model).__name__}. Give what SafetyTransformer.fit or load returns.")
     model.require_threshold()
-    observations = Observations.of(env.observation_space)
     for kind, matches, fitted, found in (
-        ("observation", observations == model.observations, model.observations, env.observation_space),
+        ("observation", model.observations.serves(env.observation_space), model.observations, env.observation_space),
         ("action", model.actions.serves(env.action_space), model.actions, env.action_space),
     ):
         if not matches:

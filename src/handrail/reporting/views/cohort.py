@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from handrail.core.demonstrations import numbered_columns
+from handrail.core.logs import numbered_columns
 from handrail.core.methods import Method
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen

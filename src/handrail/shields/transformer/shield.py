@@ -73,7 +73,7 @@ class SafetyTransformer:
     ) -> Self:
         """The first half of `fit`: weights, and no threshold yet."""
         find_device(config.device)
-        demos.check(observations, actions, annotations=not actions.edges)
+        demos = demos.check(observations, actions, annotations=not actions.edges)
         if demos.allowed is not None and actions.edges:
             raise HandrailError("allowed_* columns need Discrete actions. Leave them out for a Box.")
         actions = _cut(actions, demos, config)
@@ -92,7 +92,7 @@ class SafetyTransformer:
         Given those that it was fitted on, it uses the part that `fit` held out. Of any others, it leaves out the
         episodes that it learned from.
         """
-        config, demos = ThresholdConfig.parse(settings), _read(demos)
+        config, demos = ThresholdConfig.parse(settings), _read(demos).matched(self.observations)
         if _digest(demos) == self.trained_on:
             part, unit = split(demos, self.config, self.seed)
             held_out = part == CALIBRATION
@@ -121,12 +121,12 @@ class SafetyTransformer:
 
     def probabilities(self, demos: Logs) -> np.ndarray:
         """[N, A]: the distribution over actions at each logged step, given the steps before it."""
-        demos = _read(demos)
+        demos = _read(demos).matched(self.observations)
         return softmax(self._encode(demos, np.ones(len(demos), bool))[0], 1)
 
     def decisions(self, demos: Logs) -> Verdict:
         """What the filter would have allowed at each logged step."""
-        demos = _read(demos)
+        demos = _read(demos).matched(self.observations)
         logits, portraits = self._encode(demos, np.ones(len(demos), bool))
         return self._decide(logits, demos.obs, demos.step, portraits)
 
