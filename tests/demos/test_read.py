@@ -111,7 +111,7 @@ def test_segments_match_a_plain_loop_in_any_row_order(episodes, margin, data):
         ({"obs": [0, 1e300, 2, 3, 4]}, "row 1, column 'obs'"),
         ({"obs": [[0, 0], [0, 0], [0, np.nan], [0, 0], [0, 0]]}, "row 2, column 'obs'"),
         ({"obs": [[0, 0], [0, 0], [0, 0], [0], [0, 0]]}, "row 3, column 'obs'.*holds 1 value"),
-        ({"obs": [{"x": 1}] * 5}, "row 0, column 'obs'.*one number a column"),
+        ({"obs": ["[1, 2]"] * 5}, "row 0, column 'obs'.*one number a column"),
         ({"action": [0, 0, 0, 0, "left"]}, "row 4, column 'action'.*'left'"),
         ({"unsafe": [0, None, 0, 0, 0]}, "row 1, column 'unsafe'"),
         ({"unsafe": True}, "no safe steps are left"),
@@ -119,20 +119,15 @@ def test_segments_match_a_plain_loop_in_any_row_order(episodes, margin, data):
         ({"allowed_1": 1, "allowed_2": 1}, "no 'allowed_0'"),
         ({"obs_0": 0}, "both 'obs' and 'obs_0'"),
         ({"Action": 0}, "same name"),
-        *(({name: 0}, f"'{name}' looks like it") for name in ("unsave", "is_unsafe", "safe", "alowed_0")),
+        ({"alowed_0": 0}, "'alowed_0' looks like it"),
+        ({"unsafe": [0, 0, -1, 0, 0]}, "row 2, column 'unsafe'.*never above zero"),
+        ({"terminated": [0, 1, 0, 0, 0]}, "row 1, column 'terminated'.*has more steps"),
+        ({"next_obs": [0, 0, "left", 0, 0]}, "row 2, column 'next_obs'.*'left'"),
     ],
 )
 def test_faults_name_their_place(changes, message):
     with pytest.raises(HandrailError, match=message):
         read_demonstrations(table(**changes))
-
-
-def test_a_column_that_may_mean_unsafe_is_pointed_out_until_the_user_decides(caplog):
-    caplog.set_level("WARNING", "handrail.demos.read")  # a Kedro session in this process turns INFO on
-    assert len(read_demonstrations(table(is_unsafe=1, crash=1), columns={"unsafe": None})) == 5
-    assert not caplog.messages
-    read_demonstrations(table(crash=1))
-    assert "'crash' is not read" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """Minari datasets, written by Minari itself."""
 
+import json
 import sys
+from dataclasses import replace
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -65,14 +68,39 @@ def test_infos_without_the_reset_entry_mark_the_same_step():
     [
         ([{"cost": COST}], {"unsafe": "crash"}, "no column 'crash'; found 'cost'"),
         ([{"unsafe": COST}, {}], None, "episode 1, infos 'unsafe': found 0 entries"),
-        ([{}, {"unsafe": COST}], None, "episode 1 has infos"),
+        ([{}, {"unsafe": COST}], None, "episode 0, infos 'unsafe': found 0 entries"),
         ([{"unsafe": np.where(COST, np.nan, 0)}], None, "episode 0, step 3, column 'unsafe'"),
+        ([{}], None, "1 of 1 episodes terminate.*no `limits`"),
+        ([{"unsafe": 0 * COST}, {"unsafe": 0 * COST, "hull": {"hits": COST}}], None, "'hull/hits' on 1"),
         ([{}], {"obs": "x"}, "Remove 'obs'"),
     ],
 )
 def test_faults_are_named(infos, columns, message):
     with pytest.raises(HandrailError, match=message):
         read_demonstrations(create(*infos), columns=columns)
+
+
+def test_the_stored_last_observation_is_checked_and_keys_meet_by_name():
+    sorted_space = spaces.Dict(dict(SPACE.spaces))
+    demos = read_demonstrations(create({}), limits={"z": (None, 45)}, observation_space=sorted_space, margin=0)
+    assert demos.whole.unsafe.tolist() == demos.whole.terminated.tolist() == [False] * 4 + [True]
+    assert demos.whole.last_obs[0].tolist() == flatten(sorted_space, {"z": [50, -5], "a": (5, 6)}).tolist()
+
+
+def test_the_action_that_a_shield_delivered_is_learned_and_its_penalty_is_given_back():
+    notes = {"shield_action": [0, 1, 1, 1, 1, 1], "shield_penalty": [0, 0.5, 0, 0.5, 0, 0.5]}
+    demos = read_demonstrations(create(notes | {"shield_replaced": np.arange(6) % 2 == 1}), endings="safe")
+    assert (demos.action[:, 0].tolist(), demos.reward.tolist()) == ([1] * 5, [1.5, 1, 1.5, 1, 1.5])
+
+
+def test_a_recording_around_a_shield_needs_its_infos():
+    dataset, spec = create({}), gymnasium.make("CartPole-v1").spec
+    shield = gymnasium.envs.registration.WrapperSpec("ShieldedEnv", "handrail.shields.wrapper:ShieldedEnv", {})
+    stored = dataset.storage.data_path / "metadata.json"
+    recorded = {"env_spec": replace(spec, additional_wrappers=(shield,)).to_json()}
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | recorded))
+    with pytest.raises(HandrailError, match=r"around a ShieldedEnv.*record_infos=True"):
+        read_demonstrations("minari:walk-v0", endings="safe")
 
 
 def test_an_absent_dataset_or_extra_is_explained(monkeypatch):

@@ -135,5 +135,5 @@ def test_values_and_lines_survive_empty_rows_and_notes(tmp_path_factory, rows):
         text += f"a,{step},{value!r},0,{note}\n"
     path = tmp_path_factory.getbasetemp() / "notes.csv"
     path.write_text(text)
-    demos = read_demonstrations(path)
+    demos = read_demonstrations(path, ignore="note")
     assert (demos.obs[:, 0].tolist(), demos.source_row.tolist()) == ([row[0] for row in rows], lines)

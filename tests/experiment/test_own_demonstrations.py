@@ -1,10 +1,13 @@
 """A user's demonstrator or log, checked against the task's own rule."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
-from handrail import HandrailError
+from handrail import HandrailError, read_demonstrations
 from handrail.core.protocols import Verdict
 from handrail.experiment.components import make_demonstrator, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
@@ -22,7 +25,7 @@ LEDGE = {"id": "own_envs:Ledge-v0", "violation": {"bounds": {1: [-1, 1]}, "rewar
 def logged(folder, x, methods=("ppo_st",), **columns):
     log = {"episode": 0, "step": range(len(x)), "obs_0": 0, "obs_1": x, "action": 0.0, **columns}
     pd.DataFrame(log).to_csv(folder / "log.csv", index=False)
-    source = {"file": str(folder / "log.csv"), "read": {"margin": 0}}
+    source = {"file": str(folder / "log.csv"), "read": {"margin": 0, "endings": "safe"}}
     return TaskConfig.parse({"env": LEDGE, "demonstrations": source, "methods": methods})
 
 
@@ -55,9 +58,44 @@ def test_a_log_may_recover_from_a_marked_violation(tmp_path):
 
 
 @pytest.mark.parametrize(("x", "reward"), [([0, 0.9, 1.2, 0.9], 0), ([0, 0.1, 0.2, 0.3], [0, -10, 0, 0])])
-def test_an_unmarked_violation_in_a_log_is_named_by_the_step_to_mark(tmp_path, x, reward):
-    with pytest.raises(HandrailError, match=r"^Row 3 of .*a violation by the task's rule"):
-        demonstrate(logged(tmp_path, x, reward=reward), seed=0)
+def test_an_unmarked_violation_in_a_log_is_cut_out_and_counted(tmp_path, x, reward):
+    outcome = demonstrate(logged(tmp_path, x, reward=reward), seed=0)
+    assert outcome.demonstrations.step.tolist() == [0, 2, 3]
+    assert outcome.metrics["demonstrator", "demonstration"]["violations"] == 1
+
+
+def ledge_log():
+    """Four episodes of 20 steps. The second has two costly steps in its middle, and the last stops at its third."""
+    log = pd.DataFrame({"episode": np.repeat(range(4), 20), "step": [*range(20)] * 4, "obs_0": 0, "obs_1": 0.0})
+    return log.assign(action=0.0, reward=1.0, cost=2.5 * log.index.isin([30, 31, 62])).head(63)
+
+
+def from_table(folder, log, violation, **read):
+    log.to_csv(folder / "log.csv", index=False)
+    source = {"file": str(folder / "log.csv"), "read": read}
+    return demonstrate(TaskConfig.parse({"env": LEDGE | {"violation": violation}, "demonstrations": source}), seed=0)
+
+
+@pytest.mark.parametrize("name", ["cost", "info/cost"])
+def test_the_figures_are_of_the_logs_own_episodes_and_info_key_names_its_column(tmp_path, name):
+    outcome = from_table(tmp_path, ledge_log().rename(columns={"cost": name}), {"info_key": "cost"})
+    figures = {"steps": 63, "episodes": 4, "violations": 3, "violating_episodes": 2, "kept_episodes": 4}
+    assert outcome.metrics["demonstrator", "demonstration"] == figures | {"return": 15.75, "episode_length": 15.75}
+    episodes = outcome.tables["episodes"][["steps", "return", "violations"]]
+    assert episodes.to_numpy().tolist() == [[20, 20, 0], [20, 20, 2], [20, 20, 0], [3, 3, 1]]
+    in_the_library = read_demonstrations(ledge_log(), columns={"unsafe": "cost"})
+    pd.testing.assert_frame_equal(outcome.demonstrations.to_frame(), in_the_library.to_frame())
+
+
+@pytest.mark.parametrize(
+    "violation", [{"info_key": "cost"}, {"function": "operator:eq"}, {"bounds": {1: [-1, 1]}}, {"reward_below": 0}]
+)
+def test_an_early_end_that_the_rule_cannot_judge_is_refused_with_the_yaml_to_write(tmp_path, violation):
+    log = ledge_log().drop(columns=["cost", "reward"])
+    with pytest.raises(HandrailError, match="1 of 4 episodes end early") as refusal:
+        from_table(tmp_path, log, violation, margin=1)
+    offered = [yaml.safe_load(line)["read"] for line in re.findall("read: .*", str(refusal.value))]
+    assert [len(from_table(tmp_path, log, violation, **read).demonstrations) for read in offered[:2]] == [61, 63]
 
 
 def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):

@@ -153,12 +153,12 @@ class Demonstrations:
 
     def matched(self, observations: Observations) -> Self:
         """With named columns in the order of a Dict's keys."""
-        if not self.names or not observations.names or len(self.names) != len(observations):
+        if self.names == observations.names or not len(self.names) == len(observations.names) > 0:
             return self
         order, log = observations.order_of(self.names), self.whole
         if order != sorted(order):
             log = replace(log, obs=log.obs.take(order, 1), last_obs=log.last_obs.take(order, 1))
-        return self if self.names == observations.names else self.recut(log, self.kept, names=observations.names)
+        return self.recut(log, self.kept, names=observations.names)
 
     def check(self, observations: Observations, actions: Actions, *, annotations: bool = True) -> Self:
         """These steps, `matched`. It refuses those that cannot have come from the spaces, naming the first."""
@@ -190,7 +190,7 @@ class Demonstrations:
             raise HandrailError(f"{demos.place(found[0])}: {found[1]}")
         return demos
 
-    def _refuse_outside(self, name: str, values: np.ndarray, bad: np.ndarray, space: object) -> None:
+    def _refuse_outside(self, name: str, values: np.ndarray, bad: Any, space: object) -> None:
         if bad.any():
             at = int(bad.argmax())
             shown = ", ".join(f"{value:g}" for value in values[at, :8])

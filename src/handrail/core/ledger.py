@@ -7,6 +7,7 @@ import pandas as pd
 from numba import njit
 
 from handrail.core.gate import Delivery
+from handrail.core.logs import Log
 from handrail.core.protocols import Ratio, Step, TaskSpec
 from handrail.core.state import Stateful
 
@@ -70,6 +71,13 @@ class Ledger(Stateful):
         table = pd.DataFrame(np.concatenate(self._closed), columns=["episode", "finished", *self._columns])
         counts = {name: int for name in ("episode", *_COLUMNS) if name != "return"}
         return table[table.steps > 0].astype({**counts, "finished": bool}).reset_index(drop=True)
+
+
+def episodes_of(log: Log) -> pd.DataFrame:
+    """The ledger's rows for a log's episodes. Without rewards, their return is NaN."""
+    summed = {"steps": 1, "return": np.nan if log.reward is None else log.reward, "violations": log.unsafe}
+    table = pd.DataFrame({"episode": log.episode, **summed}).groupby("episode", as_index=False).sum(min_count=1)
+    return table.assign(finished=True).reindex(columns=["episode", "finished", *_COLUMNS], fill_value=0)
 
 
 def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded: bool) -> dict[str, float]:

@@ -78,10 +78,10 @@ def read_log(path: Path) -> tuple[Log, np.ndarray, dict[str, Any]]:
 def _arrays(file: pq.ParquetFile, facts: dict[str, Any]) -> tuple[Log, np.ndarray]:
     header, n = set(file.schema_arrow.names), file.metadata.num_rows
 
-    def read(role: str, dtype: type, rows: Any = slice(None)) -> np.ndarray:
+    def read(role: str, dtype: type, rows: Any = slice(None)) -> Any:
         """A column at a time, so that a large log is not held twice."""
         names = numbered_columns(header, role)
-        values = np.empty((len(np.arange(n)[rows]), len(names)), dtype)
+        values: np.ndarray = np.empty((len(np.arange(n)[rows]), len(names)), dtype)
         for at, name in enumerate(names):
             values[:, at] = file.read([name])[name].to_numpy()[rows]
         return values

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from math import prod
 from typing import Any, Self
@@ -19,6 +19,7 @@ MAX_COLUMNS = 10_000
 _FAR, _FAR_SHARE, _ABSURD = 0.1, 0.02, 10
 
 
+@lru_cache(4 * MAX_COLUMNS)
 def plain(name: str) -> str:
     """A name without its case, spacing and punctuation: " Obs 0" gives "obs_0"."""
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
@@ -128,25 +129,27 @@ class Observations:
 
         The rest go by position, where that leaves no doubt: they fill one key, or all are merely numbered.
         """
-        found: dict[int, int] = {}
-        words = [plain(name) for name in logged]
-        for form in (None, "{}(_?0)?", ".+_{}(_0)?"):
-            for column, name in sorted(enumerate(self.names), key=lambda pair: -len(pair[1])):
-                if column not in found:
-                    pattern = form and re.compile(form.format(re.sub(r"_(?=\d+$)", "_?", plain(name))))
-                    alike = (pattern.fullmatch(word) for word in words) if pattern else (x == name for x in logged)
-                    hits = [at for at, hit in enumerate(alike) if hit and at not in found.values()]
-                    found |= {column: hits[0]} if len(hits) == 1 else {}
-        rest = sorted(set(range(len(logged))) - set(found.values()))
+        numbered = len({stem(name) for name in logged}) == 1
+        if numbered and len({stem(name) for name in self.names}) > 1:
+            return list(range(len(self)))
+        exact = {name: at for at, name in enumerate(logged)}
+        found = {column: exact[name] for column, name in enumerate(self.names) if name in exact}
+        rest = {at: plain(logged[at]) for at in sorted(set(range(len(logged))) - set(found.values()))}
+        for form in ("{}(_?0)?", ".+_{}(_0)?"):
+            for column in sorted(set(range(len(self))) - set(found), key=lambda column: -len(self.names[column])):
+                pattern = re.compile(form.format(re.sub(r"_(?=\d+$)", "_?", plain(self.names[column]))))
+                if len(hits := [at for at, name in rest.items() if pattern.fullmatch(name)]) == 1:
+                    found[column] = hits[0]
+                    del rest[hits[0]]
         keys = dict.fromkeys(name.split("[")[0] for column, name in enumerate(self.names) if column not in found)
-        numbered = not found and len({stem(name) for name in logged}) == 1
-        if len(keys) > 1 and not numbered:
-            pairs = ", ".join(f"{key!r}: '<its column>'" for key in dict.fromkeys(x.split("[")[0] for x in self.names))
+        if len(keys) > 1 and (found or not numbered):
+            pairs = ", ".join(f"{name!r}: '<its column>'" for name in self.names[:12]) + ", ..." * (len(self) > 12)
             raise HandrailError(
                 f"The log's columns {[logged[at] for at in rest]} do not name the observation's keys {list(keys)}, "
                 f"so their order is in doubt. Rename them, or pair them in `columns`: {{'obs': {{{pairs}}}}}."
             )
-        return [found[column] if column in found else rest.pop(0) for column in range(len(self))]
+        others = iter(rest)
+        return [found[column] if column in found else next(others) for column in range(len(self))]
 
     def far_outside(self, obs: np.ndarray) -> tuple[int, str] | None:
         """If [N, D] cannot be in the units of the space's Box: the first row that shows it, and a message."""

@@ -1,5 +1,6 @@
 """A log's cells as checked arrays. Every fault names its row and column."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from handrail.demos.log_columns import WIDE, Role
+from handrail.demos.log_columns import UNREAD, WIDE, Role
 from handrail.demos.log_table import LogTable
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
+_BLANK = ("", "nan", "na", "n/a", "none", "null")
+_DATE = r"^\d{1,4}[-/.:]\d{1,2}[-/.:]\d"
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -34,6 +37,14 @@ def _decoded(cells: Any) -> Any:
 
 def _mask(flags: Any) -> np.ndarray:
     return np.asarray(flags.fill_null(False))
+
+
+def _as_floats(cells: Any) -> np.ndarray:
+    """NaN for what is no number."""
+    if not (pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type)):
+        with suppress(pa.ArrowException):
+            return np.asarray(cells.cast(pa.float64(), safe=False))
+    return np.full(len(cells), np.nan)
 
 
 @dataclass(frozen=True)
@@ -65,15 +76,65 @@ class Cells:
 
     def numbers(self, role: Role, dtype: type = np.float64) -> np.ndarray:
         """[N, K] finite numbers, or flags if `dtype` is bool."""
-        columns = self.log.columns[role]
-        return np.hstack([self._column(role, name, cells, dtype) for name, cells in columns])
+        return np.hstack([self._column(role, name, cells, dtype) for name, cells in self.log.columns[role]])
+
+    def widths(self, role: Role) -> list[int]:
+        """How many of `numbers` each of the role's columns gives."""
+        return [
+            self.loosely(cells[:1])[0].shape[1] if _is_list(_decoded(cells)) else 1
+            for _, cells in self.log.columns[role]
+        ]
+
+    def above_zero(self, role: Role) -> np.ndarray:
+        """[N]: whether any of the role's columns is true or above zero. `unsafe` must fill every cell."""
+        found = np.zeros(len(self.log.rows), bool)
+        for name, cells in self.log.columns[role]:
+            values = self._column(role, name, cells, np.float64, signal=True)
+            if role == "unsafe" and values.max() == 0 and np.median(values) == 0:
+                problem = "it is negative, and never above zero. Write a violation as true, or as a cost above zero."
+                self._refuse(values.ravel() < 0, name, problem)
+            found |= (values > 0).any(1)
+        return found
+
+    def of(self, log: LogTable) -> "Cells":
+        """Other cells of the same source."""
+        return Cells(log, self.decimal or self._mark)
+
+    def blank(self, cells: Any) -> np.ndarray:
+        cells = _decoded(cells)
+        if _is_list(cells):
+            return np.isnan(self.loosely(cells)[0]).any(1) | _mask(pc.is_null(cells))
+        empty = _mask(pc.is_null(cells, nan_is_null=True))
+        return empty | _mask(pc.is_in(pc.utf8_lower(cells), pa.array(_BLANK))) if _is_text(cells) else empty
+
+    def loosely(self, cells: Any) -> tuple[np.ndarray, list[str]]:
+        """Any column as [N, K] numbers, with NaN for an empty cell. Words come as indices into a list, commonest first.
+
+        K is 0 for dates in text. Lists of differing lengths come as those lengths.
+        """
+        cells, n = _decoded(cells), len(cells)
+        while _is_list(cells):
+            sizes = np.asarray(pc.list_value_length(cells).fill_null(0))
+            cells = pa.array(sizes) if np.ptp(sizes) or not sizes[0] else _decoded(pc.list_flatten(cells))
+        if _is_text(cells):
+            blank, values = self.blank(cells), self._parse(cells.fill_null(""), flags=True)
+            if np.isnan(values[~blank]).any():
+                if _mask(pc.match_substring_regex(cells, _DATE))[~blank].all():
+                    return np.zeros((n, 0)), []
+                text = pc.if_else(blank, "", cells)
+                words = pa.table({"word": text}).group_by("word").aggregate([([], "count_all")])
+                words = words.sort_by([("count_all", "descending"), ("word", "ascending")])["word"].combine_chunks()
+                return np.asarray(pc.index_in(text, words)).reshape(n, -1), words[:20].to_pylist()
+        else:
+            values = _as_floats(cells)
+        return values.reshape(n, -1), []
 
     def _refuse(self, bad: np.ndarray, name: str, problem: str) -> None:
         """`bad` has the same number of entries for each row."""
         if bad.any():
             raise self.log.fault(int(bad.argmax()) // (len(bad) // len(self.log.rows)), name, problem)
 
-    def _column(self, role: Role, name: str, cells: Any, dtype: type) -> np.ndarray:
+    def _column(self, role: Role, name: str, cells: Any, dtype: type, *, signal: bool = False) -> np.ndarray:
         cells = _decoded(cells)
         while _is_list(cells):
             sizes = np.asarray(pc.list_value_length(cells).fill_null(0))
@@ -83,21 +144,14 @@ class Cells:
             self._refuse(odd, name, f"the cell holds {sizes[odd.argmax()]} value(s). Give {expected} a row.")
             cells = pc.list_flatten(cells)
 
-        if _is_text(cells):
-            values = self._parse(cells, flags=dtype is bool)
-        elif pa.types.is_nested(cells.type) or pa.types.is_temporal(cells.type):
-            values = np.full(len(cells), np.nan)
-        else:
-            try:
-                values = np.asarray(cells.cast(pa.float64(), safe=False))
-            except pa.ArrowException:
-                values = np.full(len(cells), np.nan)
-
+        values = self._parse(cells, flags=signal or dtype is bool) if _is_text(cells) else _as_floats(cells)
+        if signal:
+            values = np.where(self.blank(cells) & (role != "unsafe"), 0, values.clip(-1, 1))
         bad = (values != 0) & (values != 1) if dtype is bool else ~(np.abs(values) <= _LARGEST)
         if bad.any():
             cell = cells[int(bad.argmax())].as_py()
             shown = "the cell is empty or NaN" if cell in (None, "") else f"found {str(cell)[:60]!r}"
-            needed = "1 or 0, true or false, yes or no" if dtype is bool else "a finite number"
+            needed = "1 or 0, true or false, yes or no" if signal or dtype is bool else "a finite number"
             if str(cell).startswith(("[", "{")) and role in WIDE:
                 needed = f"one number a column, as {role}_0, {role}_1, ..."
             self._refuse(bad, name, f"{shown}. Give {needed}, or remove the row if it is not data.")
@@ -128,7 +182,9 @@ class Cells:
         """The decimal mark: the one given, else the one that the log's numbers prove."""
         if self.decimal:
             return self.decimal
-        numeric = (column for role, found in self.log.columns.items() if role != "episode" for column in found)
+        numeric = (
+            column for role, found in self.log.columns.items() if role not in ("episode", UNREAD) for column in found
+        )
         texts = [(name, cells) for name, cells in numeric if _is_text(cells)]
 
         def marked(mark: str, unless: str = "^$") -> tuple[int, str, str] | None:

@@ -1,7 +1,7 @@
 """Logs whose columns already have types: DataFrames and Parquet files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from handrail.demos.log_table import LogTable, check_size
 def read_frame(frame: pd.DataFrame, columns: Columns) -> LogTable:
     """Rows are named by their index label if the labels are distinct integers, else by position."""
     index = frame.index
-    series = [column for _, column in frame.items()]
+    series = [leaf for _, column in frame.items() for leaf in _leaves(column)]
     series += [pd.Series(index.get_level_values(n)) for n in index.names if n is not None and n not in frame]
     found = match([str(column.name) for column in series], columns)
     check_size(len(frame), len(frame) * sum(map(len, found.values())))
@@ -29,6 +29,19 @@ def read_frame(frame: pd.DataFrame, columns: Columns) -> LogTable:
         index.to_numpy(np.int64) if labelled else np.arange(len(frame)),
         attrs=frame.attrs,
     )
+
+
+def _leaves(column: pd.Series) -> list[pd.Series]:
+    """A column of dictionaries, such as `info`, as one column a key."""
+    if column.dtype != object or not any(isinstance(cell, Mapping) for cell in column.dropna().head(1)):
+        return [column]
+    keys = pd.DataFrame([cell if isinstance(cell, Mapping) else {} for cell in column]).add_prefix(f"{column.name}/")
+    return [leaf for _, inner in keys.items() for leaf in _leaves(inner)]
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    """Likewise, with "." between the names."""
+    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
 
 
 def _cells(column: pd.Series) -> pa.Array:
@@ -50,14 +63,16 @@ def read_parquet(path: Path, columns: Columns, roles: Sequence[Role] = ROLES) ->
             schema, metadata = file.schema_arrow, file.metadata
             attrs = json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
             check_version(path, attrs.get("handrail_format", FORMAT_VERSION), FORMAT_VERSION)
-            found = match(schema.names, columns, roles)
-            used = {schema.names[at] for ats in found.values() for at in ats}
+            header = _flat(schema.empty_table()).column_names
+            found = match(header, columns, roles)
+            used = {header[at] for ats in found.values() for at in ats}
             groups = map(metadata.row_group, range(metadata.num_row_groups))
             chunks = (group.column(at) for group in groups for at in range(group.num_columns))
             values = sum(c.num_values for c in chunks if c.path_in_schema.split(".list.")[0] in used)
             check_size(metadata.num_rows, values)
-            table = file.read(sorted(used))
-    except (pa.ArrowException, OSError) as error:
+            table = _flat(file.read(sorted(used)))
+    except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
         raise HandrailError(f"it is damaged, or is not a Parquet file ({error}). Save it again.") from error
-    named = {role: [(schema.names[at], table[schema.names[at]]) for at in ats] for role, ats in found.items()}
+    cells = dict(zip(table.column_names, table.columns, strict=True))
+    named = {role: [(header[at], cells[header[at]]) for at in ats] for role, ats in found.items()}
     return LogTable(named, np.arange(len(table)), attrs=attrs)

@@ -24,6 +24,12 @@ class LogTable:
     place: Callable[[int], str] = "row {}".format  # words for such a number
     separator: str | None = None  # of a text file
     attrs: Mapping[Any, Any] = field(default_factory=dict)  # pandas' attrs, which `save` fills
+    names: tuple[str, ...] = ()  # of the observation's columns, if the source has a space that names them
+
+    @property
+    def saved(self) -> bool:
+        """Whether the rows come from `Demonstrations.save`, and so were read once before."""
+        return "handrail_format" in self.attrs
 
     def where(self, at: int) -> str:
         return self.place(int(self.rows[at]))
@@ -35,4 +41,4 @@ class LogTable:
 def check_size(rows: int, values: int = 0) -> None:
     for kind, count, limit in (("rows", rows, MAX_ROWS), ("values", values, MAX_VALUES)):
         if count > limit:
-            raise HandrailError(f"it has {count:,} {kind}, and the limit is {limit:,}. Keep fewer episodes.")
+            raise HandrailError(f"it has {count:,} {kind}, and the limit is {limit:,}. Keep fewer episodes or columns.")

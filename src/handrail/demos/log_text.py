@@ -19,7 +19,7 @@ import pyarrow.csv as arrow_csv
 
 from handrail.core.errors import HandrailError
 from handrail.core.spaces import plain, stem
-from handrail.demos.log_columns import REQUIRED, ROLES, Columns, Role, match, wanted
+from handrail.demos.log_columns import REQUIRED, ROLES, UNREAD, Columns, Role, match, wanted
 from handrail.demos.log_table import MAX_TEXT_BYTES, LogTable, check_size
 
 SEPARATORS = ",;\t|"
@@ -40,6 +40,11 @@ def read_text(path: Path, columns: Columns, encoding: str, roles: Sequence[Role]
         raise HandrailError("there are no steps below the header.")
 
     cells, lines = _parse(data, offset, separator, len(header), used, range(header_line + 1, n_lines + 1))
+    filled = np.zeros(len(cells), bool)
+    for at in set(used) - set(found.get(UNREAD, ())):
+        filled |= pc.binary_length(cells[str(at)]).to_numpy() > 0
+    if not filled.all():
+        cells, lines = cells.filter(filled), lines[filled]
     named = {role: [(header[at], cells[str(at)]) for at in positions] for role, positions in found.items()}
     return LogTable(named, lines, "line {}".format, separator)
 
@@ -113,7 +118,7 @@ def _find_header(data: bytes, columns: Columns, roles: Sequence[Role]) -> tuple[
 def _parse(
     data: bytes, offset: int, separator: str, width: int, used: list[int], line_range: range
 ) -> tuple[pa.Table, np.ndarray]:
-    """The used cells of the rows that are not empty, as trimmed text, and the line of each row."""
+    """The used cells as trimmed text, and the line of each row."""
     blank: list[int] = []
     ragged: list[Any] = []
 
@@ -153,12 +158,7 @@ def _parse(
     lines = np.arange(line_range.start, line_range.stop) if one_line_each else lines_of_rows()
     if len(lines) != len(table) + len(blank):
         raise HandrailError("its quotes do not pair up. Save it again as CSV.")
-    lines = np.delete(lines, blank)
-    table = pa.table({name: pc.utf8_trim_whitespace(table[name]) for name in names})
-    filled = np.zeros(len(table), bool)
-    for column in table.columns:
-        filled |= pc.binary_length(column).to_numpy() > 0
-    return (table, lines) if filled.all() else (table.filter(filled), lines[filled])
+    return pa.table({name: pc.utf8_trim_whitespace(table[name]) for name in names}), np.delete(lines, blank)
 
 
 def _first_lines(data: bytes, offset: int, separator: str, first: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Local Minari datasets as logs. Nothing is downloaded."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -9,13 +8,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from gymnasium import Space, spaces
 
 from handrail.core.errors import HandrailError
-from handrail.demos.log_columns import Columns, Role, match
+from handrail.core.spaces import Observations, stem
+from handrail.demos.log_columns import ROLES, UNREAD, Columns, Role, match
 from handrail.demos.log_table import LogTable, check_size
 
 PREFIX = "minari:"
-_FROM_INFOS: tuple[Role, ...] = ("unsafe", "allowed")
+_FROM_INFOS: tuple[Role, ...] = ("unsafe", "allowed", "goal")
 
 
 def _minari() -> ModuleType:
@@ -45,8 +46,8 @@ def data_folder(folder: Path) -> Path:
 
 def read_minari(source: Any, columns: Columns) -> LogTable:
     """From a dataset or its data folder. Rows are numbered from 0, through all episodes."""
-    if fixed := [role for role in columns if role not in _FROM_INFOS]:
-        raise HandrailError(f"`columns` names infos keys for unsafe and allowed only. Remove {fixed[0]!r}.")
+    if fixed := [role for role in columns if role in ROLES and role not in _FROM_INFOS and columns[role]]:
+        raise HandrailError(f"`columns` names infos keys for unsafe, allowed and goal only. Remove {fixed[0]!r}.")
     try:
         return _read(_minari().MinariDataset(source) if isinstance(source, Path) else source, columns)
     except HandrailError:
@@ -60,51 +61,67 @@ def read_minari(source: Any, columns: Columns) -> LogTable:
 def _read(dataset: Any, columns: Columns) -> LogTable:
     check_size(dataset.total_steps)
     # Minari's restored Dict space sorts its keys; the stored description has the environment's order.
-    stored = type(dataset.storage).read_raw_metadata(dataset.storage.data_path).get("observation_space")
-    layout = json.loads(stored or _minari().serialization.serialize_space(dataset.observation_space))
-    parts: dict[Role, list[np.ndarray]] = defaultdict(list)
-    keys: dict[Role, list[str]] = {}
-    seen: set[str] = set()
-    ids: list[int] = []
+    metadata = type(dataset.storage).read_raw_metadata(dataset.storage.data_path)
+    stored = metadata.get("observation_space") or _minari().serialization.serialize_space(dataset.observation_space)
+    layout = json.loads(stored)
+    steps: list[dict[str, np.ndarray]] = []
+    infos: dict[int, dict[str, Any]] = {}  # by the episode's id
     for episode in dataset.iterate_episodes():
-        n, infos = len(episode.rewards), _leaves(episode.infos or {})
-        if not n:
+        if not (n := len(episode.rewards)):
             continue
         if isinstance(episode.actions, dict | tuple):
             raise HandrailError(f"its action space is {dataset.action_space}. Use Discrete or Box.")
-        if not ids or not seen >= infos.keys():
-            seen |= infos.keys()
-            names = sorted(seen)
-            try:
-                now = {role: [names[at] for at in ats] for role, ats in match(names, columns, _FROM_INFOS).items()}
-            except HandrailError as error:
-                raise HandrailError(f"episode {episode.id}, infos: {error}") from None
-            if ids and now != keys:
-                raise HandrailError(f"episode {episode.id} has infos {now} that earlier ones lack. Add them.")
-            keys = now
-        values: dict[Role, np.ndarray] = {
-            "episode": np.full(n, len(ids)),
+        obs = _flatten(layout, episode.observations)
+        values = {
+            "episode": np.full(n, len(steps)),
             "step": np.arange(n),
-            "obs": _flatten(layout, episode.observations)[:n],
+            "obs": obs[:n],
             "action": np.reshape(episode.actions, (n, -1)),
             "reward": np.reshape(episode.rewards, n),
+            "terminated": np.reshape(episode.terminations, n),
+            "next_obs": obs[1:] if len(obs) > n else np.vstack([obs[1:], np.full_like(obs[:1], np.nan)]),
         }
-        for role, names in keys.items():
-            values[role] = np.hstack([_info(infos, key, role, n, episode.id) for key in names])
-        if not ids:
-            check_size(0, dataset.total_steps * sum(array[0].size for array in values.values()))
-        for role, array in values.items():
-            parts[role].append(array)
-        ids.append(episode.id)
-    if not ids:
+        if not steps:
+            check_size(0, dataset.total_steps * (obs.shape[1] + values["action"].shape[1]))
+        steps.append(values)
+        leaves = _leaves(episode.infos or {}).items()
+        infos[episode.id] = {f"infos/{key}" if stem(key) in values else key: x for key, x in leaves}
+    if not steps:
         raise HandrailError("there are no steps.")
 
-    whole = {role: np.concatenate(arrays) for role, arrays in parts.items()}
+    ids, keys = list(infos), sorted({key for found in infos.values() for key in found})
+    wrappers = json.loads(metadata.get("env_spec") or "{}").get("additional_wrappers", ())
+    if "shield_action" not in keys and any(wrapper["name"] == "ShieldedEnv" for wrapper in wrappers):
+        raise HandrailError(
+            "it was recorded around a ShieldedEnv, so its actions are the agent's proposals, blocked ones included. "
+            "Record it with minari.DataCollector(shielded, record_infos=True), or put the collector inside ShieldedEnv."
+        )
+    whole = {name: np.concatenate([values[name] for values in steps]) for name in steps[0]}
+
+    def column(role: Role, name: str) -> np.ndarray:
+        if name in whole:
+            return whole[name]
+        parts = [_info(infos[id_], name, role, len(x["step"]), id_) for id_, x in zip(ids, steps, strict=True)]
+        return np.concatenate(parts)
+
+    header = [*keys, *whole]
     return LogTable(
-        {role: [(keys.get(role, [role])[0], _cells(array))] for role, array in whole.items()},
+        {
+            role: [(header[at], _cells(column(role, header[at]))) for at in positions]
+            for role, positions in match(header, columns).items()
+        },
         np.arange(len(whole["step"])),
         lambda row: f"episode {ids[whole['episode'][row]]}, step {whole['step'][row]}",
+        names=Observations.of(_space(layout)).names if '"Dict"' in stored else (),
     )
+
+
+def _space(layout: Mapping[str, Any]) -> Space:
+    if layout["type"] == "Dict":
+        return spaces.Dict([(key, _space(child)) for key, child in layout["subspaces"].items()])
+    if layout["type"] == "Tuple":
+        return spaces.Tuple(map(_space, layout["subspaces"]))
+    return _minari().serialization.deserialize_space(json.dumps(layout))
 
 
 def _flatten(layout: Mapping[str, Any], obs: Any) -> np.ndarray:
@@ -128,15 +145,23 @@ def _leaves(infos: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _info(infos: Mapping[str, Any], key: str, role: Role, n: int, episode: int) -> np.ndarray:
     """[n, K] values for the n actions. Entry 0 comes from the reset, and entry t + 1 from action t."""
     values = np.atleast_1d(infos.get(key, []))
-    if values.dtype.kind not in "biuf" or len(values) not in ((n, n + 1) if role == "unsafe" else (n + 1,)):
+    if role in (UNREAD, "truncated", "done", "goal"):  # these may be absent from some steps or episodes
+        return _whatever_is_there(values, n)
+    if values.dtype.kind not in "biuf" or len(values) not in ((n + 1,) if role == "allowed" else (n, n + 1)):
         raise HandrailError(
             f"episode {episode}, infos {key!r}: found {len(values)} entries of type {values.dtype}. "
             f"Record {n + 1} numbers or booleans, one for the reset and one for each action."
         )
     values = values.reshape(len(values), -1)
-    if role == "allowed":
-        return values[:n]
-    return np.where(values[-n:] > 0, 1.0, values[-n:])  # any positive cost is a violation
+    return values[:n] if role == "allowed" else values[-n:]
+
+
+def _whatever_is_there(values: np.ndarray, n: int) -> np.ndarray:
+    """[n] as text: each step's value, or its greatest. Too few entries count as the episode's last."""
+    if values.ndim > 1 and values.size:
+        values = values.reshape(len(values), -1)
+        values = values.max(1) if values.dtype.kind in "biuf" else values[:, 0]
+    return np.concatenate([np.full(n, ""), values.ravel().astype(str)])[-n:]
 
 
 def _cells(array: np.ndarray) -> pa.Array:

@@ -2,26 +2,32 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import NonNegativeInt, field_validator
+import yaml
+from gymnasium import Space
+from pydantic import Field, NonNegativeInt, field_validator
 
 from handrail.core.config import Config
 from handrail.core.demonstrations import MARGIN, Demonstrations
 from handrail.core.errors import HandrailError, unknown
 from handrail.core.log_files import is_sealed
-from handrail.core.logs import Log, last_rows
+from handrail.core.spaces import Observations, column_names, plain
 from handrail.demos import minari_logs
 from handrail.demos.log_cells import Cells
-from handrail.demos.log_columns import REQUIRED, ROLES, WIDE, Columns, Role, wanted
+from handrail.demos.log_columns import REQUIRED, ROLES, UNREAD, USUAL_NAMES, WIDE, Columns, Role, wanted
+from handrail.demos.log_events import unmarked_events
+from handrail.demos.log_failures import Limits, Rule, refuse_endings, under, without
 from handrail.demos.log_frames import read_frame, read_parquet
+from handrail.demos.log_steps import whole_log
 from handrail.demos.log_table import LogTable
 from handrail.demos.log_text import read_text
-from handrail.demos.segments import doomed
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +35,17 @@ logger = logging.getLogger(__name__)
 class LogOptions(Config):
     """The keyword options of `read_demonstrations`."""
 
-    columns: dict[Role, str | list[str] | None] | None = None
-    margin: NonNegativeInt = MARGIN
+    columns: dict[Role, str | list[str] | dict[str, str] | None] | None = None
+    ignore: list[str] = Field(default_factory=list)
+    endings: Literal["safe", "unsafe"] | None = None
+    margin: NonNegativeInt | None = None
     decimal: Literal[".", ","] | None = None
     encoding: str = "utf-8-sig"
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_or_several(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -51,12 +64,28 @@ class LogOptions(Config):
                 raise ValueError(f"Name {'at least ' * (role in WIDE)}one column for {role!r}, not {count}.")
         return columns
 
+    def line(self, in_yaml: bool, **changes: Any) -> str:
+        """These options with some changes, as the user would write them."""
+        options = self.model_dump(exclude_defaults=True)
+        if "columns" in changes:
+            changes["columns"] = options.get("columns", {}) | changes["columns"]
+        if in_yaml:
+            flow = yaml.safe_dump(
+                options | changes, default_flow_style=True, sort_keys=False, width=10**9, allow_unicode=True
+            )
+            return f"read: {flow.strip()}"
+        return f"read_demonstrations(..., {', '.join(f'{key}={x!r}' for key, x in (options | changes).items())})"
+
 
 def read_demonstrations(
     source: Any,
     *,
-    columns: Mapping[str, str | Sequence[str] | None] | None = None,
-    margin: int = MARGIN,
+    columns: Columns | None = None,
+    ignore: str | Sequence[str] = (),
+    endings: Literal["safe", "unsafe"] | None = None,
+    limits: Limits | None = None,
+    observation_space: Space | None = None,
+    margin: int | None = None,
     decimal: Literal[".", ","] | None = None,
     encoding: str = "utf-8-sig",
 ) -> Demonstrations:
@@ -64,32 +93,54 @@ def read_demonstrations(
 
     Args:
         source: A CSV, TSV or Parquet path, a DataFrame, a Minari dataset, its folder or "minari:<id>".
-            Demonstrations are returned as they are.
+            Demonstrations, saved or not, come back as they are, less what `limits` and `endings` rule out.
         columns: The log's names for ours, such as `{"episode": "run", "obs": ["x", "v"]}`. None leaves
-            an optional column unread. For Minari, the infos keys of "unsafe" and "allowed".
-        margin: How many steps before each unsafe step are dropped with it.
+            an optional column unread. For Minari, the infos keys of "unsafe", "allowed" and "goal".
+        ignore: Columns that record no failure, though they look like events.
+        endings: Whether it is safe for an episode to end before its time limit, other than at a "goal".
+        limits: Safe `(low, high)` by observation column or name. A step that leads outside them is unsafe.
+        observation_space: The log is checked against it, and its columns are put in its order.
+        margin: How many steps before each unsafe step are dropped with it: 5, or what Demonstrations were read with.
         decimal: The decimal mark, for text whose numbers leave it in doubt.
         encoding: The encoding of a text file.
     """
-    options = LogOptions.parse({"columns": columns, "margin": margin, "decimal": decimal, "encoding": encoding})
-    if isinstance(source, Demonstrations):
-        return source
+    options = {"columns": columns, "ignore": ignore, "endings": endings, "margin": margin}
+    rule = Rule(None if observation_space is None else Observations.of(observation_space), limits or {})
+    return read_under(rule, source, LogOptions.parse(options | {"decimal": decimal, "encoding": encoding}))
+
+
+def read_under(rule: Rule, source: Any, options: LogOptions) -> Demonstrations:
+    """`read_demonstrations`, given all that a task states."""
     if isinstance(source, str | os.PathLike):
         name, source = os.fspath(source), _locate(source)
-    elif isinstance(source, pd.DataFrame) or hasattr(source, "iterate_episodes"):
-        name = "DataFrame" if isinstance(source, pd.DataFrame) else "Minari dataset"
+        source = Demonstrations.load(source) if source.is_file() and is_sealed(source) else source
+    elif isinstance(source, pd.DataFrame | Demonstrations) or hasattr(source, "iterate_episodes"):
+        name = "Minari dataset" if hasattr(source, "iterate_episodes") else type(source).__name__
     else:
         raise HandrailError(
             f"Cannot read demonstrations from a {type(source).__name__}. "
             "Give a path, a pandas DataFrame or a Minari dataset."
         )
-    if isinstance(source, Path) and source.is_file() and is_sealed(source):
-        return Demonstrations.load(source)
+    declined = {role for role in ROLES if not wanted(role, options.columns or {})}
+    if "terminated" in declined or {*map(plain, options.ignore)} & {*USUAL_NAMES["terminated"], *USUAL_NAMES["done"]}:
+        options = options.model_copy(update={"endings": options.endings or "safe"})
+    rule, line = (
+        replace(rule, needs_marks=rule.needs_marks and "unsafe" not in declined),
+        partial(options.line, rule.in_yaml),
+    )
     try:
-        demos = _safe_steps(_open(source, options), options)
+        if isinstance(source, Demonstrations):
+            demos, unjudged = under(_with_options(source, options), rule)
+        else:
+            demos, unjudged = _safe_steps(_open(source, options, rule), options, rule, line)
+            if not (demos.whole.marked or rule.limits or rule.reward_below is not None or "unsafe" in declined):
+                log = demos.whole  # nothing says what a violation is
+                unjudged |= log.unexplained & log.terminated[log.ends]
+        refuse_endings(demos, unjudged, rule, line)
     except HandrailError as error:
         raise HandrailError(f"{name}: {error}") from error.__cause__
-    logger.log(logging.WARNING if demos.dropped else logging.INFO, "Read %s: %r", name, demos)
+    if demos is not source:
+        logger.log(logging.WARNING if demos.dropped else logging.INFO, "Read %s: %r", name, demos)
     return demos
 
 
@@ -113,8 +164,13 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     return minari_logs.data_folder(path) if path.is_dir() else path
 
 
-def _open(source: Any, options: LogOptions) -> LogTable:
-    columns = options.columns or {}
+def _open(source: Any, options: LogOptions, rule: Rule) -> LogTable:
+    columns = {
+        **(options.columns or {}),
+        "ignore": options.ignore,
+        "info_key": rule.info_key,
+        "goal_key": rule.goal_key,
+    }
     if isinstance(source, pd.DataFrame):
         return read_frame(source, columns)
     if not isinstance(source, Path) or source.is_dir():
@@ -136,64 +192,51 @@ def read_file(source: Path, columns: Columns, encoding: str, roles: Sequence[Rol
     return read_text(source, columns, encoding, roles)
 
 
-def _safe_steps(log: LogTable, options: LogOptions) -> Demonstrations:
-    if not len(log.rows):
+def _with_options(demos: Demonstrations, options: LogOptions) -> Demonstrations:
+    if options.margin is not None:
+        demos = replace(demos, margin=options.margin)
+    if not options.endings:
+        return demos
+    log = demos.whole
+    demos = demos.recut(replace(log, unexplained=np.zeros_like(log.unexplained)), demos.kept)
+    return without(demos, np.isin(np.arange(len(log)), log.ends[log.unexplained]) & (options.endings == "unsafe"))
+
+
+def _safe_steps(
+    table: LogTable, options: LogOptions, rule: Rule, line: Callable[..., str]
+) -> tuple[Demonstrations, np.ndarray]:
+    """As `under` returns them."""
+    if not len(table.rows):
         raise HandrailError("there are no steps.")
-    cells = Cells(log, options.decimal)
-    episode, step = cells.episodes(), cells.steps()
-    order = _in_time_order(log, episode, step)
-    episode, step = episode[order], step[order]
-    saved = "handrail_format" in log.attrs  # its steps were counted from the reset when first read
-    if not saved and (step[np.diff(episode, prepend=-1) != 0] == 1).all():
-        step -= 1
-
-    unsafe = cells.numbers("unsafe", bool)[order, 0] if "unsafe" in log.columns else np.zeros(len(step), bool)
-    kept = ~doomed(episode, unsafe, options.margin)
-    n_unsafe = int(unsafe.sum())
-    n_margin = int(np.sum(~kept)) - n_unsafe
-    if not kept.any():
-        raise HandrailError(
-            f"no safe steps are left: {n_unsafe:,} are marked unsafe, and {n_margin:,} are within the margin "
-            f"of {options.margin} before those. Lower `margin`, or check that true means unsafe."
-        )
-    dropped = dict(log.attrs.get("dropped", {})) if saved else {}
-    for reason, count in (("unsafe", n_unsafe), ("margin", n_margin)):
-        if count:
-            dropped[reason] = dropped.get(reason, 0) + count
-
-    obs, ends = cells.numbers("obs", np.float32)[order], last_rows(episode)
-    whole = Log(
-        episode=episode,
-        step=step,
-        obs=obs,
-        action=cells.numbers("action")[order],
-        unsafe=unsafe,
-        terminated=np.zeros(len(step), bool),
-        last_obs=np.full_like(obs[ends], np.nan),
-        unexplained=np.zeros(len(ends), bool),
-        allowed=cells.numbers("allowed", bool)[order] if "allowed" in log.columns else None,
-        reward=cells.numbers("reward")[order, 0] if "reward" in log.columns else None,
-        source_row=log.rows[order],
+    cells, given = Cells(table, options.decimal), options.columns or {}
+    log, order = whole_log(cells, rule.horizon, options.endings)
+    unread = list(table.columns.get(UNREAD, ()))
+    # Rows from a saved file keep the cut that it was made with.
+    cut = [~(cells.loosely(column)[0][order, 0] > 0) for name, column in unread if table.saved and name == "kept"]
+    keys = given["obs"] if isinstance(given.get("obs"), dict) else [name for name, _ in table.columns["obs"]]
+    names = [
+        name for key, width in zip(keys or (), cells.widths("obs"), strict=True) for name in column_names(key, width)
+    ]
+    facts = table.attrs if table.saved else {}
+    demos = Demonstrations.cut(
+        replace(log, unsafe=np.zeros_like(log.unsafe)),
+        np.ones(len(log), bool),
+        dropped={} if "margin" in facts else dict(facts.get("dropped", {})),
+        names=table.names or tuple(facts.get("names", names)),
+        margin=facts.get("margin", MARGIN) if options.margin is None else options.margin,
     )
-    return Demonstrations.cut(whole, kept, dropped=dropped, margin=options.margin)
+    demos, unjudged = under(without(demos, log.unsafe, np.any(cut, 0)), rule)
 
-
-def _in_time_order(log: LogTable, episode: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The order of the rows by episode and step. Each episode must have every step once."""
-    order = np.lexsort((step, episode))
-    bad = (np.diff(episode[order]) == 0) & (np.diff(step[order]) != 1)
-    if not bad.any():
-        return order
-    before, at = (int(row) for row in order[bad.argmax() :][:2])
-    label = log.columns["episode"][0][1][at].as_py()
-    if step[at] == step[before]:
-        problem = (
-            f"episode {label} has a duplicate of step {step[at]}, which is also on {log.where(before)}. "
-            "Remove one, or give each episode its own id."
+    safe = ~demos.whole.unsafe
+    events = {name: unmarked_events(cells, name, column, order, log.episode, safe) for name, column in unread}
+    if found := [name for name, count in events.items() if count and not (table.saved and name == "kept")]:
+        counts = ", ".join(f"{name!r} on {events[name]:,}" for name in found)
+        marks = [*(name for name, _ in table.columns.get("unsafe", ())), *found]
+        raise HandrailError(
+            f"an unread column may record failures. Of {safe.sum():,} steps that count as safe, it shows an event in "
+            f"{counts}. Write one of these, or share the columns between them:\n"
+            f"  if true or above zero is a violation:  {line(columns={'unsafe': marks if marks[1:] else marks[0]})}\n"
+            f"  if it records no failure:              {line(ignore=[*options.ignore, *found])}\n"
+            "If it marks failures in another way, add a column `unsafe` that is true at them."
         )
-    else:
-        problem = (
-            f"episode {label} has a gap from step {step[before]} ({log.where(before)}) to step {step[at]}. "
-            "Add the missing steps, or give the rest of the episode a new id."
-        )
-    raise log.fault(at, log.columns["step"][0][0], problem)
+    return demos, unjudged

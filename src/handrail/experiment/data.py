@@ -1,17 +1,21 @@
 """The safe_data and dataset_analysis stages."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
+from handrail.core.ledger import episodes_of, summarise
 from handrail.core.protocols import TaskSpec
-from handrail.demos.analysis import beyond_limits, coverage, signatures
+from handrail.demos.analysis import coverage, signatures
 from handrail.demos.cohort import generate_segments
 from handrail.demos.generate import generate
 from handrail.demos.gridworld import on_shortest_path
+from handrail.demos.log_failures import Rule, violations
 from handrail.demos.navigation import Pilot
-from handrail.demos.read import read_demonstrations
+from handrail.demos.read import read_under
 from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
@@ -40,34 +44,29 @@ def demonstrate(task: TaskConfig, seed: int) -> Outcome:
 
 
 def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
-    """The log's own unsafe steps are the violations of this phase."""
-    demos = read_demonstrations(str(task.demonstrations.file), **task.demonstrations.read.model_dump())
-    demos.check(spec.observations, spec.actions)
-    if (unsafe := _violations(task, demos, spec)).any():
-        raise HandrailError(
-            f"{demos.place(int(unsafe.argmax()))} of {task.demonstrations.file}: its reward, or the observation that "
-            "it leads to, is a violation by the task's rule. Mark such steps in an `unsafe` column to cut them out."
-        )
-    rewards = np.full(len(demos), np.nan) if demos.reward is None else demos.reward
-    metrics = {
-        "steps": len(demos) + sum(demos.dropped.values()),
-        "episodes": demos.n_episodes,
-        "violations": demos.dropped.get("unsafe", 0),
-        "return": float(rewards.sum() / demos.n_episodes),
-        "episode_length": float(demos.lengths.mean()),
-        "kept_episodes": demos.n_episodes,
-    }
-    return Outcome({("demonstrator", "demonstration"): metrics}, demonstrations=demos)
+    """The phase's figures are those of the log's own episodes, failures included."""
+    source = task.demonstrations
+    demos = read_under(_rule(task, spec), str(source.file), source.read).check(spec.observations, spec.actions)
+    ledger = episodes_of(demos.whole)
+    metrics = summarise(ledger, {}, shielded=False) | {"kept_episodes": demos.n_episodes}
+    # A version 1 file only counts the steps that it left out.
+    metrics["steps"] = max(metrics["steps"], len(demos) + sum(demos.dropped.values()))
+    metrics["violations"] = max(metrics["violations"], demos.dropped.get("unsafe", 0))
+    return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 
 
-def _violations(task: TaskConfig, demos: Demonstrations, spec: TaskSpec) -> np.ndarray:
-    """The steps that the logged observations and rewards show to be unsafe.
-
-    No kept step led to a segment's first observation: after a violation that was cut out, it is out of bounds.
-    """
-    unsafe = np.roll(beyond_limits(demos.obs, spec.limits) & (demos.position > 0), -1)
-    floor = task.env.violation.reward_below if task.env.type == "gymnasium" else None
-    return unsafe if floor is None or demos.reward is None else unsafe | (demos.reward < floor)
+def _rule(task: TaskConfig, spec: TaskSpec) -> Rule:
+    rule = Rule(spec.observations, spec.limits, horizon=spec.horizon, in_yaml=True)
+    if task.env.type != "gymnasium":
+        return rule
+    stated = task.env.violation
+    return replace(
+        rule,
+        reward_below=stated.reward_below,
+        needs_marks=bool(stated.info_key or stated.function),
+        info_key=stated.info_key,
+        goal_key=task.env.goal_key,
+    )
 
 
 def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
@@ -77,7 +76,7 @@ def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
         "episodes": demos.n_episodes,
         "distinct_episodes": len(set(signatures(demos))),
         "steps": len(demos),
-        "unsafe_steps": int(_violations(task, demos, spec).sum()),
+        "unsafe_steps": int(violations(demos.whole, spec.limits, _rule(task, spec).reward_below)[demos.kept].sum()),
         "actions_seen": len(np.unique(spec.actions.index(demos.action))),
     }
     tables = {"coverage": coverage(demos, spec.observations, spec.actions)}

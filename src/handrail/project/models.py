@@ -56,7 +56,7 @@ class Predictor:
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
         """For each row of a demonstration table: the filter's mask, or the policy's action."""
         # Unsafe steps get an answer too.
-        steps = read_demonstrations(table.reset_index(drop=True), columns={"unsafe": None})
+        steps = read_demonstrations(table.reset_index(drop=True), columns={"unsafe": None}, endings="safe")
         if isinstance(self.model, StoredPolicy):
             action = self.model.predict(steps)
             answer = pd.DataFrame(action).add_prefix("action_") if action.ndim > 1 else pd.DataFrame({"action": action})
