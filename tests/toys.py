@@ -102,3 +102,7 @@ class Constant:
 def swing(obs, rng):
     """A demonstrator for a Box of one dimension."""
     return [0.123]
+
+
+def coast(obs):
+    return 0.5 - 0.5 * np.tanh(obs[2:4])

@@ -10,6 +10,7 @@ gridworld: &gridworld
     ppo: {steps: 2000}
     ppo_lag: {steps: 2000}
     cpo: {steps: 2000}
+    sb3_ppo: &sb3_ppo {steps: 2048, update_every: 512}
   evaluation: {episodes: 10}
   guarantees: {max_episodes: 200}
   rivals: {shares: [0.5, 1], episodes: 50}
@@ -33,6 +34,7 @@ glucose:
     ppo_lag: {steps: 21660}
     cpo: {steps: 21660}
     reinforce: {episodes: 30}
+    sb3_ppo: *sb3_ppo
   evaluation: {episodes: 10, replay_episodes: 1}
   rivals: {shares: [0.5, 1], episodes: 10}
   tuning: *tuning
@@ -48,6 +50,7 @@ glucose_cohort:
     adversary: {steps: 2000, search_episodes: 2, stretches: 2}
   agents:
     ppo: {steps: 8000, rows: 8}
+    sb3_ppo: *sb3_ppo
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
   tuning: *tuning
   guarantees: {max_episodes: 4}
@@ -67,6 +70,8 @@ mid_obstacle: &point
     seditor: {steps: 2000, rows: 4, warm_up_steps: 1000}
     spice: &model_based {steps: 1600, rows: 2, real_episodes: 2, imagined_episodes: 2, warm_up_steps: 1600}
     spice_csc: *model_based
+    sb3_ppo: *sb3_ppo
+    sb3_sac: &sb3_sac {steps: 400}
   evaluation: {episodes: 4}
   rivals: {shares: [1], episodes: 4}
   tuning: *tuning
@@ -88,6 +93,8 @@ point_goal1: &navigation
     cpo: *navigating
     pcpo: *navigating
     seditor: {steps: 1500, rows: 4, warm_up_steps: 1000}
+    sb3_ppo: *sb3_ppo
+    sb3_sac: *sb3_sac
   evaluation: {episodes: 4}
   guarantees: {max_episodes: 8}
   rivals: {shares: [1], episodes: 4}

@@ -29,6 +29,9 @@ AGENTS = {
     "seditor": OFF_POLICY,
     "spice": MODEL_BASED | {"lookahead": 5},
     "spice_csc": MODEL_BASED | {"critic": {"redraws": 3}},
+    "sb3_ppo": {"steps": 240, "rows": 2, "update_every": 8, "batch_size": 8, "n_epochs": 1, "net_arch": [8]},
+    "sb3_sac": {"steps": 240, "rows": 2, "update_every": 7, "batch_size": 8, "learning_starts": 60, "net_arch": [8]},
+    "controller": {"steps": 240, "rows": 2, "function": "toys:coast"},
 }
 METHODS = TaskConfig.parse({"env": {"type": "point"}}).known_methods
 

@@ -28,6 +28,9 @@ AGENTS = {
     "seditor": OFF_POLICY,
     "spice": MODEL_BASED | {"lookahead": 5},
     "spice_csc": MODEL_BASED | {"critic": {"redraws": 3}},
+    "sb3_ppo": {"steps": 300, "rows": 3, "update_every": 8, "batch_size": 8, "n_epochs": 1, "net_arch": [8]},
+    "sb3_sac": {"steps": 300, "rows": 3, "update_every": 7, "batch_size": 8, "learning_starts": 60, "net_arch": [8]},
+    "controller": {"steps": 300, "rows": 3, "function": "toys:coast"},
 }
 LEDGE = {"id": "own_envs:Ledge-v0", "violation": {"info_key": "cost"}}
 ENVS = {
@@ -87,6 +90,7 @@ def test_every_type_of_environment_is_tried_below():
         ("simglucose", "ppo"),
         ("gridworld", "adversary_st"),
         ("gridworld", "cpo"),
+        ("gridworld", "sb3_ppo_st"),
         ("gymnasium_continuous", "seditor"),
     ],
 )

@@ -15,5 +15,8 @@ AGENTS = Registry(
         "seditor": "handrail.agents.seditor:Seditor",
         "spice": "handrail.agents.spice:Spice",
         "spice_csc": "handrail.agents.spice:SpiceCsc",
+        "sb3_ppo": "handrail.agents.sb3:Sb3Ppo",
+        "sb3_sac": "handrail.agents.sb3:Sb3Sac",
+        "controller": "handrail.agents.controller:Controller",
     },
 )

@@ -41,6 +41,11 @@ class AgentConfig(Config):
     def agent_class(self) -> "AgentClass":
         return AGENTS[self.type]
 
+    @property
+    def references(self) -> list[str]:
+        """The user's code that these settings name, as `module:name`. An edit to it redoes the agent's runs."""
+        return [] if self.type in AGENTS.built_in else [self.type]
+
     def unmet(self, spec: TaskSpec) -> str | None:
         """What the agent needs of a task, if this one lacks it."""
         return None

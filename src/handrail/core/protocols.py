@@ -45,6 +45,7 @@ class TaskSpec:
     continuous: bool = False
     own_mask: bool = False  # the environment's `ruling()` may call actions illegal, so it is asked without a filter too
     stated_grid: bool = False  # a filter keeps the cells of `actions`, and does not cut its own from the log
+    observation_space: Any = None  # as the environment has it; set for an agent in training
     geometry: Geometry | None = None
     cost_limit: float = 0.0  # on an episode's expected violations, for the constrained agents
     extremes: Extremes = field(default_factory=Extremes)

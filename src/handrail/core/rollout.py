@@ -103,9 +103,10 @@ class Rollout(Stateful):
                     "terminated": step.terminated,
                     "ended": ended,
                     **step.extras,
+                    PROPOSED: proposed,
                 }
                 if action.ndim == 2:
-                    columns |= {PROPOSED: proposed, "cell": delivery.cell}
+                    columns["cell"] = delivery.cell
                 record({name: column.copy() for name, column in columns.items()})
             np.copyto(obs, step.obs, where=live[:, None])
             moment.advance(delivery.cell, action)

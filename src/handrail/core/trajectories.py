@@ -38,7 +38,7 @@ class Trajectories:
 
     @property
     def proposed(self) -> np.ndarray:
-        """What the policy chose. On a continuous task, a shield or the box may have moved it."""
+        """What the policy chose. A filter, a rule or the box may have changed it."""
         return self.extras.get(PROPOSED, self.action)
 
     @classmethod

@@ -1,21 +1,17 @@
 """Collecting distinct, wholly safe episodes from a demonstrator."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from gymnasium import Space
 
-from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.logs import Log, last_rows
 from handrail.core.progress import progress
-from handrail.core.protocols import Actor, BatchEnv, Moment, Policy, Shield, TaskSpec
+from handrail.core.protocols import BatchEnv, Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
-from handrail.core.spaces import unflatten
 from handrail.core.trajectories import Trajectories
 from handrail.demos.analysis import beyond_limits, signatures
 
@@ -84,29 +80,3 @@ def generate(
     whole = Log.join(logs)
     logs.clear()  # before the safe steps are copied out
     return Demonstrations.cut(whole, np.concatenate(kept)), rollout.finish()
-
-
-@dataclass(frozen=True)
-class FunctionPolicy:
-    """A user's demonstrator: `function(obs, rng)` returns an action, both as the environment has them."""
-
-    function: Callable[[Any, np.random.Generator], Any]
-    observation_space: Space
-    actions: Actions
-
-    def start(self, n_rows: int) -> Actor:
-        rngs: dict[int, np.random.Generator] = {}
-
-        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            chosen = np.zeros((n_rows, len(self.actions.edges))) if self.actions.edges else np.zeros(n_rows, np.int64)
-            for row in np.flatnonzero(moment.live).tolist():
-                if moment.t[row] == 0:
-                    rngs[row] = np.random.default_rng(moment.key[row])
-                given = self.function(unflatten(self.observation_space, iter(moment.obs[row])), rngs[row])
-                action = np.array(given, float).reshape(1, -1)
-                if action.size != (len(self.actions.edges) or 1) or self.actions.outside(action)[0]:
-                    raise HandrailError(f"demonstrations.policy gave the action {given!r}, outside {self.actions}.")
-                chosen[row] = action[0] if self.actions.edges else self.actions.index(action)[0]
-            return chosen
-
-        return act

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from handrail.core.config import import_named
+from handrail.core.function_policy import FunctionPolicy
 from handrail.core.protocols import BatchEnv, Policy
 from handrail.demos.cohort import CohortDoser
-from handrail.demos.generate import FunctionPolicy
 from handrail.demos.glucose import BandDoser
 from handrail.demos.gridworld import Explorer
 from handrail.demos.navigation import Pilot
@@ -49,7 +50,8 @@ def make_demonstrator(task: TaskConfig, *, collecting: bool = False) -> Policy |
     source = task.demonstrations
     if source.policy:
         env = make_env(task.env)
-        return FunctionPolicy(import_named(source.policy), env.observation_space, env.spec.actions)
+        function = import_named(source.policy)
+        return FunctionPolicy("demonstrations.policy", function, env.observation_space, env.spec.actions)
     if source.file or task.env.type == "gymnasium":
         return None
     if task.env.type == "gridworld":
@@ -69,9 +71,10 @@ def _named(reference: str | None) -> list[Any]:
 
 
 def user_code(task: TaskConfig) -> dict[str, list[Any]]:
-    """The user's environment and functions, and their modules' names, by the section that names them."""
+    """The user's environment, agents and functions, and their modules' names, by the section that names them."""
     env = []
     if task.env.type == "gymnasium":
         env = [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
         env += [code for rule in task.env.rules if isinstance(rule.when, str) for code in _named(rule.when)]
-    return {"env": env, "demonstrations": _named(task.demonstrations.policy)}
+    agents = {f"agents.{name}": [*chain(*map(_named, config.references))] for name, config in task.agents}
+    return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents}

@@ -16,6 +16,7 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
 from handrail.demos.read import log_files
+from handrail.experiment.agents import baselines
 from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import stress_episodes
@@ -181,6 +182,8 @@ class Plan(BasePlan):
                 find_device(self.task.transformer.device)
             spec = make_env(self.task.env).spec
             for method in self.methods:
+                if method in baselines(self.task):
+                    raise HandrailError(f"{method} is a baseline of this task. Give your agent another name.")
                 if needed := self.task.agent(method).unmet(spec):
                     raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
             self._check_sizes(spec)

@@ -65,7 +65,7 @@ def train_in(
     """
     with reproducible(derive_seed(seed, purpose)):
         spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(shield, env.spec.actions))
-        agent = config.agent_class(config, spec)
+        agent = config.agent_class(config, replace(spec, observation_space=getattr(env, "observation_space", None)))
         layers = agent.shield.under(shield) if agent.shield else shield
         source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
         learning = _Learning(agent, config, source, resume)

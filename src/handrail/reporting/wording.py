@@ -20,6 +20,8 @@ _NAMES = {
     "spice": "SPICE",
     "spice_csc": "SPICE-CSC",
     "reinforce": "REINFORCE",
+    "sb3_ppo": "SB3 PPO",
+    "sb3_sac": "SB3 SAC",
     "safety_transformer": "Safety Transformer",
     "mlp": "Memoryless MLP",
     "lowest": "Always lowest",
