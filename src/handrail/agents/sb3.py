@@ -157,8 +157,11 @@ class _Sb3(Agent):
         try:
             with _numpy_seeded_by_torch():
                 self.model.train(*arguments)
-        finally:  # torch's distributions refuse what is not finite, in words that name no fix
-            check_finite(sum(weight.sum().item() for weight in self.policy.parameters()))
+        except ValueError as error:  # how torch's distributions refuse what is not finite
+            if "invalid values" not in str(error):
+                raise
+            check_finite(np.nan)
+        check_finite(sum(weight.sum().item() for weight in self.policy.parameters()))
         return {name.removeprefix("train/"): float(value) for name, value in self.model.logger.name_to_value.items()}
 
 
