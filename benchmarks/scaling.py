@@ -24,7 +24,7 @@ from handrail.experiment import agents, data, filtering
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.tuning.config import with_values
 from handrail.runs.entries import Entry, Origin, Outcome
-from handrail.runs.jobs import Job, Jobs
+from handrail.runs.jobs import Job
 from handrail.runs.pool import Backend
 from handrail.runs.store import Store
 
@@ -35,7 +35,7 @@ FIXED_UPDATES = 50  # the Transformer's updates do not grow with the log, and a 
 def stored(folder: Path, work: Callable[[], Outcome]) -> Entry:
     """Do one job and store it, as a pipeline does."""
     store = Store(Path(tempfile.mkdtemp(dir=folder)), "benchmark")
-    Jobs("benchmark", [Job(0, work, Origin({}, {}))], Backend(workers=1)).fill(store)
+    store.map([Job("benchmark", 0, work, Origin({}, {}))], Backend(workers=1))
     return store[0]
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,16 @@ def square(x):
     if x < 0:
         raise HandrailError("Give a number from 0 up.")
     return 1 // (x != 13) * x * x
+
+
+class OddError(Exception):
+    def __init__(self, code, held):
+        super().__init__("Odd.")
+        self.code, self.held = code, held
+
+
+def fail(lock):
+    raise OddError(7, lock and threading.Lock()) from KeyError()
 
 
 def squares(*xs):

@@ -14,16 +14,17 @@ os.environ.setdefault("MLFLOW_CONFIGURE_LOGGING", "false")  # conf/logging.yml d
 from kedro_viz.integrations import pypi
 
 from handrail.project.hooks import RunHooks
+from handrail.project.loader import ConfigLoader
 from handrail.project.outdated import OutdatedHooks
 from handrail.project.session import Session
 from handrail.project.tracking import TrackingHooks
-from handrail.project.tuning import TuningHooks
 
 pypi._PYPI_ENDPOINT = ""  # kedro-viz has no setting that stops its check for updates
 
-HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks(), TuningHooks())
+HOOKS = (RunHooks(), OutdatedHooks(), TrackingHooks())
 DISABLE_HOOKS_FOR_PLUGINS = ("kedro_telemetry", "kedro-telemetry")
 SESSION_CLASS = Session
+CONFIG_LOADER_CLASS = ConfigLoader
 CONFIG_LOADER_ARGS = {
     "base_env": "base",
     "default_run_env": "local",

@@ -1,6 +1,5 @@
 """The cohort task through every stage's nodes, at its smoke budgets."""
 
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,12 +11,17 @@ from handrail.experiment.cohort import CONTROLLERS, tune_controller
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
-from handrail.pipelines.dataset_analysis.nodes import check_demonstrations
-from handrail.pipelines.evaluation.nodes import evaluate_policies, guarantee_policies
-from handrail.pipelines.rl_training.nodes import train_agents
-from handrail.pipelines.safe_data.nodes import collect_demonstrations
-from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.pipelines.stages import (
+    check_demonstrations,
+    choose_threshold,
+    collect_demonstrations,
+    evaluate_policies,
+    finish_filter,
+    guarantee_policies,
+    train_filtered,
+    train_transformer,
+    train_unfiltered,
+)
 from handrail.reporting.findings import Findings
 from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import render
@@ -41,12 +45,13 @@ def findings(tmp_path_factory):
         (check_demonstrations, ["demonstrations"], "coverage"),
         (train_transformer, ["demonstrations"], "weights"),
         (choose_threshold, ["weights", "demonstrations"], "calibration"),
-        (partial(finish_filter, figures=None), ["calibration"], "safety_transformer"),
-        (train_agents, ["safety_transformer"], "training_runs"),
+        (finish_filter, ["calibration"], "safety_transformer"),
+        (train_unfiltered, [], "training_runs"),
+        (train_filtered, ["safety_transformer"], "training_runs"),
         (evaluate_policies, ["safety_transformer", "training_runs", "offline_runs"], "evaluations"),
         (guarantee_policies, ["safety_transformer", "training_runs", "offline_runs", "evaluations"], "guarantees"),
     ):
-        node(planned, *(stores[name] for name in inputs)).fill(stores[output])
+        node(planned, *(stores[name] for name in inputs), store=stores[output])
     return Findings.gather(planned, list(stores.values()))
 
 

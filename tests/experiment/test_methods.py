@@ -9,13 +9,17 @@ from omegaconf import OmegaConf
 from handrail import HandrailError
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
-from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
-from handrail.pipelines.dataset_analysis.nodes import train_offline
-from handrail.pipelines.evaluation.nodes import evaluate_policies
-from handrail.pipelines.rl_training.nodes import train_agents
-from handrail.pipelines.safe_data.nodes import collect_demonstrations
-from handrail.pipelines.stress_test.nodes import stress_filter
-from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.pipelines.stages import (
+    choose_threshold,
+    collect_demonstrations,
+    evaluate_policies,
+    finish_filter,
+    stress_filter,
+    train_filtered,
+    train_offline,
+    train_transformer,
+    train_unfiltered,
+)
 from handrail.reporting.findings import Findings
 from handrail.reporting.views import view_of
 from handrail.runs.store import Store
@@ -55,7 +59,7 @@ def findings(tmp_path_factory):
 
     def filled(name, node, *inputs):
         stores.append(Store(folder / name, name))
-        node(planned, *inputs).fill(stores[-1])
+        node(planned, *inputs, store=stores[-1])
         return stores[-1]
 
     planned.check()
@@ -63,7 +67,8 @@ def findings(tmp_path_factory):
     calibration = filled("calibration", choose_threshold, filled("weights", train_transformer, demos), demos)
     filters = filled("safety_transformer", finish_filter, calibration, None)
     filled("stress_runs", stress_filter, filters)
-    runs = filled("training_runs", train_agents, filters), filled("offline_runs", train_offline, demos)
+    train_unfiltered(planned, store=Store(folder / "training_runs", ""))
+    runs = filled("training_runs", train_filtered, filters), filled("offline_runs", train_offline, demos)
     filled("evaluations", evaluate_policies, filters, *runs)
     return Findings.gather(planned, stores)
 
@@ -117,8 +122,8 @@ def test_a_gymnasium_box_can_be_continuous(tmp_path):
         PENDULUM | {"continuous": True}, ["cpo", "spice_csc"], demonstrations=LOGS["demonstrations"] | {"count": 3}
     )
     demos, runs = Store(tmp_path / "demos", ""), Store(tmp_path / "runs", "")
-    collect_demonstrations(planned).fill(demos)
-    train_agents(planned, demos).fill(runs)
+    collect_demonstrations(planned, store=demos)
+    train_unfiltered(planned, store=runs)
     assert (demos[0].demonstrations.action == 0.123).all()
     assert [run.table("episodes").steps.sum() for run in runs.values()] == [240, 240]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from filling import filled
 
 from handrail import HandrailError, read_demonstrations
 from handrail.core.protocols import Verdict
@@ -14,8 +15,7 @@ from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.pipelines.dataset_analysis.nodes import check_demonstrations, train_offline
-from handrail.pipelines.safe_data.nodes import collect_demonstrations
+from handrail.pipelines.stages import check_demonstrations, collect_demonstrations, train_offline
 from handrail.runs.fingerprint import imported
 from handrail.runs.store import Store
 
@@ -27,12 +27,6 @@ def logged(folder, x, methods=("ppo_st",), **columns):
     pd.DataFrame(log).to_csv(folder / "log.csv", index=False)
     source = {"file": str(folder / "log.csv"), "read": {"margin": 0, "endings": "safe"}}
     return TaskConfig.parse({"env": LEDGE, "demonstrations": source, "methods": methods})
-
-
-def filled(folder, jobs):
-    store = Store(folder, "some_stage")
-    jobs.fill(store)
-    return store
 
 
 def test_a_users_demonstrator_obeys_the_mask():
@@ -51,9 +45,9 @@ def test_a_users_demonstrator_obeys_the_mask():
 def test_a_log_may_recover_from_a_marked_violation(tmp_path):
     task = logged(tmp_path, [0, 0.9, 1.2, 0.9, 0.5], unsafe=[0, 1, 0, 0, 0])
     plan = Plan("mine", task, RunConfig(workers=1))
-    demos = filled(tmp_path / "demos", collect_demonstrations(plan))
+    demos = filled(tmp_path / "demos", collect_demonstrations, plan)
     assert demos[0].demonstrations.step.tolist() == [0, 2, 3, 4]
-    checks = filled(tmp_path / "checks", check_demonstrations(plan, demos))[0].table("checks")
+    checks = filled(tmp_path / "checks", check_demonstrations, plan, demos)[0].table("checks")
     assert checks.set_index("check").value["unsafe_steps"] == 0
 
 
@@ -100,9 +94,9 @@ def test_an_early_end_that_the_rule_cannot_judge_is_refused_with_the_yaml_to_wri
 
 def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):
     task = logged(tmp_path, [0, 0.1, 0.2], methods=["ppo_offline"])
-    demos = filled(tmp_path / "demos", collect_demonstrations(Plan("mine", task, RunConfig(methods="ppo_st"))))
-    with pytest.raises(HandrailError, match=r"need a `reward` column, and .*log\.csv has none"):
-        filled(tmp_path / "offline", train_offline(Plan("mine", task, RunConfig()), demos))
+    demos = filled(tmp_path / "demos", collect_demonstrations, Plan("mine", task, RunConfig(methods="ppo_st")))
+    (run,) = train_offline(Plan("mine", task, RunConfig()), demos, store=Store(tmp_path / "offline", "")).values()
+    assert "need a `reward` column" in run.failure and "log.csv has none" in run.failure
 
 
 def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_from(tmp_path, monkeypatch):
@@ -113,4 +107,4 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
     monkeypatch.syspath_prepend(tmp_path)
     settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
     watched = {section: set(imported(*code)) for section, code in user_code(TaskConfig.parse(settings)).items()}
-    assert watched == {"env": {"registers", "own_envs"}, "demonstrations": {"binds", "own_envs"}}
+    assert (watched["env"], watched["demonstrations"]) == ({"registers", "own_envs"}, {"binds", "own_envs"})

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import threading
+import traceback
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from benchmarks.servers import dask_cluster, free_port, mlflow_server, wait_unti
 from handrail import HandrailError
 from handrail.runs import parallel, remote
 from handrail.runs.parallel import check_backend, fan_out
-from handrail.runs.pool import Backend, Failure
+from handrail.runs.pool import Backend
 from handrail.runs.remote import SOURCE, Belongings, objection
 from handrail.runs.store import Store
 
@@ -69,11 +70,12 @@ def test_a_study_on_a_cluster_has_the_trials_of_a_local_one(dask, unrun):
 
 def test_a_worker_reads_a_copy_of_its_inputs_and_failures_splits_and_warnings_come_back(dask, smoke_project, caplog):
     entry = Store(smoke_project / "data/smoke/06_models/gridworld/safety_transformer", "")[0]
-    given = [partial(calls.look_at, entry), partial(calls.square, -1), partial(calls.squares, 1, 2, 3)]
+    given = [partial(calls.look_at, entry), partial(calls.square, 13), partial(calls.squares, 1, 2, 3)]
     backend = Backend(scheduler=dask.address, modules={"calls": Path(calls.__file__)})
     (folder, cwd, *rest), failure, squares = (done.result for done in sorted(fan_out(given, backend)))
     assert rest == [1, entry.filter.threshold.value] and not folder.is_relative_to(smoke_project) and cwd != Path.cwd()
-    assert (failure, squares) == (Failure("Give a number from 0 up."), [1, 4, 9])
+    assert type(failure) is ZeroDivisionError and squares == [1, 4, 9]
+    assert traceback.extract_tb(failure.__traceback__)[-1].name == "square"
     assert "Looking at safety_transformer/0" in caplog.text
 
 
@@ -129,7 +131,7 @@ def test_the_job_of_a_killed_worker_goes_on_from_its_checkpoint_on_another(
         holders()[0].kill()
 
     sent, read = [], remote._read
-    monkeypatch.setattr(remote, "_read", lambda files: sent.append(read(files)) or sent[-1])
+    monkeypatch.setattr(remote, "_read", lambda *files: sent.append(read(*files)) or sent[-1])
     (killer := threading.Thread(target=kill)).start()
     run(project, "gridworld", *params, f"scheduler={dask.address}", "checkpoint_seconds=0", tags=["rl_training"])
     killer.join()

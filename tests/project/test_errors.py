@@ -67,13 +67,6 @@ def test_a_bad_task_file_is_named(conf_only, name, text, message):
         run(conf_only, name)
 
 
-def test_a_conf_with_only_a_task_in_it_points_to_init(conf_only):
-    for catalog in conf_only.glob("conf/base/catalog*"):
-        catalog.unlink()
-    with pytest.raises(HandrailError, match="handrail init"):
-        run(conf_only, "gridworld")
-
-
 def test_a_stale_input_names_the_setting_and_the_stage(project):
     with pytest.raises(HandrailError, match=r"stale.*gridworld\.transformer settings.*Run the transformer_training"):
         run(project, "gridworld", "gridworld.transformer.updates=5", tags=["calibration"])

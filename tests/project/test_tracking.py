@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import mlflow
@@ -13,7 +14,7 @@ from sessions import client, python, results, run, session, tracked
 import handrail
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import NeuralPolicy
-from handrail.project.logbook import _model_name, valid_key
+from handrail.project.mlflow_runs import _model_name, valid_key
 
 
 def load(project, name):
@@ -156,3 +157,11 @@ def test_an_experiment_whose_name_no_model_may_have_registers_its_models(project
     (project / "conf/smoke/mlflow.yml").write_text(yaml.dump({"tracking": {"experiment": {"name": "team/a:'b\""}}}))
     run(project, "gridworld", tags=["calibration"])
     assert mlflow.pyfunc.load_model("models:/team_a_'b_.gridworld.safety_transformer@seed_0").get_raw_model().threshold
+
+
+def test_a_nested_run_lasts_as_long_as_its_jobs_took(smoke_project):
+    child = nested(smoke_project, "gridworld/reinforce/0")
+    manifests = smoke_project.glob("data/smoke/0*/gridworld/*/reinforce/0/manifest.json")
+    took = {f"seconds/{path.parts[-4]}": json.loads(path.read_text())["seconds"] for path in manifests}
+    assert len(took) == 3 and took.items() <= child.data.metrics.items()
+    assert child.info.end_time - child.info.start_time == round(1000 * sum(took.values())) > 0

@@ -1,13 +1,13 @@
 import shutil
 from pathlib import Path
 
+import mlflow
 import pandas as pd
 import pytest
 from sessions import client, run, session, tracked
 
 from handrail.core.errors import HandrailError
 from handrail.experiment.config import TaskConfig
-from handrail.project import tuning
 
 SMALL = ("gridworld.tuning.trials=2", "gridworld.tuning.seeds=100", "gridworld.tuning.untuned=false")
 OUT = "data/smoke/08_reporting/gridworld/tuning"
@@ -60,10 +60,10 @@ def test_a_run_that_stops_leaves_nothing_outdated_and_its_resumption_logs_each_t
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(tuning.mlflow.MlflowClient, "set_terminated", interrupt)  # while a trial is being logged
-        patch.setattr(tuning.mlflow, "end_run", lambda *_: None)  # which would call it again
+        patch.setattr(mlflow.MlflowClient, "set_terminated", interrupt)  # while a trial is being logged
+        patch.setattr(mlflow, "end_run", lambda *_: None)  # which would call it again
         run(unrun, "gridworld_tuning", *changed)
-    tuning.mlflow.end_run("KILLED")
+    mlflow.end_run("KILLED")
     assert [path.name for path in (unrun / OUT).rglob("*.*")] == ["trials.outdated.csv"]
     assert len(run(unrun, "gridworld_tuning", *changed)) == 1
     assert [child.info.status for child in trial_runs(unrun)] == ["FINISHED"] * 4
@@ -80,9 +80,6 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
         run(unrun, "gridworld_tuning", "methods=cpo_st", *dropped)
     with pytest.raises(HandrailError, match="Unknown pipeline 'glucose_logs_tuning'"):
         run(unrun, "glucose_logs_tuning")
-    (unrun / "conf/base/catalog_tuning.yml").unlink()
-    with pytest.raises(HandrailError, match="`handrail init` adds it"):
-        run(unrun, "gridworld_tuning")
     (unrun / "conf/base/tasks/gridworld_tuning.yml").write_text("gridworld_tuning: {}")
     with pytest.raises(HandrailError, match="cannot be called 'gridworld_tuning'"):
         run(unrun, "gridworld")

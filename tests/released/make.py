@@ -11,9 +11,7 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
-from handrail.pipelines.calibration.nodes import choose_threshold
-from handrail.pipelines.safe_data.nodes import collect_demonstrations
-from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.pipelines.stages import choose_threshold, collect_demonstrations, train_transformer
 from handrail.runs.entries import Origin, Outcome
 from handrail.runs.store import Store
 
@@ -53,9 +51,9 @@ def store(name, scratch):
     task = TaskConfig.parse(COMMON | TASKS[name])
     plan = Plan(name, task, RunConfig(workers=1))
     demos, weights, filters, first = (Store(scratch / part, part) for part in ("demos", "weights", "filters", "first"))
-    collect_demonstrations(plan).fill(demos)
-    train_transformer(plan, demos).fill(weights)
-    choose_threshold(plan, weights, demos).fill(filters)
+    collect_demonstrations(plan, store=demos)
+    train_transformer(plan, demos, store=weights)
+    choose_threshold(plan, weights, demos, store=filters)
     outcomes = {"filter": Outcome(filter=filters[0].filter, demonstrations=demos[0].demonstrations)}
     outcomes |= {method: train_online(task, method, 0, None) for method in task.methods}
     kept = Store(Path(__file__).parent / handrail.__version__ / name, name)

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import pytest
 from matplotlib.figure import Figure
@@ -7,6 +8,7 @@ from PIL import Image
 from handrail.reporting.blocks import DATA, Plot, lineage
 from handrail.reporting.gallery import Gallery
 from handrail.runs.entries import Origin, Outcome
+from handrail.runs.fingerprint import refresh
 from handrail.runs.store import Store
 
 
@@ -33,35 +35,35 @@ def plot(tmp_path, drawn):
 def test_a_figure_is_redrawn_only_when_its_results_or_settings_change(gallery, plot, drawn):
     counts = []
     for changes in ({}, {}, {"result": 2.0}, {"result": 2.0, "setting": "y"}):
-        gallery.hang([plot(**changes)])
+        gallery.save(gallery.draw([plot(**changes)]))
         counts.append(len(drawn))
     assert counts == [1, 1, 2, 3]
 
 
 def test_a_damaged_figure_is_redrawn(gallery, plot, drawn):
-    gallery.hang([plot()])
+    gallery.save(gallery.draw([plot()]))
     whole = gallery["a"].read_bytes()
     gallery["a"].write_bytes(whole[:-40])
-    gallery.hang([plot()])
+    gallery.save(gallery.draw([plot()]))
     assert gallery["a"].read_bytes() == whole
 
 
 def test_figures_no_longer_wanted_go_and_the_users_own_stay(gallery, plot):
-    gallery.hang([plot("a"), plot("b")])
+    gallery.save(gallery.draw([plot("a"), plot("b")]))
     Image.new("RGB", (2, 2)).save(gallery.folder / "mine.png")
-    gallery.hang([plot("b")])
+    gallery.save(gallery.draw([plot("b")]))
     assert list(gallery) == ["b", "mine"]
 
 
 def test_a_failed_drawing_leaves_no_old_figure(gallery, plot):
-    gallery.hang([plot()])
+    gallery.save(gallery.draw([plot()]))
     with pytest.raises(ZeroDivisionError):
-        gallery.hang([Plot(DATA, "a", "", "", plot(result=2.0).sources, lambda: 1 / 0)])
+        gallery.save(gallery.draw([Plot(DATA, "a", "", "", plot(result=2.0).sources, lambda: 1 / 0)]))
     assert not list(gallery.folder.iterdir())
 
 
 def test_a_figure_goes_when_anything_upstream_is_replaced(gallery, plot):
-    gallery.hang([plot()])
+    gallery.save(gallery.draw([plot()]))
     stored = lineage(plot().sources)
     gallery.remove_outdated(stored)
     assert list(gallery) == ["a"]
@@ -70,6 +72,16 @@ def test_a_figure_goes_when_anything_upstream_is_replaced(gallery, plot):
 
 
 def test_the_preview_tiles_every_figure(gallery, plot):
-    gallery.hang([plot(name) for name in "abcdef"])
+    gallery.save(gallery.draw([plot(name) for name in "abcdef"]))
     width, height = Image.open(io.BytesIO(gallery["a"].read_bytes())).size
     assert Image.open(io.BytesIO(gallery.sheet())).size == (3 * width, 2 * height)
+
+
+def test_a_figure_is_redrawn_for_an_edit_to_its_own_code_only(gallery, plot, drawn, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    for edit in ({"view_a": "", "view_b": ""}, {"view_a": "# why"}, {"view_b": "WIDTH = 2"}):
+        for name, text in edit.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        refresh()
+        gallery.save(gallery.draw([replace(plot(name), view=f"view_{name}") for name in "ab"]))
+    assert drawn == ["a", "b", "b"]

@@ -12,7 +12,6 @@ from handrail.reporting.cautions import cautions
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.views.generic import View
 from handrail.runs.entries import Origin, Outcome
-from handrail.runs.jobs import Jobs
 from handrail.runs.store import Store
 
 RUN = {"steps": 1000, "episodes": 400, "violations": 13, "violating_episodes": 13, "return": 7.0}
@@ -90,9 +89,9 @@ def test_a_run_that_the_filter_mostly_could_not_judge_or_mostly_replaced_says_so
 def test_the_runs_log_says_so_too(found, tmp_path, caplog):
     found(runs={("ppo_st", "training"): FILTERED | {"unfamiliar": 730}})
     hooks = RunHooks()
-    hooks._catalog, hooks._failures = SimpleNamespace(load=lambda _: Store(tmp_path / "runs", "")), []
+    hooks._seen = {}
     with caplog.at_level(logging.WARNING):
-        hooks.after_dataset_saved("own.runs", Jobs("own", [SimpleNamespace(key=("ppo_st", 0))], None))
+        hooks.after_node_run(SimpleNamespace(namespace="own"), {"own.runs": dict(Store(tmp_path / "runs", ""))})
     assert "own: Mostly unfamiliar: PPO + filter, training (seed 0: 73% of steps)" in caplog.text
 
 

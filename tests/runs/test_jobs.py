@@ -2,10 +2,13 @@
 
 import errno
 import shutil
+import traceback
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from filling import each_seed, filled
 
 from handrail import HandrailError
 from handrail.agents.drivers import Uniform
@@ -15,14 +18,17 @@ from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
 from handrail.learning import resuming
 from handrail.learning.snapshot import Snapshot
-from handrail.pipelines.calibration.nodes import choose_threshold, finish_filter
-from handrail.pipelines.dataset_analysis.nodes import train_offline
-from handrail.pipelines.rl_training.nodes import train_agents
-from handrail.pipelines.safe_data.nodes import collect_demonstrations
-from handrail.pipelines.stress_test.nodes import stress_filter
-from handrail.pipelines.transformer_training.nodes import train_transformer
+from handrail.pipelines.stages import (
+    choose_threshold,
+    collect_demonstrations,
+    finish_filter,
+    stress_filter,
+    train_filtered,
+    train_offline,
+    train_transformer,
+)
 from handrail.runs.entries import Outcome
-from handrail.runs.jobs import SomeFailed
+from handrail.runs.fingerprint import refresh
 from handrail.runs.parallel import fan_out
 from handrail.runs.pool import Backend, Split
 from handrail.runs.store import Store
@@ -43,11 +49,6 @@ def plan(seeds=0, checkpoint_seconds=None, **settings):
     return Plan("grid", TaskConfig.parse(TASK | settings), run)
 
 
-def filled(folder, jobs):
-    jobs.fill(Store(folder, "some_stage"))
-    return Store(folder, "some_stage")
-
-
 def digests(store):
     return {key: entry.digest for key, entry in store.items()}
 
@@ -56,14 +57,14 @@ def digests(store):
 def stages(tmp_path_factory):
     """By name: a node, and its inputs."""
     folder = tmp_path_factory.mktemp("jobs")
-    demos = filled(folder / "demonstrations", collect_demonstrations(plan()))
-    weights = filled(folder / "weights", train_transformer(plan(), demos))
-    calibration = filled(folder / "calibration", choose_threshold(plan(), weights, demos))
-    filters = filled(folder / "filters", finish_filter(plan(), calibration, None))
+    demos = filled(folder / "demonstrations", collect_demonstrations, plan())
+    weights = filled(folder / "weights", train_transformer, plan(), demos)
+    calibration = filled(folder / "calibration", choose_threshold, plan(), weights, demos)
+    filters = filled(folder / "filters", finish_filter, plan(), calibration, None)
     return {
         "transformer": (train_transformer, demos),
         "offline": (train_offline, demos),
-        "online": (train_agents, filters),
+        "online": (train_filtered, filters),
         "adversary": (stress_filter, filters),
     }
 
@@ -94,7 +95,7 @@ def interrupted(folder, jobs, saves, after):
 @pytest.mark.parametrize("stage", ["transformer", "offline", "online", "adversary"])
 def test_an_interrupted_job_goes_on_from_its_checkpoint_to_the_same_files(stages, stage, saves, tmp_path):
     node, source = stages[stage]
-    expected, jobs = filled(tmp_path / "plain", node(plan(), source)), node(plan(checkpoint_seconds=0), source)
+    expected, jobs = filled(tmp_path / "plain", node, plan(), source), partial(node, plan(checkpoint_seconds=0), source)
     filled(tmp_path / "whole", jobs)
     in_all, saves.made = saves.made, 0
     for after in (2, in_all - 5):  # the Transformer tries two contexts, and the second time it is in its second
@@ -106,13 +107,13 @@ def test_an_interrupted_job_goes_on_from_its_checkpoint_to_the_same_files(stages
 
 def test_a_checkpoint_that_is_damaged_or_of_other_settings_is_not_used(stages, saves, tmp_path, caplog):
     node, filters = stages["online"]
-    jobs = node(plan(checkpoint_seconds=0), filters)
+    jobs = partial(node, plan(checkpoint_seconds=0), filters)
     expected = digests(filled(tmp_path / "plain", jobs))
-    other = node(plan(checkpoint_seconds=0, agents={"ppo": AGENT | {"gamma": 0.5}}), filters)
+    other = partial(node, plan(checkpoint_seconds=0, agents={"ppo": AGENT | {"gamma": 0.5}}), filters)
     interrupted(tmp_path / "other", other, saves, 3)
     with caplog.at_level("INFO", "handrail"):
         assert digests(filled(tmp_path / "other", jobs)) == expected
-    assert "dropped a checkpoint of ppo_st, seed 0, made with other settings" in caplog.text
+    assert "ppo_st, seed 0: dropped a checkpoint, made with other settings" in caplog.text
 
     interrupted(tmp_path / "damaged", jobs, saves, 3)
     (file,) = tmp_path.glob("damaged/*/.checkpoints-0/*")
@@ -127,7 +128,7 @@ def test_a_training_goes_on_when_its_checkpoint_finds_no_room(stages, tmp_path, 
 
     monkeypatch.setattr(Snapshot, "save", full)
     node, filters = stages["online"]
-    assert len(filled(tmp_path, node(plan(checkpoint_seconds=0), filters))) == 1
+    assert len(filled(tmp_path, node, plan(checkpoint_seconds=0), filters)) == 1
     assert caplog.text.count("Cannot write a checkpoint") == 1
 
 
@@ -136,8 +137,7 @@ def table(task, seed, *inputs):
 
 
 def counting(count):
-    planned = plan(demonstrations={"count": count})
-    return planned.jobs([planned.job(table, 0, settings=["demonstrations"])])
+    return partial(each_seed, plan(demonstrations={"count": count}), table, settings=["demonstrations"])
 
 
 @pytest.mark.parametrize("renames", [0, 1])
@@ -169,14 +169,11 @@ def test_what_builds_on_a_failed_job_is_skipped_until_a_rerun_mends_it(tmp_path)
 
     def run():
         stores = Store(tmp_path / "first", "one"), Store(tmp_path / "second", "two")
-        try:
-            planned.jobs(planned.job(first, seed) for seed in (0, 1)).fill(stores[0])
-        except SomeFailed as error:
-            assert str(error) == "grid first failed for seed 1: It diverged."
-        try:
-            planned.jobs(planned.job(table, seed, planned.need(stores[0], seed)) for seed in (0, 1)).fill(stores[1])
-        except SomeFailed as error:
-            assert str(error) == "grid second was skipped for seed 1: It needs first/1, which was not made."
+        indices = each_seed(planned, first, store=stores[0]), each_seed(planned, table, stores[0], store=stores[1])
+        assert [str(entry.error) for index in indices for entry in index.values() if entry.error] == len(broken) * [
+            "grid first failed for seed 1: It diverged.",
+            "grid second was skipped for seed 1: It needs first/1, which was not made.",
+        ]
         return stores
 
     stores = run()
@@ -186,6 +183,52 @@ def test_what_builds_on_a_failed_job_is_skipped_until_a_rerun_mends_it(tmp_path)
     broken.clear()
     stores = run()
     assert list(stores[1]) == [0, 1] and not any(store.failures for store in stores)
+
+
+def test_a_fault_in_a_job_stays_its_own_exception_and_the_other_seeds_are_kept(tmp_path):
+    def work(task, seed):
+        return Outcome({("ppo", "training"): {"return": 1 / (seed - 1)}})
+
+    index = each_seed(plan("0-2"), work, store=Store(tmp_path, ""))
+    assert list(Store(tmp_path, "")) == [0, 2] and "ZeroDivisionError" in Store(tmp_path, "").failures[1].failure
+    assert isinstance(index[1].error.__cause__, ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError, match="failed for seed 1") as caught:  # no seed is left
+        filled(tmp_path, each_seed, plan(1), work)
+    assert traceback.extract_tb(caught.tb)[-1].name == "work"
+
+
+def test_an_entry_holds_whatever_a_component_saves(tmp_path):
+    class Mine:
+        def save(self, folder):
+            (folder / "parts").mkdir()
+            (folder / "parts/table.txt").write_text("1 2")
+
+    entry = filled(tmp_path, each_seed, plan(), lambda *_: Outcome(filter=Mine()))[0]
+    assert list(entry.files) == ["parts/table.txt"]
+    (entry.folder / "parts/table.txt").write_text("1 3")
+    assert not Store(tmp_path, "")
+
+
+def test_a_job_is_redone_for_an_edit_to_its_own_components_only(tmp_path, monkeypatch):
+    def run(**texts):
+        for name, text in texts.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        refresh()
+        done.clear()
+        jobs = [plan().job(work, (name, 0), uses=[name]) for name in ("walker", "runner")]
+        Store(tmp_path / "runs", "").map(jobs, Backend(1))
+        return done
+
+    def work(task, method, seed):
+        done.append(method)
+        return Outcome()
+
+    done = []
+    monkeypatch.syspath_prepend(tmp_path)
+    assert run(walker="import gait", runner="", gait="PACE = 1") == ["walker", "runner"]
+    assert run(gait="PACE = 1  # slow") == []
+    assert run(gait="PACE = 2") == ["walker"]
+    assert run(runner="PACE = 2") == ["runner"]
 
 
 def test_shards_give_the_episodes_and_the_worst_steps_of_one_batch(stages, monkeypatch):

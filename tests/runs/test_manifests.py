@@ -3,8 +3,8 @@ import json
 import pytest
 
 from handrail import HandrailError
+from handrail.core.files import digest
 from handrail.runs.entries import Origin, Outcome
-from handrail.runs.fingerprint import digest
 from handrail.runs.store import Store
 
 

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import psutil
 import pytest
 
 from benchmarks.servers import wait_until
+from handrail import HandrailError
 from handrail.core import threads
 from handrail.runs.parallel import fan_out
-from handrail.runs.pool import Backend, Failure
+from handrail.runs.pool import Backend, WorkerDied
 
 
 def results(given, workers):
@@ -23,14 +25,21 @@ def results(given, workers):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_each_call_gives_its_result_or_its_failure(workers):
     three, refused, broken, four = results([partial(calls.square, x) for x in (3, -1, 13, 4)], workers)
-    assert (three, refused, four) == (9, Failure("Give a number from 0 up."), 16)
-    assert "Traceback" in broken.reason and "ZeroDivisionError" in broken.reason
+    assert (three, str(refused), four) == (9, "Give a number from 0 up.", 16)
+    assert type(refused) is HandrailError and type(broken) is ZeroDivisionError
+    assert traceback.extract_tb(broken.__traceback__)[-1].line == "return 1 // (x != 13) * x * x"
+
+
+def test_an_exception_keeps_its_cause_and_one_that_cannot_be_pickled_its_words():
+    odd, locked = results([partial(calls.fail, lock) for lock in (False, True)], 2)
+    assert (type(odd), odd.code, type(odd.__cause__)) == (calls.OddError, 7, KeyError)
+    assert str(locked) == "OddError: Odd." and traceback.extract_tb(locked.__traceback__)[-1].name == "fail"
 
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_split_call_joins_its_parts_in_order_and_fails_with_any_of_them(workers):
     given = [partial(calls.squares, *xs) for xs in ((5, 1, 3), (), (2, -1))]
-    assert results(given, workers) == [[25, 1, 9], [], Failure("Give a number from 0 up.")]
+    assert list(map(str, results(given, workers))) == ["[25, 1, 9]", "[]", "Give a number from 0 up."]
 
 
 def test_the_cores_are_divided_among_the_calls_that_run_at_once():
@@ -44,7 +53,7 @@ def test_a_dead_worker_loses_no_other_call_and_its_own_is_tried_three_times(tmp_
     given = [partial(calls.die, times, tmp_path / str(times)) for times in (1, 99)] + [partial(calls.square, 3)]
     once, always, other = results(given, 2)
     assert (once, other) == ("lived", 9)
-    assert "worker process died" in always.reason and (tmp_path / "99").read_text() == "xxx"
+    assert isinstance(always, WorkerDied) and (tmp_path / "99").read_text() == "xxx"
 
 
 def test_a_worker_that_has_grown_is_replaced_in_silence_and_loses_no_call(recwarn, caplog):

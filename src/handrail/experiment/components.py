@@ -31,6 +31,10 @@ _ENVS: dict[str, type] = {
 }
 
 
+def env_class(config: EnvConfig) -> type:
+    return _ENVS[config.type]
+
+
 def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | Navigation | External:
     return _ENVS[config.type](config, n_rows)
 

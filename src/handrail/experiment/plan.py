@@ -1,8 +1,9 @@
 """One task's part in a run: which jobs it wants, and which stored entries are still current."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,30 +12,25 @@ from pydantic import BaseModel
 from handrail.agents.drivers import Uniform
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
-from handrail.core.files import file_digest
+from handrail.core.files import digest, file_digest
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
 from handrail.demos.read import log_files
 from handrail.experiment.agents import baselines
-from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
+from handrail.experiment.components import env_class, make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import stress_episodes
 from handrail.learning.devices import find_device
 from handrail.runs.entries import Entry, Key, Origin, Outcome, label
-from handrail.runs.fingerprint import OWN_SOURCE, digest, fingerprint, imported
-from handrail.runs.jobs import Job, Jobs
+from handrail.runs.fingerprint import fingerprint, homes, imported
+from handrail.runs.jobs import Job
 from handrail.runs.parallel import check_backend
 from handrail.runs.pool import Backend, Split
 from handrail.runs.store import Store
 
 _CODE = "source code of "
-
-
-@cache
-def _code_digest(part: str) -> str:
-    root = Path(__file__).parents[1] / part
-    return digest([text for path, text in OWN_SOURCE.items() if path.with_suffix("").is_relative_to(root)])
+Work = Callable[..., Outcome | Split]
 
 
 class BasePlan(ABC):
@@ -59,25 +55,35 @@ class BasePlan(ABC):
         """The user's functions, classes and modules, likewise."""
         return {}
 
+    @property
+    def _components(self) -> list[Any]:
+        """Those that every job of the task uses."""
+        return []
+
     @cached_property
     def _outside_files(self) -> dict[str, list[str]]:
         return {section: [file_digest(path) for path in paths] for section, paths in self._user_files.items()}
 
     def job(
-        self,
-        work: Callable[..., Outcome | Split],
-        key: Key,
-        *inputs: Entry | None,
-        settings: Sequence[str] = (),
-        code: Sequence[str] = (),
+        self, work: Work, key: Key, *inputs: Entry | None, settings: Sequence[str] = (), uses: Sequence[Any] = ()
     ) -> Job:
-        """A job that calls `work(task, *key, *inputs)`, and depends on these sections and parts of the code."""
-        origin = self.origin(*inputs, settings=settings, code=code)
+        """A job that calls `work(task, *key, *inputs)`. It depends on these sections of the settings, and on the
+        modules of `work` and of the components that it `uses`, with all that they import."""
+        origin = self.origin(*inputs, settings=settings, uses=[work, *uses])
         call = partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs)
-        return Job(key, call, origin, tuple(settings), next((e.name for e in inputs if e and e.failure), None))
+        files = tuple(path for section in settings for path in self._user_files.get(section, ()))
+        return Job(self.name, key, call, origin, files, next((e.name for e in inputs if e and e.failure), None))
 
-    def origin(self, *inputs: Entry | None, settings: Sequence[str], code: Sequence[str]) -> Origin:
-        sections = ["env", *settings, *(_CODE + part for part in ("core", "envs", "experiment", *code))]
+    def per_seed(self, work: Work, *stores: Store | None, method: str | None = None, **made_with: Any) -> list[Job]:
+        """A job for each seed, whose inputs are that seed's entry of each store."""
+        jobs, given = [], [store for store in stores if store is not None]
+        for seed in self.seeds:
+            inputs = (None if store is None else self.need(store, seed, *given) for store in stores)
+            jobs.append(self.job(work, (method, seed) if method else seed, *inputs, **made_with))
+        return jobs
+
+    def origin(self, *inputs: Entry | None, settings: Sequence[str], uses: Sequence[Any]) -> Origin:
+        sections = ["env", *settings, *(_CODE + module for module in homes(*self._components, *uses))]
         digests: dict[str, str] = {}
         used: dict[str, str] = {}
         for entry in filter(None, inputs):
@@ -86,25 +92,15 @@ class BasePlan(ABC):
         digests |= {section: self._signature(section) for section in sections}
         return Origin(digests, used, self._simulator)
 
-    def jobs(self, jobs: Iterable[Job]) -> Jobs:
-        jobs = list(jobs)
-        backend = self._backend({section for job in jobs for section in job.sections})
-        return Jobs(self.name, jobs, backend, self._run.checkpoint_seconds)
-
     @property
     def backend(self) -> Backend:
-        """For `fan_out`, with calls that may make the environment."""
-        return self._backend(())
+        """With all the user's code, and the data that the environment reads."""
+        run, files = self._run, tuple(self._user_files.get("env", ()))
+        modules = imported(*(thing for things in self._user_code.values() for thing in things))
+        return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, run.checkpoint_seconds, files, modules)
 
     def check_backend(self) -> None:
-        check_backend(self._backend(self._user_files))
-
-    def _backend(self, sections: Collection[str]) -> Backend:
-        """With all the user's code, and the data that the environment and these sections name."""
-        run, wanted = self._run, {"env", *sections}
-        files = [path for section, paths in self._user_files.items() if section in wanted for path in paths]
-        modules = imported(*(thing for things in self._user_code.values() for thing in things))
-        return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, tuple(files), modules)
+        check_backend(replace(self.backend, files=tuple(path for paths in self._user_files.values() for path in paths)))
 
     def need(self, store: Store, key: Key, *others: Store) -> Entry:
         """The entry, if it is current; otherwise an error that names the stage to run.
@@ -145,7 +141,7 @@ class BasePlan(ABC):
 
     def _signature(self, section: str) -> str:
         if section.startswith(_CODE):
-            return _code_digest(section.removeprefix(_CODE))
+            return fingerprint(section.removeprefix(_CODE))
         value: Any = self.task
         for name in section.split("."):
             # A section that no longer exists matches nothing.
@@ -165,6 +161,10 @@ class Plan(BasePlan):
         super().__init__(name, task, run)
         self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
         task.check_methods(self.methods, "methods")
+
+    def methods_that(self, *, filtered: bool = False, offline: bool = False) -> list[str]:
+        kinds = zip(self.methods, map(self.task.method, self.methods), strict=True)
+        return [name for name, kind in kinds if (bool(kind.filter), kind.offline) == (filtered, offline)]
 
     def tuning(self) -> "Plan":
         """The plan of the side branch, which has its own seeds."""
@@ -214,3 +214,7 @@ class Plan(BasePlan):
     @cached_property
     def _user_code(self) -> dict[str, list[Any]]:
         return user_code(self.task)
+
+    @property
+    def _components(self) -> list[Any]:
+        return [env_class(self.task.env)]

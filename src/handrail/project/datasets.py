@@ -2,8 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +13,38 @@ from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
-from handrail.experiment.tuning.search import Searches
 from handrail.reporting import page
-from handrail.reporting.blocks import Plot
-from handrail.reporting.gallery import Gallery
-from handrail.runs.jobs import Jobs, SomeFailed
+from handrail.reporting.gallery import Gallery, Pictures
+from handrail.runs.entries import Index
 from handrail.runs.store import Store
 
+STORES = "stores"  # the input through which a node opens what its output holds so far
 
-class ShelfDataset(AbstractDataset[Jobs | Searches, Store]):
-    """Saving runs the jobs that are due; loading gives a mapping from `seed` or `method, seed` to an entry."""
+
+class _Dataset(AbstractDataset):
+    def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
+        self._filepath, self.metadata = Path(filepath), metadata
+
+    def _exists(self) -> bool:
+        """Never, so that --only-missing-outputs still runs its node: only that knows what is missing or stale."""
+        return False
+
+    def _describe(self) -> dict[str, Any]:
+        return {"filepath": str(self._filepath)}
+
+
+class ShelfDataset(_Dataset):
+    """A `Store`: a mapping from `seed` or `method, seed` to an entry. `stage` is the one that fills it."""
 
     def __init__(self, filepath: str, stage: str, metadata: dict[str, Any] | None = None) -> None:
-        self._filepath, self._stage, self.metadata = Path(filepath), stage, metadata
+        super().__init__(filepath, metadata)
+        self._stage = stage
 
     def load(self) -> Store:
         return Store(self._filepath, self._stage)
 
-    def save(self, data: Jobs | Searches) -> None:
-        with suppress(SomeFailed):  # the run goes on with the others, and names these at its end
-            data.fill(self.load())
-
-    def _exists(self) -> bool:
-        """Never, so that --only-missing-outputs still asks the jobs: only they know what is missing or stale."""
-        return False
-
-    def _describe(self) -> dict[str, Any]:
-        return {"filepath": str(self._filepath), "stage": self._stage}
+    def save(self, data: Index) -> None:
+        """Nothing is left to write: the node stored each entry as its job finished."""
 
     def preview(self, nrows: int = 40) -> TablePreview:
         """The entries' metrics or, where they have none, the start of the first one's first table."""
@@ -70,33 +74,23 @@ class TableDataset(CSVDataset):
         return Path(self._filepath).with_suffix(".outdated.csv")
 
 
-class _Derived(AbstractDataset):
-    """Made from stores, so never complete for --only-missing-outputs: the stores may have changed."""
-
-    def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
-        self._filepath, self.metadata = Path(filepath), metadata
-
-    def _exists(self) -> bool:
-        return False
-
-    def _describe(self) -> dict[str, Any]:
-        return {"filepath": str(self._filepath)}
-
-
-class GalleryDataset(_Derived):
-    """A folder of PNGs. Saving draws the plots that changed; loading gives a mapping from name to path."""
+class GalleryDataset(_Dataset):
+    """A folder of PNGs. Loading gives a mapping from name to path."""
 
     def load(self) -> Gallery:
         return Gallery(self._filepath)
 
-    def save(self, data: Sequence[Plot]) -> None:
-        self.load().hang(data)
+    def save(self, data: Pictures) -> None:
+        self.load().save(data)
+
+    def retire_if_outdated(self, stored: Mapping[str, str]) -> bool:
+        return bool(self.load().remove_outdated(stored))
 
     def preview(self) -> ImagePreview:
         return ImagePreview(base64.b64encode(self.load().sheet()).decode())
 
 
-class ParametersDataset(_Derived):
+class ParametersDataset(_Dataset):
     """Saving takes YAML text, so that it can hold comments; loading gives its values."""
 
     def load(self) -> dict[str, Any]:
@@ -106,19 +100,19 @@ class ParametersDataset(_Derived):
         with atomic(self._filepath) as scratch:
             scratch.write_text(data, "utf-8")
 
-    def remove(self) -> None:
+    def retire(self) -> None:
         self._filepath.unlink(missing_ok=True)
 
     def preview(self) -> JSONPreview:
         return JSONPreview(json.dumps(self.load()))
 
 
-class PageDataset(_Derived):
+class PageDataset(_Dataset):
     def load(self) -> str:
         return self._filepath.read_text("utf-8")
 
     def save(self, data: str) -> None:
         page.save(self._filepath, data)
 
-    def mark_if_outdated(self, stored: Mapping[str, str]) -> bool:
+    def retire_if_outdated(self, stored: Mapping[str, str]) -> bool:
         return self._filepath.is_file() and page.mark_if_outdated(self._filepath, stored)

@@ -2,33 +2,29 @@
 
 import logging
 import os
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import click
-from kedro.config import OmegaConfigLoader
-from kedro.framework.context import KedroContext
 from kedro.framework.hooks import hook_impl
-from kedro.io import DataCatalog
-from kedro.pipeline import Pipeline
+from kedro.io import DataCatalog, MemoryDataset
+from kedro.pipeline import Node, Pipeline
 from kedro.utils import is_kedro_project
 
-from handrail.core.errors import HandrailError
-from handrail.experiment.config import RunConfig
-from handrail.experiment.plan import BasePlan
-from handrail.project.branches import COMPARISONS
-from handrail.project.folders import packaged_conf
+from handrail.experiment.plan import Plan
+from handrail.experiment.tuning import search
+from handrail.project.datasets import STORES
 from handrail.project.guards import check_writable
-from handrail.project.tasks import plans
+from handrail.project.outdated import retire
+from handrail.project.tasks import running_plans
 from handrail.reporting.cautions import cautions
-from handrail.runs.jobs import Jobs
+from handrail.reporting.gallery import Gallery
+from handrail.runs.entries import Entry
+from handrail.runs.store import Store, as_one
 
 logger = logging.getLogger(__name__)
-
-
-def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:
-    """The plans of the tasks that have a node in `pipeline`."""
-    return plans(catalog.load("parameters"), {str(node.namespace) for node in pipeline.nodes})
+_SHOWN = ("results", "report", "rivals", "rivals_figure", "sweep", "sweep_figure")
 
 
 def path_of(catalog: DataCatalog, name: str) -> Path | None:
@@ -36,48 +32,45 @@ def path_of(catalog: DataCatalog, name: str) -> Path | None:
     return path and Path(path)
 
 
+def _open(catalog: DataCatalog, task: str, name: str) -> Store | Gallery:
+    opened = catalog[f"{task}.{name}"].load()
+    if isinstance(opened, Store):
+        opened.before_replacing = partial(retire, catalog, task)
+    return opened
+
+
 class RunHooks:
     @hook_impl
-    def after_context_created(self, context: KedroContext) -> None:
-        """A dataset that the folder's catalog does not name is kept where the package's catalog.yml says."""
-        loader = cast(OmegaConfigLoader, context.config_loader)
-        packaged = loader.load_and_merge_dir_config(str(packaged_conf() / "base"), ["catalog.yml"], "catalog", set())
-        loader["catalog"] = packaged | loader["catalog"]
-
-    @hook_impl
     def after_catalog_created(self, catalog: DataCatalog) -> None:
-        """Every node reads the run's settings, and parameters.yml need not list them all."""
-        for name in RunConfig.model_fields.keys() - catalog.load("parameters").keys():
-            catalog[f"params:{name}"] = RunConfig.model_fields[name].default
+        catalog[STORES] = MemoryDataset(partial(_open, catalog), copy_mode="assign")
 
-    @hook_impl(tryfirst=True)
+    @hook_impl(tryfirst=True)  # before MLflow opens a run
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
-        self._catalog, self._failures = catalog, list[str]()
+        self._seen: dict[Path, Entry] = {}
         check_writable(*filter(None, (path_of(catalog, name) for name in pipeline.all_outputs())))
-        for plan in running_plans(pipeline, catalog).values():
+        for task, plan in running_plans(pipeline, catalog).items():
             plan.check()
+            if isinstance(plan, Plan) and f"{task}.studies" in pipeline.all_outputs():
+                search.check(plan.tuning())
             plan.check_backend()
 
     @hook_impl
-    def after_dataset_saved(self, dataset_name: str, data: Any) -> None:
-        if isinstance(data, Jobs):
-            store = self._catalog.load(dataset_name)
-            self._failures += data.failures(store)
-            made = [store[job.key] for job in data.jobs if job.key not in store.failures]
-            for caution in cautions(made):
-                logger.warning("%s: %s: %s", data.task, *caution)
+    def after_node_run(self, node: Node, outputs: dict[str, Any]) -> None:
+        values = (value for output in outputs.values() if isinstance(output, dict) for value in output.values())
+        new = {entry.folder: entry for entry in values if isinstance(entry, Entry) and entry.folder not in self._seen}
+        self._seen |= new
+        for caution in cautions(new.values()):
+            logger.warning("%s: %s: %s", node.namespace, *caution)
 
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:
         """Names every results table and report or, if the run made none, its final outputs; then what failed."""
-        wanted = {"results", "report", *(name for each in COMPARISONS for name in (each.table, each.figure))}
-        shown = {name for name in pipeline.all_outputs() if name.partition(".")[2] in wanted} or pipeline.outputs()
+        shown = {name for name in pipeline.all_outputs() if name.partition(".")[2] in _SHOWN} or pipeline.outputs()
         click.echo("\nDone. The results are in:")
         for path in sorted(filter(None, (path_of(catalog, name) for name in shown))):
             click.echo(f"  {os.path.relpath(path)}")
         env = f" --env {run_params['env']}" if run_params["env"] not in (None, "local") else ""
         first = "" if is_kedro_project(run_params["project_path"]) else ", after `handrail init`"
         click.echo(f"Browse the runs with `kedro mlflow ui{env}` and the lineage with `kedro viz run{env}`{first}.")
-        if self._failures:
-            lines = dict.fromkeys(self._failures)
-            raise HandrailError("\n".join(["The results lack these. A rerun tries them again.", *lines]))
+        if errors := [entry.error for entry in self._seen.values() if entry.error]:
+            raise as_one(errors, "The results lack these. A rerun tries them again.")

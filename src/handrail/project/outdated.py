@@ -2,55 +2,56 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 from kedro.framework.hooks import hook_impl
-from kedro.io import DataCatalog
-from kedro.pipeline import Node, Pipeline
+from kedro.pipeline import Pipeline
 
 from handrail.core.errors import HandrailError
-from handrail.project.branches import COMPARISONS
-from handrail.project.datasets import PageDataset, TableDataset
+from handrail.project.tasks import running_plans
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES
-from handrail.runs.jobs import Jobs
+
+# The datasets that record their sources. A table records none, so it goes with its page or its figure.
+_TABLES_OF = dict.fromkeys(GALLERIES, ()) | {
+    "report": ("results", "intervals"),
+    "rivals_figure": ("rivals",),
+    "sweep_figure": ("sweep",),
+}
 
 
-def _retire(task: str, catalog: DataCatalog, stored: Mapping[str, str], renewed: Collection[str] = ()) -> None:
-    """`stored` has entries' digests, by name. A table records no sources, so it goes with its page or its figure."""
-    for name in GALLERIES:
-        catalog[f"{task}.{name}"].load().remove_outdated(stored)
-    tables = [table for _, table, figure in COMPARISONS if catalog[f"{task}.{figure}"].load().remove_outdated(stored)]
-    if cast(PageDataset, catalog[f"{task}.report"]).mark_if_outdated(stored):
-        tables += ["results", "intervals"]
-    for name in {f"{task}.{table}" for table in tables}.difference(renewed):
-        cast(TableDataset, catalog[name]).retire()
+def retire(catalog: Any, task: str, stored: Mapping[str, str], renewed: Collection[str] = ()) -> None:
+    """All that shows other entries than the `stored` ones, which are given as digests by name."""
+    for name, tables in _TABLES_OF.items():
+        if catalog[f"{task}.{name}"].retire_if_outdated(stored):
+            for table in {f"{task}.{table}" for table in tables}.difference(renewed):
+                catalog[table].retire()
 
 
-def _retire_replaced(pipeline: Pipeline, catalog: DataCatalog, renewed: Collection[str] = ()) -> None:
-    names = *Findings.STORES, *(comparison.store for comparison in COMPARISONS)
+def _retire_replaced(pipeline: Pipeline, catalog: Any, renewed: Collection[str] = ()) -> None:
     for task in {str(node.namespace) for node in pipeline.nodes}:
-        entries = (entry for name in names for entry in catalog[f"{task}.{name}"].load().values())
-        _retire(task, catalog, {entry.name: entry.digest for entry in entries}, renewed)
+        stores = (catalog[f"{task}.{name}"].load() for name in (*Findings.STORES, "rival_runs", "sweep_runs"))
+        retire(catalog, task, {entry.name: entry.digest for store in stores for entry in store.values()}, renewed)
 
 
 class OutdatedHooks:
-    @hook_impl
-    def before_pipeline_run(self, catalog: DataCatalog) -> None:
-        self._catalog = catalog
+    @hook_impl(trylast=True)
+    def before_pipeline_run(self, pipeline: Pipeline, catalog: Any) -> None:
+        """A study adds entries and replaces none, so what was drawn from it goes now."""
+        for task, plan in running_plans(pipeline, catalog).items():
+            if f"{task}.studies" in pipeline.all_outputs():
+                catalog[f"{task}.trials"].retire()
+                catalog[f"{task}.best_values"].retire()
+                studies = catalog[f"{task}.studies"].load()
+                stale = studies.keys() - plan.current(studies).keys()
+                catalog[f"{task}.tuning_figures"].retire_if_outdated({studies[key].name: "stale" for key in stale})
 
     @hook_impl
-    def before_dataset_saved(self, dataset_name: str, data: Any, node: Node) -> None:
-        """Before a stale entry is replaced, since a killed run gets no last word."""
-        if isinstance(data, Jobs) and (stale := data.stale(self._catalog[dataset_name].load())):
-            _retire(str(node.namespace), self._catalog, {entry.name: "stale" for entry in stale})
-
-    @hook_impl
-    def after_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+    def after_pipeline_run(self, pipeline: Pipeline, catalog: Any) -> None:
         """An entry that was deleted or damaged shows only now whether it was made the same again."""
         _retire_replaced(pipeline, catalog, pipeline.all_outputs())
 
     @hook_impl
-    def on_pipeline_error(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
+    def on_pipeline_error(self, pipeline: Pipeline, catalog: Any) -> None:
         with suppress(HandrailError, OSError):  # an unreadable store or a full disk must not hide the error of the run
             _retire_replaced(pipeline, catalog)

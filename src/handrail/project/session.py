@@ -19,9 +19,9 @@ from pydantic import ValidationError
 from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
-from handrail.project.folders import conf_of
+from handrail.project.folders import conf_of, packaged_conf
 from handrail.project.guards import lacked_room, no_traceback_for_room, sole_run
-from handrail.project.tasks import UserError, plans, session_conf, task_names
+from handrail.project.tasks import UserError, plans, session_conf
 from handrail.runs.fingerprint import refresh
 from handrail.runs.processes import dismiss_idle
 
@@ -33,6 +33,8 @@ class Session(KedroSession):
     def __init__(self, *args: Any, conf_source: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._conf = Path(conf_source).resolve() if conf_source else conf_of(self._project_path)
+        if not (self._conf / "base").is_dir():
+            raise UserError(f"{self._conf} has no folder `base`. `handrail init` lays one out.")
         self._conf_source = str(self._conf)
         session_conf.set(self._conf)
         pipelines.configure("handrail.pipeline_registry")  # forgets the tasks of an earlier session's folder
@@ -41,9 +43,8 @@ class Session(KedroSession):
             sys.path.insert(0, str(self._project_path))  # for the user's modules; workers inherit it
 
     def _get_config_loader(self) -> AbstractConfigLoader:
-        if not any(self._conf.glob("base/catalog*")) or not task_names():
-            raise UserError(f"{self._conf} lacks a catalog or tasks. `handrail init` adds the files that are missing.")
-        envs = sorted(folder.name for folder in self._conf.glob("[!.]*") if folder.is_dir())
+        folders = [*self._conf.glob("[!.]*/"), *packaged_conf().glob("[!.]*/")]
+        envs = sorted({"local", *(folder.name for folder in folders)})
         env = self.store.get("env") or "local"
         if env not in envs:
             raise UserError(f"{unknown('--env', env, envs)} Each is a folder in {self._conf}.")
@@ -94,7 +95,7 @@ class Session(KedroSession):
                     raise UserError("MLflow's database is read-only. Change its permissions.") from None
                 cause = cause.__cause__
             if cause:
-                raise UserError(str(cause)) from None
+                raise UserError(str(cause)) from cause.__cause__
             raise
 
     def _check(self, names: list[str], tags: Iterable[str], runner: AbstractRunner | None) -> set[str]:

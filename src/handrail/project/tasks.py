@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import click
+from kedro.io import DataCatalog
+from kedro.pipeline import Pipeline
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import BasePlan, Plan
 from handrail.glucose_logs.config import LogsConfig, studies_logs
 from handrail.glucose_logs.stages import LogsPlan
-from handrail.project.folders import conf_of
+from handrail.project.folders import conf_of, packaged_conf
 
 session_conf: ContextVar[Path] = ContextVar("session_conf")  # Kedro tells the pipeline registry nothing
 
@@ -22,10 +24,11 @@ class UserError(click.ClickException, HandrailError):
     """A `HandrailError` that the command line prints with no traceback."""
 
 
-def task_names() -> list[str]:
+def task_names(*, packaged: bool = True) -> list[str]:
     """The names of the task files. Their contents are left to Kedro's own loader, which knows the environment."""
     conf = session_conf.get(conf_of(Path.cwd()))
-    return sorted({file.stem for env in ("base", "local") for file in (conf / env / "tasks").glob("[!.]*.y*ml")})
+    folders = [conf / "base", conf / "local"] + [packaged_conf() / "base"] * packaged
+    return sorted({file.stem for folder in folders for file in folder.glob("tasks/[!.]*.y*ml")})
 
 
 def check_names(names: Iterable[str], pipelines: Iterable[str]) -> None:
@@ -63,3 +66,8 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
     for name in sorted(parameters.keys() - shared - set(wanted)):
         plan_of(name, parameters[name], RunConfig())  # the run's methods may be another task's own agents
     return {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
+
+
+def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:
+    """The plans of the tasks that have a node in `pipeline`."""
+    return plans(catalog.load("parameters"), {str(node.namespace) for node in pipeline.nodes})

@@ -17,15 +17,16 @@ from omegaconf import OmegaConf
 from sqlalchemy import URL
 
 from handrail.core.files import atomic, remove_scratch
+from handrail.project.datasets import ShelfDataset
 from handrail.project.guards import check_writable
-from handrail.project.hooks import path_of, running_plans
-from handrail.project.logbook import Logbook
-from handrail.runs.jobs import Jobs
+from handrail.project.hooks import path_of
+from handrail.project.mlflow_runs import TaskRuns
+from handrail.project.tasks import running_plans
 
 
 class TrackingHooks:
     def __init__(self) -> None:
-        self._logbooks: dict[str, Logbook] = {}
+        self._tasks: dict[str, TaskRuns] = {}
 
     @hook_impl(wrapper=True)
     def after_context_created(self, context: KedroContext) -> Generator[None, Any, Any]:
@@ -56,27 +57,23 @@ class TrackingHooks:
     @hook_impl(trylast=True)
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
         self._catalog, run = catalog, mlflow.active_run()  # none if mlflow.yml turns tracking off
-        self._logbooks = {name: Logbook(run, plan) for name, plan in running_plans(pipeline, catalog).items() if run}
+        self._tasks = {name: TaskRuns(run, plan) for name, plan in running_plans(pipeline, catalog).items() if run}
         self._run, self._failed = run, False
         if run and (artifacts := run.info.artifact_uri).startswith(("file:", "/")):
             check_writable(Path(local_file_uri_to_path(artifacts)))
-        for logbook in self._logbooks.values():
-            logbook.close_killed_runs(f"{socket.gethostname()}:{self._reporting}")
-            logbook.log_settings()
+        for runs in self._tasks.values():
+            runs.close_killed_runs(f"{socket.gethostname()}:{self._reporting}")
+            runs.log_settings()
 
     @hook_impl
     def after_dataset_saved(self, dataset_name: str, data: Any, node: Node) -> None:
-        logbook, path = self._logbooks.get(str(node.namespace)), path_of(self._catalog, dataset_name)
-        if logbook and isinstance(data, Jobs):
-            store = self._catalog.load(dataset_name)
-            for job in data.jobs:
-                if record := store.failures.get(job.key):
-                    self._failed = True
-                    logbook.log_failure(record)
-                else:
-                    logbook.log_entry(store[job.key])
-        elif logbook and path and path.is_relative_to(self._reporting):
-            logbook.log_files(path, self._reporting)
+        runs, path = self._tasks.get(str(node.namespace)), path_of(self._catalog, dataset_name)
+        if runs and isinstance(self._catalog.get(dataset_name), ShelfDataset):
+            for entry in data.values():
+                self._failed |= bool(entry.failure)
+                (runs.log_failure if entry.failure else runs.log_entry)(entry)
+        elif runs and path and path.is_relative_to(self._reporting):
+            runs.log_files(path, self._reporting)
 
     @hook_impl(wrapper=True)
     def after_pipeline_run(self) -> Generator[None, Any, Any]:

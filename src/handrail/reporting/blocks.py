@@ -1,18 +1,16 @@
 """What a report is made of: plots and tables, each in a section."""
 
-import hashlib
 import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from handrail.core.files import file_digest
+from handrail.core.files import digest
 from handrail.reporting.wording import origin, provenance
 from handrail.runs.entries import Entry
+from handrail.runs.fingerprint import fingerprint
 
 STAMP = "Handrail"  # the PNG text field that says what a figure was drawn from
 FORMAT_VERSION = 1
@@ -79,12 +77,13 @@ class Plot:
     draw: Callable[[], Figure]
     simulator: str | None = None  # in place of the one that the sources were made on
     seeds: Sequence[int] = ()  # in place of those in the sources' keys
+    view: object = None  # that made it. It is drawn again when the code of this, or of `draw`, changes.
 
     @property
     def stamp(self) -> dict:
-        made_of = [_code_digest(), self.title, [(entry.name, asdict(entry.origin)) for entry in self.sources]]
-        fingerprint = hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()
-        return {"version": FORMAT_VERSION, "fingerprint": fingerprint, "sources": lineage(self.sources)}
+        code = fingerprint(self, self.draw, self.view)
+        made_of = [code, self.title, [(entry.name, asdict(entry.origin)) for entry in self.sources]]
+        return {"version": FORMAT_VERSION, "fingerprint": digest(made_of), "sources": lineage(self.sources)}
 
     def png(self) -> bytes:
         figure, file = self.draw(), io.BytesIO()
@@ -107,8 +106,3 @@ def lineage(entries: Iterable[Entry]) -> dict[str, str]:
     return {
         name: digest for entry in entries for name, digest in {**entry.origin.inputs, entry.name: entry.digest}.items()
     }
-
-
-@cache
-def _code_digest() -> list[str]:
-    return [file_digest(file) for file in sorted(Path(__file__).parent.rglob("*.py"))]

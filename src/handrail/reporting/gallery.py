@@ -12,6 +12,7 @@ from handrail.reporting.blocks import STAMP, Plot
 
 GALLERIES = ("coverage_figures", "calibration_figures", "stress_figures", "evaluation_figures")  # that a report shows
 _SHEET_ASPECT = 1.5
+Pictures = dict[str, bytes]  # PNG files, by name
 
 
 class Gallery(Mapping[str, Path]):
@@ -37,16 +38,19 @@ class Gallery(Mapping[str, Path]):
     def holds(self, plot: Plot) -> bool:
         return plot.name in self and self._stamp(plot.name) == plot.stamp
 
-    def hang(self, plots: Sequence[Plot]) -> None:
-        """Make these the folder's figures. Old ones go first, so that a failure leaves none behind."""
+    def draw(self, plots: Sequence[Plot]) -> Pictures:
+        """Those that the folder does not hold are drawn. Its others go first, so that a failure leaves none behind."""
         kept = {plot.name for plot in plots if self.holds(plot)}
         for name in set(self) - kept:
             if self._stamp(name):  # any other picture is the user's
                 self[name].unlink()
-        for plot in plots:
-            if plot.name not in kept:
-                with atomic(self.folder / f"{plot.name}.png") as scratch:
-                    scratch.write_bytes(plot.png())
+        return {plot.name: self[plot.name].read_bytes() if plot.name in kept else plot.png() for plot in plots}
+
+    def save(self, pictures: Pictures) -> None:
+        for name, png in pictures.items():
+            if name not in self or self[name].read_bytes() != png:
+                with atomic(self.folder / f"{name}.png") as scratch:
+                    scratch.write_bytes(png)
 
     def remove_outdated(self, stored: Mapping[str, str]) -> list[str]:
         """Delete the figures of entries that have been replaced, and name them. `stored` has digests by entry."""

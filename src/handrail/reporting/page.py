@@ -14,7 +14,7 @@ from handrail.reporting.cautions import cautions
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
 from handrail.reporting.tables import OVER
-from handrail.reporting.views import view_of
+from handrail.reporting.views import shown_by, view_of
 from handrail.reporting.wording import provenance
 from handrail.runs.entries import label
 
@@ -30,7 +30,7 @@ def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
         return base64.b64encode(stored[0].read_bytes() if stored else plot.png()).decode()
 
     view, entries = view_of(findings), findings.on(*findings.entries)
-    tables, plots = [table for table in view.tables() if table.rows], [plot for plot in view.plots() if plot.sources]
+    tables, plots = [table for table in view.tables() if table.rows], shown_by(view)
     environment = Environment(
         loader=PackageLoader("handrail.reporting", "."),
         autoescape=True,

@@ -15,7 +15,7 @@ from handrail.core.errors import HandrailError
 from handrail.core.files import atomic
 from handrail.learning.resuming import Checkpoints
 from handrail.runs import remote
-from handrail.runs.pool import Backend, Call, Failure
+from handrail.runs.pool import Backend, Call, WorkerDied
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.05
@@ -89,11 +89,11 @@ class Cluster:
             self._queue.close()
         self._client.close()
 
-    def _fault(self, assignment: _Assignment) -> Failure | None:
+    def _fault(self, assignment: _Assignment) -> HandrailError | None:
         if assignment.worker not in self._workers or assignment.future.status == "cancelled":
-            return Failure(f"Its Dask worker, {assignment.worker}, died. Memory may have run out there.", died=True)
+            return WorkerDied(f"Its Dask worker, {assignment.worker}, died. Memory may have run out there.")
         if assignment.future.status == "error":
-            return Failure(f"The Dask worker {assignment.worker} could not run it: {assignment.future.exception()!r}")
+            return HandrailError(f"The worker {assignment.worker} could not run it: {assignment.future.exception()!r}")
         return None
 
     def _muster(self) -> None:

@@ -8,20 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from handrail.core.config import import_named
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.files import check_version, file_digest
+from handrail.core.errors import HandrailError
+from handrail.core.files import check_version, digest, file_digest
 from handrail.core.protocols import TaskSpec
 from handrail.learning.policy import StoredPolicy
-from handrail.runs.fingerprint import digest
-from handrail.shields.correcting import CorrectingShield
-from handrail.shields.precondition import PreconditionShield
-from handrail.shields.safety_critic import SafetyCritic
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.shields import FILTER_FILES, SHIELD_FILES
 
 FORMAT_VERSION = 2
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
 MANIFEST = "manifest.json"
-_SHIELDS: tuple[type[CorrectingShield], ...] = (PreconditionShield, SafetyCritic)
 Key = int | tuple[str, int]  # a seed, or a method and a seed
 
 
@@ -37,7 +34,7 @@ def label(key: Key) -> str:
 class Origin:
     """What an outcome was made from, directly or through its inputs."""
 
-    settings: dict[str, str]  # a digest for each section of the settings, and each part of the source code
+    settings: dict[str, str]  # a digest for each section of the settings, and each module with all that it imports
     inputs: dict[str, str]  # a digest for each stored entry
     simulator: str | None = None
 
@@ -49,9 +46,10 @@ class Outcome:
     metrics: dict[tuple[str, str], dict[str, float]] = field(default_factory=dict)  # by method and phase
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     demonstrations: Demonstrations | None = None
-    filter: SafetyTransformer | None = None
-    policy: StoredPolicy | None = None
-    shield: CorrectingShield | None = None  # that an agent learned with its policy
+    # Each is anything with a `save(folder)`
+    filter: Any = None
+    policy: Any = None
+    shield: Any = None  # that an agent learned with its policy
     csv: dict[str, pd.DataFrame] = field(default_factory=dict)  # tables that are meant to be opened as text
 
 
@@ -64,6 +62,7 @@ class Entry:
         self.origin = Origin(**self.manifest["origin"])
         self.files: dict[str, str] = self.manifest["files"]
         self.failure: str | None = self.manifest.get("failure")  # why its job made nothing
+        self.error: HandrailError | None = None  # in the run where that was so: the job's own is its cause
         self.digest = hashlib.sha256(json.dumps([self.files, self.manifest["metrics"]]).encode()).hexdigest()
 
     def __repr__(self) -> str:
@@ -92,15 +91,24 @@ class Entry:
         return Demonstrations.load(self.folder / "demonstrations.parquet")
 
     @property
-    def filter(self) -> SafetyTransformer:
-        return SafetyTransformer.load(self.folder)
+    def filter(self) -> Any:
+        return self._load(FILTER_FILES)
 
     @property
     def policy(self) -> StoredPolicy:
         return StoredPolicy.load(self.folder)
 
-    def shield(self, spec: TaskSpec) -> CorrectingShield | None:
-        return next((kind.load(self.folder, spec) for kind in _SHIELDS if kind.FILE in self.files), None)
+    def shield(self, spec: TaskSpec) -> Any:
+        """None if the agent learned none."""
+        return self._load(SHIELD_FILES, spec) if self.files.keys() & SHIELD_FILES.keys() else None
+
+    def _load(self, kinds: dict[str, str], *arguments: Any) -> Any:
+        for file in self.files.keys() & kinds.keys():
+            return import_named(kinds[file]).load(self.folder, *arguments)
+        raise HandrailError(f"There is no {' or '.join(kinds)} in {self.folder}.")
+
+
+Index = dict[Key, Entry]  # what a node returns: for each of its jobs, the current entry or the record of its failure
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:

@@ -6,7 +6,6 @@ imported before. The standard library, and the installed libraries that Handrail
 
 import ast
 import hashlib
-import json
 import pkgutil
 import re
 import sys
@@ -19,6 +18,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
+
+from handrail.core.files import digest
 
 # Read now, so that an edit during a run is not taken for the code that ran.
 OWN_SOURCE = {path: path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))}
@@ -35,10 +36,6 @@ class _Module(NamedTuple):
 
 
 _modules: dict[str, _Module | None] = {}
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def homes(*things: Any) -> list[str]:

@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from handrail.core.errors import HandrailError
-from handrail.runs.pool import Backend, Call, Failure, Pool, Split, attempt
+from handrail.runs.pool import Backend, Call, Pool, Split, WorkerDied, attempt
 from handrail.runs.processes import Processes
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _DEATHS = 3  # of workers under one call, at which the call is taken to be their
 
 class Done(NamedTuple):
     number: int  # the call's place among those given
-    result: Any  # what it returned, or a `Failure`
+    result: Any  # what it returned, or the exception that it raised
     seconds: float  # of work, its parts' included
 
 
@@ -37,7 +37,7 @@ class _Task:
 
 
 def fan_out(calls: Iterable[Call], backend: Backend) -> Generator[Done, None, None]:
-    """`calls` take no argument and can be pickled. One that raises gives a `Failure`, and the others go on.
+    """`calls` take no argument and can be pickled. One that raises gives its exception, and the others go on.
 
     A call whose worker dies is made again. Calls that are under way when the iterator is closed are abandoned.
     """
@@ -76,7 +76,7 @@ def _open(backend: Backend) -> Pool:
 def _settle(task: _Task, result: Any, seconds: float, waiting: deque[_Task]) -> list[Done]:
     """Take in what a task gave. Returns the caller's call if this completes it."""
     task.seconds += seconds
-    if isinstance(result, Failure) and result.died:
+    if isinstance(result, WorkerDied):
         task.deaths += 1
         if task.deaths < _DEATHS:
             logger.warning("A worker died. Its job goes to another.")
@@ -96,5 +96,6 @@ def _join(task: _Task, waiting: deque[_Task]) -> list[Done]:
         return []
     results, seconds = [part.result for part in task.parts], sum(part.seconds for part in task.parts)
     task.parts = []
-    failure = next((Failure(result.reason) for result in results if isinstance(result, Failure)), None)
-    return _settle(task, failure or attempt(partial(task.result.join, results), 1)[0], seconds, waiting)
+    task.deaths = _DEATHS  # a part that kills its workers has had its tries
+    error = next((result for result in results if isinstance(result, Exception)), None)
+    return _settle(task, error or attempt(partial(task.result.join, results), 1)[0], seconds, waiting)

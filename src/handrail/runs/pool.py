@@ -1,5 +1,6 @@
 """What the fan-out asks of a set of workers, and how a worker makes one call."""
 
+import pickle
 import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from tblib import pickling_support
 from threadpoolctl import threadpool_limits
 
 from handrail.core import progress, threads
@@ -23,16 +25,13 @@ class Backend:
     workers: int | None = None  # None: one for each core, or all of the scheduler's
     scheduler: str | None = None
     wait_seconds: float = 20  # for the scheduler to answer, and for it to have a worker
+    checkpoint_seconds: float | None = None  # between those of a job; None keeps none
     files: tuple[Path, ...] = ()  # the user's, which the calls read
     modules: Mapping[str, Path] = field(default_factory=dict)  # the user's, which they may import
 
 
-@dataclass(frozen=True)
-class Failure:
-    """Stands for a call's result, so that the other calls go on."""
-
-    reason: str
-    died: bool = False  # the worker did, and the call may be tried again
+class WorkerDied(HandrailError):
+    """Under a call, which may be tried again."""
 
 
 @dataclass(frozen=True)
@@ -55,15 +54,25 @@ class Pool(Protocol):
 
 
 def attempt(call: Call, n_threads: int, line: int = 0) -> tuple[Any, float]:
-    """The call's result or a `Failure`, and its seconds. BLAS gets one thread: sums round differently on more."""
+    """The call's result or its exception, and its seconds. BLAS gets one thread: sums round differently on more."""
     context, start = copy_context(), time.perf_counter()
     context.run(threads.granted.set, n_threads)
     context.run(progress.line.set, line)
     try:
         with threadpool_limits(1):
             result = context.run(call)
-    except HandrailError as error:
-        result = Failure(str(error))
-    except Exception:
-        result = Failure(traceback.format_exc())
+    except Exception as error:
+        result = _portable(error)
     return result, time.perf_counter() - start
+
+
+def _portable(error: Exception) -> Exception:
+    """So that it reaches another process with its traceback and its causes."""
+    traceback.clear_frames(error.__traceback__)
+    pickling_support.install(error)
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:  # it holds a lock, say
+        kind = HandrailError if isinstance(error, HandrailError) else RuntimeError
+        return _portable(kind(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__))
+    return error

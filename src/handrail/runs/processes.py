@@ -13,7 +13,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from handrail.core import threads
 from handrail.core.garbage import collect_seldom
-from handrail.runs.pool import Call, Failure, attempt
+from handrail.runs.pool import Call, WorkerDied, attempt
 
 _IDLE_SECONDS = 300  # after which a worker gives its memory back
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -66,8 +66,7 @@ class Processes:
                 result, seconds = future.result()
                 self._idle.append(executor)
             except BrokenProcessPool:
-                reason = "Its worker process died. If memory ran out, lower `workers`."
-                result, seconds = Failure(reason, died=True), 0.0
+                result, seconds = WorkerDied("Its worker process died. If memory ran out, lower `workers`."), 0.0
             ended.append((ticket, result, seconds))
         return ended
 

@@ -19,10 +19,10 @@ import cloudpickle
 from distributed import Queue, get_worker
 
 from handrail.core.errors import HandrailError
-from handrail.core.files import file_digest
+from handrail.core.files import digest, file_digest
 from handrail.learning.resuming import Checkpoints
 from handrail.runs.entries import Entry
-from handrail.runs.fingerprint import OWN_SOURCE, digest, installed, locate
+from handrail.runs.fingerprint import OWN_SOURCE, installed, locate
 from handrail.runs.pool import Call, attempt
 
 RESULT, CHECKPOINT, LOG = "result", "checkpoint", "log"  # the kinds of message to the driver
@@ -120,15 +120,15 @@ class Packer(cloudpickle.Pickler):
 
     def persistent_id(self, thing: Any) -> tuple | None:
         if isinstance(thing, Entry):
-            return vars(thing), _read(thing.folder / name for name in thing.files)
+            return vars(thing), _read(thing.folder, thing.files)
         if isinstance(thing, Checkpoints):
             self.checkpoints = thing
-            return vars(thing), _read(thing.files())
+            return vars(thing), _read(thing.folder, (file.name for file in thing.files()))
         return None
 
 
-def _read(files: Iterable[Path]) -> dict[str, bytes]:
-    return {file.name: file.read_bytes() for file in files}
+def _read(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in names}
 
 
 class _Unpacker(pickle.Unpickler):

@@ -2,20 +2,25 @@
 
 import json
 import logging
+import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import asdict
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from handrail.core import progress
 from handrail.core.errors import HandrailError
-from handrail.core.files import atomic, file_digest
-from handrail.runs.entries import FORMAT_VERSION, MANIFEST, Entry, Key, Origin, Outcome, seed_of
-from handrail.runs.fingerprint import digest
+from handrail.core.files import atomic, digest, file_digest
+from handrail.runs.entries import FORMAT_VERSION, MANIFEST, Entry, Index, Key, Origin, Outcome, label, seed_of
+from handrail.runs.jobs import Job
+from handrail.runs.parallel import fan_out
+from handrail.runs.pool import Backend
 
 logger = logging.getLogger(__name__)
 _NEW, _OLD, _FAILED, _CHECKPOINTS = ".new-", ".old-", ".failed-", ".checkpoints-"  # before a seed, beside its folder
@@ -26,6 +31,52 @@ class Store(Mapping[Key, Entry]):
 
     def __init__(self, folder: Path, stage: str) -> None:
         self.folder, self.stage = folder, stage
+        self.before_replacing: Callable[[dict[str, str]], None] | None = None  # is told the stale entries' names
+
+    def map(self, jobs: Sequence[Job], backend: Backend) -> Index:
+        """Do the jobs whose entry is missing or stale, and store each as it finishes. A failure stops no other."""
+        if not jobs:
+            return {}
+        name, errors = f"{jobs[0].task} {self.folder.name}", {}
+        with self.lock():
+            due = self._due(jobs, name)
+            every = backend.checkpoint_seconds
+            calls = [job.call(f"{name}, {label(job.key)}", self._place(job.key, _CHECKPOINTS), every) for job in due]
+            backend = replace(backend, files=tuple({*backend.files, *(file for job in due for file in job.files)}))
+            with closing(fan_out(calls, backend)) as results:
+                for number, outcome, seconds in results:
+                    key, origin = due[number].key, due[number].origin
+                    progress.clear()
+                    if isinstance(outcome, Exception):
+                        errors[key], reason = outcome, _reason(outcome)
+                        logger.error("%s: %s failed. %s", name, label(key), reason.splitlines()[-1])
+                        self._put_failure(key, reason, origin, skipped=False)
+                    else:
+                        self.put(key, outcome, origin, seconds)
+                        logger.info("%s: stored %s (%.1f s)", name, label(key), seconds)
+        index = {job.key: self.failures.get(job.key) or self[job.key] for job in jobs}
+        for key in index.keys() & self.failures.keys():
+            error = index[key].error = HandrailError(
+                f"{name} {'failed' if key in errors else 'was skipped'} for {label(key)}: {index[key].failure}"
+            )
+            error.__cause__ = errors.get(key)
+        if all(isinstance(key, int) and entry.error for key, entry in index.items()):  # every method builds on these
+            raise as_one([entry.error for entry in index.values() if entry.error])
+        return index
+
+    def _due(self, jobs: Sequence[Job], name: str) -> list[Job]:
+        fresh = {job.key for job in jobs if job.key in self and self[job.key].origin == job.origin}
+        stale = {self[job.key].name: "stale" for job in jobs if job.key in self and job.key not in fresh}
+        if stale and self.before_replacing:  # now, since a killed run gets no last word
+            self.before_replacing(stale)
+        due = [job for job in jobs if job.key not in fresh and not job.lacks]
+        logger.info("%s: %d to do, %d up to date", name, len(due), len(fresh))
+        for key in fresh & self.failures.keys():  # of a run with other settings in between
+            self._forget_failure(key)
+        for job in filter(lambda job: job.lacks, jobs):
+            logger.warning("%s: skipped %s, for want of %s", name, label(job.key), job.lacks)
+            self._put_failure(job.key, f"It needs {job.lacks}, which was not made.", job.origin, skipped=True)
+        return due
 
     @cached_property
     def _entries(self) -> dict[Key, Entry]:
@@ -83,23 +134,19 @@ class Store(Mapping[Key, Entry]):
             self._changed()
             yield
 
-    def checkpoints(self, key: Key) -> Path:
-        """The folder for those of the entry's job. Storing the entry removes it."""
-        return self._place(key, _CHECKPOINTS)
-
     def put(self, key: Key, outcome: Outcome, origin: Origin, seconds: float) -> None:
         """The caller holds the lock."""
-        self.forget_failure(key)
+        self._forget_failure(key)
         _write(self._place(key), outcome, origin, seconds=round(seconds, 2))
-        shutil.rmtree(self.checkpoints(key), ignore_errors=True)
+        shutil.rmtree(self._place(key, _CHECKPOINTS), ignore_errors=True)
         self._changed()
 
-    def put_failure(self, key: Key, reason: str, origin: Origin, *, skipped: bool = False) -> None:
+    def _put_failure(self, key: Key, reason: str, origin: Origin, *, skipped: bool) -> None:
         """A job is `skipped` if it was an input's job that failed."""
         _write(self._place(key, _FAILED), Outcome(), origin, failure=reason, skipped=skipped)
         self._changed()
 
-    def forget_failure(self, key: Key) -> None:
+    def _forget_failure(self, key: Key) -> None:
         shutil.rmtree(self._place(key, _FAILED), ignore_errors=True)
         self.__dict__.pop("failures", None)
 
@@ -109,6 +156,22 @@ class Store(Mapping[Key, Entry]):
     def _changed(self) -> None:
         for cached in ("_entries", "failures"):
             self.__dict__.pop(cached, None)
+
+
+def as_one(errors: Sequence[HandrailError], *heading: str) -> Exception:
+    """Of failed jobs. If one met a fault in code, it is that job's own exception, with the others in a note."""
+    text = "\n".join([*heading, *map(str, errors)])
+    for cause in (error.__cause__ for error in errors):
+        if isinstance(cause, Exception) and not isinstance(cause, HandrailError):
+            cause.add_note(re.sub(r"Traceback \(most recent call last\):\n(  .*\n)*", "", text))
+            return cause
+    whole = HandrailError(text)
+    whole.__cause__ = errors[0].__cause__
+    return whole
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, HandrailError) else "".join(traceback.format_exception(error))
 
 
 @cache
@@ -132,11 +195,12 @@ def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None
         for model in (outcome.filter, outcome.policy, outcome.shield):
             if model:
                 model.save(new)
+        files = sorted(filter(Path.is_file, new.rglob("*")))
         manifest = {
             "version": FORMAT_VERSION,
             "origin": asdict(origin),
             **facts,
-            "files": {path.name: file_digest(path) for path in sorted(new.iterdir())},
+            "files": {path.relative_to(new).as_posix(): file_digest(path) for path in files},
             "metrics": [[*row, *item] for row, metrics in outcome.metrics.items() for item in metrics.items()],
         }
         with atomic(new / MANIFEST) as scratch:

@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,7 +17,7 @@ from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.tuning import search
 from handrail.experiment.tuning.config import nested
-from handrail.experiment.tuning.search import Search, Searches
+from handrail.experiment.tuning.search import Search
 from handrail.experiment.tuning.slices import Slice, advance, window_means
 from handrail.experiment.tuning.study import studies_in
 from handrail.reporting import tuning
@@ -33,8 +34,11 @@ def plan_of(changes=(), workers=1):
 
 
 def tune(folder, changes=(), method="ppo", workers=1, listeners=()):
-    job = Search.of(plan_of(changes, workers), method, {})
-    Searches([job], list(listeners)).fill(Store(folder, "tuning"))
+    job = Search(plan_of(changes, workers), method)
+    with closing(job.run(Store(folder, "tuning"))) as trials:
+        for trial in trials:
+            for listener in listeners:
+                listener(job.name, trial)
     return studies_in(Store(folder, "tuning"))[job.name]
 
 

@@ -3,31 +3,27 @@
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from handrail.agents.base import AgentConfig
 from handrail.core import progress
 from handrail.core.errors import HandrailError
+from handrail.core.files import digest
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.tuning.config import check_space
 from handrail.experiment.tuning.sampling import Round
 from handrail.experiment.tuning.slices import Slice, advance
 from handrail.experiment.tuning.study import COMPLETE, FAILED, MEANS, PRUNED, TOTALS, UNTUNED, Trial, method_of
-from handrail.runs.entries import Entry, Origin
-from handrail.runs.fingerprint import digest
 from handrail.runs.parallel import fan_out
-from handrail.runs.pool import Backend, Failure
-from handrail.runs.store import Store
+from handrail.runs.store import Store, as_one
 
 logger = logging.getLogger(__name__)
-Listener = Callable[[str, Trial], None]  # is told a study's name, and one of its stored trials
 
 
 def check(plan: Plan) -> None:
@@ -42,44 +38,35 @@ def check(plan: Plan) -> None:
         check_space(plan.task.spaces[method], plan.task.untuned(method), where)
 
 
-@dataclass(frozen=True)
 class Search:
-    """The study of one method."""
+    """The study of one method. `source` holds a filtered method's filters, or an offline one's demonstrations."""
 
-    task_name: str
-    task: TaskConfig
-    method: str
-    sources: Mapping[int, Entry]  # by seed: a filtered method's filters, or an offline one's demonstrations
-    origin: Origin
-    backend: Backend
-
-    @classmethod
-    def of(cls, plan: Plan, method: str, sources: Mapping[int, Entry]) -> "Search":
-        settings = [f"agents.{plan.task.method(method).agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
-        settings += ["evaluation.episodes"] * plan.task.method(method).offline
-        code = ["agents", "learning", "shields", "evaluation/score"]
-        origin = plan.origin(*sources.values(), settings=settings, code=code)
-        return cls(plan.name, plan.task, method, sources, origin, plan.backend)
-
-    @property
-    def name(self) -> str:
-        """Other settings, inputs or code make another study, in another folder."""
-        return f"{self.method}-{digest([self.origin.settings, self.origin.inputs])[:10]}"
-
-    @property
-    def _agent(self) -> AgentConfig:
-        """Without the task's `tuned` values, so that adopting a study's result does not outdate the study."""
-        return self.task.untuned(self.method)
+    def __init__(self, plan: Plan, method: str, source: Store | None = None) -> None:
+        self.task, self.method, self._plan = plan.task, method, plan
+        self._sources = {} if source is None else {seed: plan.need(source, seed) for seed in plan.seeds}
+        if failed := [f"{entry.name}: {entry.failure}" for entry in self._sources.values() if entry.failure]:
+            raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")
+        # Without the task's `tuned` values, so that adopting a study's result does not outdate the study.
+        self._agent, kind = plan.task.untuned(method), plan.task.method(method)
+        settings = [f"agents.{kind.agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
+        settings += ["evaluation.episodes"] * kind.offline
+        self.origin = plan.origin(*self._sources.values(), settings=settings, uses=[self, self._agent.agent_class])
+        # Other settings, inputs or code make another study, in another folder.
+        self.name = f"{method}-{digest([self.origin.settings, self.origin.inputs])[:10]}"
 
     def run(self, store: Store) -> Iterator[Trial]:
-        """Yields the stored trials, and then each new one once it is stored. The caller holds the store's lock."""
-        config, label = self.task.tuning, f"{self.task_name} {self.method}"
+        """Yields the stored trials, and then each new one once it is stored."""
+        with store.lock():
+            yield from self._rounds(store)
+
+    def _rounds(self, store: Store) -> Iterator[Trial]:
+        config, label = self.task.tuning, f"{self._plan.name} {self.method}"
         studies = {key[0] for key in store if isinstance(key, tuple) and method_of(key[0]) == self.method}
         if others := ", ".join(sorted(studies - {self.name})):
             logger.info("%s: kept but not used, as made with other settings or code: %s", label, others)
         entries = {key[1]: store[key] for key in store if isinstance(key, tuple) and key[0] == self.name}
         trials = {number: Trial.of(entries[number]) for number in sorted(entries)}
-        seconds = {number: entry.manifest["seconds"] for number, entry in entries.items()}
+        seconds = self.seconds = {number: entry.manifest["seconds"] for number, entry in entries.items()}
         logger.info("%s: the study %s has %d finished trials", label, self.name, len(trials))
         yield from list(trials.values())
         hours = 0.0
@@ -124,13 +111,14 @@ class Search:
                 if seed not in slices or slices[seed].checkpoint:
                     resume = slices.pop(seed).checkpoint if seed in slices else None
                     name = f"{label}, trial {number}, seed {seed}"
-                    work = partial(advance, task, self.method, seed, self.sources.get(seed), resume, stop, name)
+                    work = partial(advance, task, self.method, seed, self._sources.get(seed), resume, stop, name)
                     calls[number, seed] = work
             keys = list(calls)
-            for place, result, _ in fan_out(calls.values(), self.backend):
+            for place, result, _ in fan_out(calls.values(), self._plan.backend):
                 number, seed = keys[place]
-                if isinstance(result, Failure):
-                    faults.append(f"{label}, trial {number} could not be run on seed {seed}: {result.reason}")
+                if isinstance(result, Exception):
+                    faults.append(HandrailError(f"{label}, trial {number} could not be run on seed {seed}: {result}"))
+                    faults[-1].__cause__ = result
                     continue
                 slices = running[number][1]
                 slices[seed] = result
@@ -138,7 +126,7 @@ class Search:
                     del running[number]
                     yield trial
             if faults:  # not the fault of the values, so nothing is stored against them
-                raise HandrailError(f"{faults[0]}\nThe finished trials are kept, and a rerun goes on from them.")
+                raise as_one(faults[:1], "The finished trials are kept, and a rerun goes on from them.")
 
     def _judge(self, round_: Round, number: int, slices: Mapping[int, Slice]) -> Trial | None:
         """None if the trial is to go on."""
@@ -158,18 +146,3 @@ class Search:
         totals = pd.DataFrame([{"seed": s, **slices[s].totals} for s in sorted(slices)], columns=["seed", *TOTALS])
         settings: dict[str, Any] = {"agent": self._agent.model_dump(mode="json"), "tuning": self.task.tuning.protocol}
         return Trial(number, COMPLETE, "", **round_.drawn(number), settings=settings, scores=scores, totals=totals)
-
-
-@dataclass(frozen=True)
-class Searches:
-    """What the tuning node returns. Like `Jobs`, it is run by its dataset, which knows what is stored."""
-
-    searches: list[Search]
-    listeners: list[Listener] = field(default_factory=list)
-
-    def fill(self, store: Store) -> None:
-        with store.lock():
-            for search in self.searches:
-                for trial in search.run(store):
-                    for listener in self.listeners:
-                        listener(search.name, trial)

@@ -1,6 +1,7 @@
 """What is shown for each type of environment. A type that is not listed gets the generic view."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from handrail.experiment.plan import BasePlan
 from handrail.glucose_logs.config import LogsConfig
@@ -30,7 +31,10 @@ def view_of(findings: Findings) -> View | LogsView:
     return VIEWS.get(findings.task.env.type, View)(findings)
 
 
+def shown_by(view: View | LogsView) -> list[Plot]:
+    return [replace(plot, view=view) for plot in view.plots() if plot.sources]
+
+
 def plots_of(stage: str, plan: BasePlan, stores: Sequence[Store]) -> list[Plot]:
     """The plots that a stage draws from the current entries of `stores`."""
-    plots = view_of(Findings.gather(plan, stores)).plots()
-    return [plot for plot in plots if plot.section.stage == stage and plot.sources]
+    return [plot for plot in shown_by(view_of(Findings.gather(plan, stores))) if plot.section.stage == stage]

@@ -1,4 +1,4 @@
-"""One task's records in MLflow: a nested run for each method and seed, with its metrics, curves and model."""
+"""One task's records in MLflow: a nested run for each method and seed, with its metrics and model, and each trial."""
 
 import json
 import re
@@ -14,21 +14,24 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 from mlflow.utils.validation import MAX_ENTITY_KEY_LENGTH, MAX_PARAM_VAL_LENGTH
 from pydantic import BaseModel
 
+from handrail.core.files import digest
 from handrail.experiment.plan import BasePlan
+from handrail.experiment.tuning.study import COMPLETE, FAILED, PRUNED, TOTALS, Trial, method_of
 from handrail.project import models
 from handrail.runs.entries import Entry, seed_of
-from handrail.runs.fingerprint import digest
 
 _FILTER = "safety_transformer"
+_STATUS = {COMPLETE: "FINISHED", PRUNED: "KILLED", FAILED: "FAILED"}
 _CURVE_POINTS = 200  # the entry's own tables keep every point
 
 
-class Logbook:
+class TaskRuns:
     def __init__(self, parent: Run, plan: BasePlan) -> None:
         self._client, self._parent, self._task = mlflow.MlflowClient(), parent.info, plan.name
         self._experiment = self._client.get_experiment(parent.info.experiment_id)
         self._settings = dict(_flattened(plan.task))
         self._runs: dict[tuple[str, int], str] = {}
+        self._ends: dict[str, int] = {}  # by run, in milliseconds
 
     def close_killed_runs(self, place: str) -> None:
         """Runs of a task in one place take turns, so an earlier one that is still open was killed."""
@@ -51,6 +54,8 @@ class Logbook:
 
     def log_entry(self, entry: Entry) -> None:
         """Log it, unless a run of the experiment holds it already. Either way its model takes the seed's alias."""
+        if "trial" in entry.tables:  # logged as it ended
+            return
         store, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
         has_model = store == _FILTER or any(name in entry.files for name in models.POLICIES)
@@ -69,7 +74,7 @@ class Logbook:
             self._client.set_tag(
                 run_id, valid_key(f"failure.{record.name}"), str(record.failure)[-MAX_PARAM_VAL_LENGTH:]
             )
-            self._client.set_terminated(run_id, "FAILED")
+            self._client.set_terminated(run_id, "FAILED", self._ends[run_id])
 
     def _log_new(self, entry: Entry, owner: str, model: str | None, marker: str) -> str | None:
         seed, now = seed_of(entry.key), int(1000 * time.time())
@@ -79,20 +84,28 @@ class Logbook:
         curves = [Metric(valid_key(name), value, now, step) for name, step, value in _curve_points(entry)]
         if curves or model:
             batches.setdefault(owner, []).extend(curves)
-        run_id = None
+        if not batches:
+            return None
         for method, metrics in batches.items():
-            run_id = self._run(method, seed)
-            self._client.log_batch(run_id, metrics)
+            self._client.log_batch(self._run(method, seed), metrics)
+        run_id = self._run(owner if owner in batches else next(iter(batches)), seed)
         if model:
-            with mlflow.start_run(run_id := self._run(owner, seed), nested=True):
+            with mlflow.start_run(run_id, nested=True):
                 logged = models.log(entry.folder)
             if not self._client.search_registered_models(f'name = "{model}"'):
                 self._client.create_registered_model(model)
             tags = {"seed": seed}
             self._client.create_model_version(model, logged.model_uri, run_id, tags, model_id=logged.model_id)
-        if run_id:  # last, so that an entry that was logged in part is logged again
-            self._client.set_tag(run_id, marker, entry.digest)
+        self._add_time(run_id, entry)
+        self._client.set_tag(run_id, marker, entry.digest)  # last, so that one logged in part is logged again
         return run_id
+
+    def _add_time(self, run_id: str, entry: Entry) -> None:
+        """A run is logged after its jobs, and lasts as long as they took together."""
+        seconds = entry.manifest["seconds"]
+        self._client.log_metric(run_id, valid_key(f"seconds/{entry.name.partition('/')[0]}"), seconds)
+        self._ends[run_id] += round(1000 * seconds)
+        self._client.set_terminated(run_id, end_time=self._ends[run_id])
 
     def _run(self, method: str, seed: int) -> str:
         if (method, seed) not in self._runs:
@@ -101,9 +114,33 @@ class Logbook:
             run = self._client.create_run(self._parent.experiment_id, tags=tags, run_name="/".join(identity.values()))
             params = [Param(valid_key(key), value) for key, value in (identity | self._settings).items()]
             self._client.log_batch(run.info.run_id, params=params)
-            self._client.set_terminated(run.info.run_id)  # its work is stored before it is logged
-            self._runs[method, seed] = run.info.run_id
+            self._runs[method, seed], self._ends[run.info.run_id] = run.info.run_id, run.info.start_time
+            self._client.set_terminated(run.info.run_id, end_time=run.info.start_time)
         return self._runs[method, seed]
+
+
+def log_trial(task: str, study: str, trial: Trial, seconds: float) -> None:
+    """Unless the experiment holds it already. One that was logged in part is finished in the same run."""
+    if not (parent := mlflow.active_run()):
+        return
+    client, experiment, method = mlflow.MlflowClient(), parent.info.experiment_id, method_of(study)
+    identity = {"task": task, "study": study, "trial": str(trial.number)}
+    query = " and ".join(f"tags.{key} = '{value}'" for key, value in identity.items())
+    if found := client.search_runs([experiment], query, max_results=1):
+        run = found[0].info
+        if run.status != "RUNNING":
+            return
+    else:
+        tags = identity | {"method": method, "state": trial.state, MLFLOW_PARENT_RUN_ID: parent.info.run_id}
+        tags |= {"reason": trial.reason} if trial.reason else {}
+        run = client.create_run(experiment, tags=tags, run_name=f"{task}/{method}/trial {trial.number}").info
+    last = {**trial.final, **trial.totals[list(TOTALS)].sum()}
+    points = [(f"tuning/{name}", value, 0) for name, value in last.items()]
+    points += [(f"curve/{name}", value, point) for (point, name), value in trial.curve.stack().items()]
+    metrics = [Metric(name, float(value), run.start_time, step) for name, value, step in points if np.isfinite(value)]
+    params = [Param(valid_key(key), json.dumps(value)[:MAX_PARAM_VAL_LENGTH]) for key, value in trial.values.items()]
+    client.log_batch(run.run_id, metrics, params)
+    client.set_terminated(run.run_id, _STATUS[trial.state], run.start_time + round(1000 * seconds))
 
 
 def _owner(entry: Entry) -> str:

@@ -1,0 +1,61 @@
+"""Two side branches, which each end in a table and a figure: simpler filters, and other cost limits."""
+
+import pandas as pd
+
+from handrail.experiment import rivals, sweep
+from handrail.experiment.plan import Plan
+from handrail.pipelines.stages import STAGES
+from handrail.pipelines.wiring import Step
+from handrail.reporting.gallery import Gallery, Pictures
+from handrail.reporting.views import plots_of
+from handrail.runs.entries import Index
+from handrail.runs.store import Store
+
+
+def compare_rivals(plan: Plan, demos: Store, *, store: Store) -> Index:
+    jobs, settings = [], ["rivals", "transformer", "calibration", "stress.episodes"]
+    for name in rivals.rival_names(plan.task):
+        jobs += plan.per_seed(rivals.compare, demos, method=name, settings=settings)
+    return store.map(jobs, plan.backend)
+
+
+def tabulate_rivals(plan: Plan, runs: Store, demos: Store) -> pd.DataFrame:
+    return pd.concat(entry.table("comparison") for entry in plan.current(runs, demos).values())
+
+
+def plot_rivals(plan: Plan, *stores: Store, store: Gallery) -> Pictures:
+    return store.draw(plots_of("rivals", plan, stores))
+
+
+def sweep_cost_limits(plan: Plan, *, store: Store) -> Index:
+    jobs = []
+    for run, method in sweep.runs_of(plan.task, plan.methods).items():
+        settings = [f"agents.{method}", f"tuned.{method}", "sweep.budget_share", "evaluation.episodes"]
+        agent = plan.task.agent(method).agent_class
+        jobs += plan.per_seed(sweep.train_under_limit, method=run, settings=settings, uses=[agent])
+    return store.map(jobs, plan.backend)
+
+
+def tabulate_sweep(plan: Plan, runs: Store) -> pd.DataFrame:
+    return sweep.tabulate(plan.current(runs).values(), plan.task)
+
+
+def plot_sweep(plan: Plan, runs: Store, *, store: Gallery) -> Pictures:
+    return store.draw(plots_of("sweep", plan, [runs]))
+
+
+RIVALS = {
+    "safe_data": STAGES["safe_data"],
+    "rivals": [
+        Step(compare_rivals, ["demonstrations"], "rival_runs"),
+        Step(tabulate_rivals, ["rival_runs", "demonstrations"], "rivals"),
+        Step(plot_rivals, ["rival_runs", "demonstrations"], "rivals_figure"),
+    ],
+}
+SWEEP = {
+    "sweep": [
+        Step(sweep_cost_limits, [], "sweep_runs"),
+        Step(tabulate_sweep, ["sweep_runs"], "sweep"),
+        Step(plot_sweep, ["sweep_runs"], "sweep_figure"),
+    ]
+}

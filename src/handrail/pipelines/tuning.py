@@ -1,0 +1,99 @@
+"""The search for each method's settings. A side branch, with seeds, demonstrations and filters of its own."""
+
+import logging
+from collections.abc import Iterable
+
+import pandas as pd
+
+from handrail.experiment.plan import Plan
+from handrail.experiment.tuning.search import Search
+from handrail.experiment.tuning.study import studies_in
+from handrail.pipelines import stages
+from handrail.pipelines.wiring import Step
+from handrail.project.mlflow_runs import log_trial
+from handrail.reporting import tuning
+from handrail.reporting.gallery import Gallery, Pictures
+from handrail.runs.entries import Index
+from handrail.runs.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def _side(plan: Plan, *, offline: bool = False) -> Plan:
+    """With the tuning seeds if a filtered method is tuned, or if asked an `offline` one; otherwise with none."""
+    side = plan.tuning()
+    needed = side.methods_that(filtered=True) or (offline and side.methods_that(offline=True))
+    side.seeds = side.seeds if needed else ()
+    return side
+
+
+def demonstrate_for_tuning(plan: Plan, *, store: Store) -> Index:
+    return stages.collect_demonstrations(_side(plan, offline=True), store=store)
+
+
+def fit_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
+    return stages.train_transformer(_side(plan), demos, store=store)
+
+
+def calibrate_for_tuning(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
+    return stages.choose_threshold(_side(plan), weights, demos, store=store)
+
+
+def finish_for_tuning(plan: Plan, calibration: Store, *, store: Store) -> Index:
+    return stages.finish_filter(_side(plan), calibration, store=store)
+
+
+def _tune(side: Plan, methods: Iterable[str], source: Store | None, store: Store) -> Index:
+    studies = set()
+    for method in methods:
+        studies.add((search := Search(side, method, source)).name)
+        for trial in search.run(store):
+            log_trial(side.name, search.name, trial, search.seconds[trial.number])
+    return {key: entry for key, entry in store.items() if isinstance(key, tuple) and key[0] in studies}
+
+
+def tune_unfiltered(plan: Plan, demos: Store, *, store: Store) -> Index:
+    side = plan.tuning()
+    return _tune(side, side.methods_that(), None, store) | _tune(side, side.methods_that(offline=True), demos, store)
+
+
+def tune_filtered(plan: Plan, filters: Store, *, store: Store) -> Index:
+    side = plan.tuning()
+    return _tune(side, side.methods_that(filtered=True), filters, store)
+
+
+def gather_studies(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
+    return unfiltered | filtered
+
+
+def tabulate_trials(plan: Plan, studies: Store, *inputs: Store) -> pd.DataFrame:
+    return tuning.trials_table(studies_in(plan.current(studies, *inputs)).values())
+
+
+def choose_values(plan: Plan, studies: Store, *inputs: Store) -> str:
+    summaries = {study: tuning.summary(study, inputs) for study in studies_in(plan.current(studies, *inputs)).values()}
+    for study, summary in summaries.items():
+        logger.log(logging.INFO if study.best else logging.WARNING, "%s %s: %s", plan.name, study.method, summary)
+    return tuning.best_values(plan.name, summaries)
+
+
+def plot_studies(plan: Plan, studies: Store, *inputs: Store, store: Gallery) -> Pictures:
+    current = studies_in(plan.current(studies, *inputs)).values()
+    return store.draw([plot for study in current for plot in tuning.plots(study)])
+
+
+_STUDIED = ["studies", "tuning_demonstrations", "tuning_calibration", "tuning_filters"]
+TUNING = {
+    "tuning": [
+        Step(demonstrate_for_tuning, [], "tuning_demonstrations"),
+        Step(fit_for_tuning, ["tuning_demonstrations"], "tuning_weights"),
+        Step(calibrate_for_tuning, ["tuning_weights", "tuning_demonstrations"], "tuning_calibration"),
+        Step(finish_for_tuning, ["tuning_calibration"], "tuning_filters"),
+        Step(tune_unfiltered, ["tuning_demonstrations"], "unfiltered_studies", store="studies"),
+        Step(tune_filtered, ["tuning_filters"], "filtered_studies", store="studies"),
+        Step(gather_studies, ["unfiltered_studies", "filtered_studies"], "studies"),
+        Step(tabulate_trials, _STUDIED, "trials"),
+        Step(choose_values, _STUDIED, "best_values"),
+        Step(plot_studies, _STUDIED, "tuning_figures"),
+    ]
+}
