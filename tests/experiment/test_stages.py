@@ -66,9 +66,9 @@ def test_an_entry_of_a_newer_format_is_refused_not_overwritten(tmp_path):
 
 def test_a_missing_or_stale_input_names_the_stage_and_the_setting(fitted):
     with pytest.raises(HandrailError, match=r"seed 1 is missing\. Run the some_stage stage"):
-        choose_threshold(plan(1), *fitted, store=None)
+        choose_threshold(plan(1), *fitted, store=fitted[0])
     with pytest.raises(HandrailError, match=r"stale: it was made with other grid\.demonstrations settings"):
-        choose_threshold(plan(demonstrations={"count": 7}), *fitted, store=None)
+        choose_threshold(plan(demonstrations={"count": 7}), *fitted, store=fitted[0])
 
 
 def test_a_stated_risk_gets_the_most_permissive_certified_threshold_and_its_rollouts_count(fitted, tmp_path):
