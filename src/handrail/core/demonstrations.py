@@ -10,7 +10,7 @@ import pandas as pd
 
 from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
-from handrail.core.log_files import read_log, write_log
+from handrail.core.log_files import LogFile, write_log
 from handrail.core.logs import Log, compact, numbered_columns
 from handrail.core.spaces import Observations
 from handrail.core.trajectories import numbered
@@ -36,7 +36,7 @@ class Demonstrations:
     dropped: dict[str, int] = field(default_factory=dict)  # steps left out on reading, by reason
     names: tuple[str, ...] = ()  # of the observation's columns, where the source has any
     margin: int = MARGIN  # steps that go with each violation that is found later
-    origin: tuple[Log, np.ndarray] | None = None  # the log that these steps were cut from, and [M] which they are
+    origin: tuple[Log, np.ndarray] | LogFile | None = None  # what these were cut from, and [M] which steps they are
 
     @classmethod
     def cut(cls, log: Log, kept: np.ndarray, **facts: Any) -> Self:
@@ -60,9 +60,10 @@ class Demonstrations:
     @cached_property
     def _origin(self) -> tuple[Log, np.ndarray]:
         if self.origin:
-            again = self.cut(*self.origin)
+            origin = self.origin.whole() if isinstance(self.origin, LogFile) else self.origin
+            again = self.cut(*origin)
             if all(np.array_equal(getattr(self, name), getattr(again, name)) for name in ("episode", *_PER_STEP)):
-                return self.origin
+                return origin
         episode = np.repeat(np.arange(self.n_episodes), self.lengths)
         log = Log(
             episode,
@@ -107,9 +108,10 @@ class Demonstrations:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        log, kept, facts = read_log(Path(path))
-        names, margin = tuple(facts.get("names", ())), facts.get("margin", MARGIN)
-        return cls.cut(log, kept, dropped=facts.get("dropped", {}), names=names, margin=margin)
+        file = LogFile(Path(path))
+        facts: dict[str, Any] = {name: file.facts[name] for name in ("dropped", "margin") if name in file.facts}
+        demos = cls.cut(file.outline, file.kept, **facts, names=tuple(file.facts.get("names", ())))
+        return replace(demos, obs=file.safe_obs, origin=file)
 
     def __len__(self) -> int:
         return len(self.episode)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import mmap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,54 +56,64 @@ def _checksum(data: Any) -> tuple[slice, bytes]:
     return place, digest.hexdigest().encode()
 
 
-def read_log(path: Path) -> tuple[Log, np.ndarray, dict[str, Any]]:
-    """What `write_log` was given. Version 1 held the safe steps alone, and no checksum."""
-    damaged = HandrailError(f"{path} is damaged: its contents do not match its checksum. Restore it, or save it again.")
-    try:
-        data = path.read_bytes()
-        place, digest = _checksum(data)
-        if is_sealed(path) and data[place] != digest:
-            raise damaged
-        file = pq.ParquetFile(pa.BufferReader(data))
-        facts = json.loads((file.schema_arrow.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
-        check_version(path, version := facts.get("handrail_format", 1), FORMAT_VERSION)
-        if version > 1 and data[place] != digest:
-            raise damaged
-        return *_arrays(file, facts), facts
-    except HandrailError:
-        raise
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise HandrailError(f"{path} is missing or damaged, or was not written by `save` ({error}).") from error
+class LogFile:
+    """What `write_log` was given. Version 1 held the safe steps alone, and no checksum.
 
+    It stays compressed until a part is asked for, since most readers want only the safe steps.
+    """
 
-def _arrays(file: pq.ParquetFile, facts: dict[str, Any]) -> tuple[Log, np.ndarray]:
-    header, n = set(file.schema_arrow.names), file.metadata.num_rows
+    def __init__(self, path: Path) -> None:
+        damaged = HandrailError(f"{path} is damaged: it does not match its checksum. Restore it, or save it again.")
+        try:
+            self._data = path.read_bytes()
+            place, digest = _checksum(self._data)
+            if is_sealed(path) and self._data[place] != digest:
+                raise damaged
+            schema = pq.read_schema(pa.BufferReader(self._data))
+            self.facts: dict[str, Any] = json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
+            check_version(path, version := self.facts.get("handrail_format", 1), FORMAT_VERSION)
+            if version > 1 and self._data[place] != digest:
+                raise damaged
+            self._header = set(schema.names)
+            if not all(numbered_columns(self._header, role) for role in ("episode", "step", "obs", "action")):
+                raise ValueError("a column is missing")
+            self.kept: np.ndarray = self._read("kept", bool).all(1)
+            self.safe_obs: np.ndarray = self._read("obs", np.float32, self.kept)
+            self.outline = self._outline()
+        except HandrailError:
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise HandrailError(f"{path} is missing or damaged, or was not written by `save` ({error}).") from error
 
-    def read(role: str, dtype: type, rows: Any = slice(None)) -> Any:
+    def whole(self) -> tuple[Log, np.ndarray]:
+        obs, ends = self.safe_obs if self.kept.all() else self._read("obs", np.float32), self.outline.ends
+        last_obs = self._read("next_obs", np.float32, ends)
+        last_obs = last_obs if last_obs.size else np.full_like(obs[ends], np.nan)
+        return replace(self.outline, obs=obs, last_obs=last_obs), self.kept
+
+    def _outline(self) -> Log:
+        """The whole log, with no columns of observations."""
+        episode = self._read("episode", np.int64)[:, 0]
+        episode = np.cumsum(np.diff(episode, prepend=episode[:1]) != 0)
+        n_episodes, allowed = len(last_rows(episode)), self._read("allowed", bool)
+        return Log(
+            episode=episode,
+            step=self._read("step", np.int64)[:, 0],
+            obs=np.zeros((len(episode), 0)),
+            action=self._read("action", np.float64),
+            unsafe=self._read("unsafe", bool).any(1),
+            terminated=self._read("terminated", bool).any(1),
+            last_obs=np.zeros((n_episodes, 0)),
+            unexplained=np.isin(np.arange(n_episodes), self.facts.get("unexplained", [])),
+            allowed=allowed if allowed.size else None,
+            reward=self._read("reward", np.float64)[:, 0] if "reward" in self._header else None,
+            marked=self.facts.get("marked", True),
+        )
+
+    def _read(self, role: str, dtype: type, rows: Any = slice(None)) -> Any:
         """A column at a time, so that a large log is not held twice."""
-        names = numbered_columns(header, role)
-        values: np.ndarray = np.empty((len(np.arange(n)[rows]), len(names)), dtype)
+        file, names = pq.ParquetFile(pa.BufferReader(self._data)), numbered_columns(self._header, role)
+        values: np.ndarray = np.empty((len(np.arange(file.metadata.num_rows)[rows]), len(names)), dtype)
         for at, name in enumerate(names):
             values[:, at] = file.read([name])[name].to_numpy()[rows]
         return values
-
-    if not all(numbered_columns(header, role) for role in ("episode", "step", "obs", "action")):
-        raise ValueError("a column is missing")
-    episode = read("episode", np.int64)[:, 0]
-    episode = np.cumsum(np.diff(episode, prepend=episode[:1]) != 0)
-    obs, ends = read("obs", np.float32), last_rows(episode)
-    last_obs, allowed = read("next_obs", np.float32, ends), read("allowed", bool)
-    log = Log(
-        episode=episode,
-        step=read("step", np.int64)[:, 0],
-        obs=obs,
-        action=read("action", np.float64),
-        unsafe=read("unsafe", bool).any(1),
-        terminated=read("terminated", bool).any(1),
-        last_obs=last_obs if last_obs.size else np.full_like(obs[ends], np.nan),
-        unexplained=np.isin(np.arange(len(ends)), facts.get("unexplained", [])),
-        allowed=allowed if allowed.size else None,
-        reward=read("reward", np.float64)[:, 0] if "reward" in header else None,
-        marked=facts.get("marked", True),
-    )
-    return log, read("kept", bool).all(1)

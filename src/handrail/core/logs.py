@@ -51,10 +51,15 @@ class Log:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        """Of parts whose episodes are numbered on from each other's."""
+        """Of parts whose episodes are numbered on from each other's. It empties the list, to hold nothing twice."""
         names = [name for name in (*_PER_STEP, "last_obs", "unexplained") if getattr(parts[0], name) is not None]
-        columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
-        return cls(**columns)
+        columns: dict[str, Any] = {x: np.concatenate([getattr(part, x) for part in parts]) for x in names if x != "obs"}
+        obs = np.empty((end := len(columns["step"]), parts[0].obs.shape[1]), np.float32)
+        while parts:
+            part = parts.pop().obs
+            obs[end - len(part) : end] = part
+            end -= len(part)
+        return cls(obs=obs, **columns)
 
     def __len__(self) -> int:
         return len(self.episode)

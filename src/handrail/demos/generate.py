@@ -77,6 +77,4 @@ def generate(
                     f"{len(seen):,} of those are distinct; {count:,} are wanted. It must be safer or more varied: "
                     "change the settings under demonstrations."
                 )
-    whole = Log.join(logs)
-    logs.clear()  # before the safe steps are copied out
-    return Demonstrations.cut(whole, np.concatenate(kept)), rollout.finish()
+    return Demonstrations.cut(Log.join(logs), np.concatenate(kept)), rollout.finish()

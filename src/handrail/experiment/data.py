@@ -72,11 +72,12 @@ def _rule(task: TaskConfig, spec: TaskSpec) -> Rule:
 def analyse(task: TaskConfig, seed: int, stored: Entry) -> Outcome:
     """Checks the stored steps against the task's rules afresh, and tabulates their coverage."""
     demos, spec = stored.demonstrations, make_env(task.env).spec
+    safe = replace(demos, origin=None).whole  # the kept steps alone: a noisy sensor may read beyond a limit after them
     checks = {
         "episodes": demos.n_episodes,
         "distinct_episodes": len(set(signatures(demos))),
         "steps": len(demos),
-        "unsafe_steps": int(violations(demos.whole, spec.limits, _rule(task, spec).reward_below)[demos.kept].sum()),
+        "unsafe_steps": int(violations(safe, spec.limits, _rule(task, spec).reward_below).sum()),
         "actions_seen": len(np.unique(spec.actions.index(demos.action))),
     }
     tables = {"coverage": coverage(demos, spec.observations, spec.actions)}
