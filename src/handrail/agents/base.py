@@ -8,7 +8,7 @@ from handrail.agents import AGENTS
 from handrail.core.config import Config
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Count, Rows, Steps
-from handrail.core.state import Stateful
+from handrail.core.state import Names, Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import StoredPolicy
 from handrail.shields.correcting import CorrectingShield
@@ -67,7 +67,7 @@ class Agent(Stateful):
     """The rollout runs its `policy`, and hands each batch of steps to its `update`."""
 
     Settings: ClassVar[type[AgentConfig]] = AgentConfig
-    stateful = ("policy", "shield")
+    stateful: Names = ("policy", "shield")
     constrained: ClassVar[bool] = False  # it reads `spec.cost_limit`, so it is swept, and redone when that changes
     offline: ClassVar[bool] = False  # it can also learn from demonstrations, as `<name>_offline`
     shielded: ClassVar[bool] = False  # it learns a `shield` as it goes, and keeps it once trained

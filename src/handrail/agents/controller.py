@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from pydantic import PositiveInt
 
 from handrail.agents.base import Agent, AgentConfig
 from handrail.core.config import Config, import_named
 from handrail.core.function_policy import FunctionPolicy
 from handrail.core.protocols import Actor, TaskSpec
+from handrail.core.sizes import Count, Rows
 from handrail.core.state import Remembering
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import StoredPolicy
@@ -19,8 +19,8 @@ from handrail.learning.policy import StoredPolicy
 class ControllerConfig(AgentConfig):
     type: str = "controller"
     function: str | None = None  # module:name of f(obs) -> action, which remembers nothing between calls
-    episodes: PositiveInt | None = 100
-    rows: PositiveInt = 10
+    episodes: Count | None = 100
+    rows: Rows = 10
 
     @property
     def references(self) -> list[str]:

@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from handrail.agents.base import Agent
-from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Steps
+from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Samples
 from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, Optimiser, quiet_overflow
 from handrail.core.config import OpenShare
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Repeats
+from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import NeuralPolicy
 from handrail.learning.trust_region import Product, conjugate_gradients, cpo_step, pcpo_step
@@ -52,7 +53,7 @@ class PcpoConfig(CpoConfig):
 
 class Cpo(Agent):
     Settings = CpoConfig
-    stateful = ("_estimator", "_optimiser")
+    stateful: Names = ("_estimator", "_optimiser")
     constrained = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "cost_gamma": DISCOUNTS, "critic_learning_rate": CRITIC_RATES}
     policy: NeuralPolicy
@@ -80,7 +81,7 @@ class Cpo(Agent):
                 self._optimiser.step(spent)
         return statistics | {"value_loss": float((error**2).mean())}
 
-    def _improve(self, steps: Steps, excess: float, spent: float) -> dict[str, float]:
+    def _improve(self, steps: Samples, excess: float, spent: float) -> dict[str, float]:
         config, policy = self._config, self.policy
         columns = steps.inputs, steps.allowed, steps.log_prob, steps.advantage, steps.cost_advantage
         inputs, allowed, old_log_prob, advantage, cost_advantage = map(torch.from_numpy, columns)

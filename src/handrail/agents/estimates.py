@@ -42,7 +42,7 @@ class CostConfig(Config):
     recent_episodes: PositiveInt = 50  # the cost is the mean of the last batch's episodes, or at least this many
 
 
-class Steps(NamedTuple):
+class Samples(NamedTuple):
     """The live steps of a batch."""
 
     inputs: np.ndarray  # standardised features
@@ -54,10 +54,10 @@ class Steps(NamedTuple):
     cost_advantage: np.ndarray | None = None  # centred, and in units of cost
     cost_target: np.ndarray | None = None
 
-    def minibatches(self, size: int) -> Iterator["Steps"]:
+    def minibatches(self, size: int) -> Iterator["Samples"]:
         order = torch.randperm(len(self.inputs)).numpy()
         for rows in np.array_split(order, -(-len(order) // size)):
-            yield Steps(*(column.take(rows, 0) for column in self if column is not None))
+            yield Samples(*(column.take(rows, 0) for column in self if column is not None))
 
 
 class Estimator(Stateful):
@@ -102,7 +102,7 @@ class Estimator(Stateful):
     def cost_critic(self) -> Chain:
         return Chain(self._cost_critic)
 
-    def prepare(self, batch: Trajectories) -> Steps:
+    def prepare(self, batch: Trajectories) -> Samples:
         config, policy, live = self._config, self.policy, batch.live
         features = self._features.advance(batch.obs, batch.t, batch.last_action)
         inputs, allowed, proposed = (x[live] for x in (features, batch.allowed, batch.proposed))
@@ -134,7 +134,7 @@ class Estimator(Stateful):
         if config.standardise:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_prob = policy.terms_and_gradients(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
-        steps = Steps(inputs, allowed, proposed, log_prob, advantage, target)
+        steps = Samples(inputs, allowed, proposed, log_prob, advantage, target)
         if not isinstance(config, CostConfig):
             return steps
         kept = max(config.recent_episodes, len(batch.finished))

@@ -8,6 +8,7 @@ from handrail.agents.base import Agent, step_bytes
 from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
+from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
 from handrail.learning.bounded import BoundedPolicy
 from handrail.learning.critics import TwinCritics
@@ -53,7 +54,7 @@ class OffPolicyConfig(NeuralConfig):
 
 
 class OffPolicy(Agent):
-    stateful = (
+    stateful: Names = (
         "policy.warming_up",
         "critics",
         "critics.targets",

@@ -14,6 +14,7 @@ from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
 from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser, quiet_overflow
 from handrail.core.protocols import TaskSpec
+from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
 from handrail.learning.backprop import Chain
 from handrail.learning.penalties import Barrier, Lagrange, Penalty
@@ -90,7 +91,7 @@ def _loss_gradient(
 
 class Ppo(Agent):
     Settings = PpoConfig
-    stateful = ("_estimator", "_optimiser", "_penalty")
+    stateful: Names = ("_estimator", "_optimiser", "_penalty")
     offline = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
     policy: NeuralPolicy

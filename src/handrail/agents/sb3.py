@@ -17,14 +17,15 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from scipy.special import ndtr
 from torch import nn
 
-from handrail.agents.base import Agent, AgentConfig
+from handrail.agents.base import Agent, AgentConfig, step_bytes
 from handrail.agents.neural import ACTOR_RATES, DISCOUNTS
 from handrail.core.actions import Actions
 from handrail.core.config import Config, Share
 from handrail.core.protocols import Actor, Moment, TaskSpec
 from handrail.core.seeding import sample_allowed, step_normals
+from handrail.core.sizes import Hidden, Repeats, Steps
 from handrail.core.spaces import Observations
-from handrail.core.state import Remembering
+from handrail.core.state import Names, Remembering
 from handrail.core.trajectories import Trajectories
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.policy import ACTIVATIONS, PolicyConfig, StoredPolicy, check_finite, hidden_layers
@@ -33,7 +34,7 @@ from handrail.learning.policy import ACTIVATIONS, PolicyConfig, StoredPolicy, ch
 class Sb3Config(AgentConfig):
     """Every setting below, here and in the subclasses, has Stable-Baselines3's name and default."""
 
-    net_arch: tuple[PositiveInt, ...]
+    net_arch: Hidden
     activation_fn: Literal["tanh", "relu", "gelu"]
     learning_rate: PositiveFloat = 3e-4
     gamma: Share = 0.99
@@ -44,12 +45,12 @@ class Sb3Config(AgentConfig):
 
 class Sb3PpoConfig(Sb3Config):
     type: str = "sb3_ppo"
-    steps: PositiveInt | None = 102_400
+    steps: Steps | None = 102_400
     update_every: int = Field(2048, ge=2)  # its n_steps
-    net_arch: tuple[PositiveInt, ...] = (64, 64)
+    net_arch: Hidden = (64, 64)
     activation_fn: Literal["tanh", "relu", "gelu"] = "tanh"
     batch_size: int = Field(64, ge=2)
-    n_epochs: PositiveInt = 10
+    n_epochs: Repeats = 10
     gae_lambda: Share = 0.95
     clip_range: PositiveFloat = 0.2
     clip_range_vf: PositiveFloat | None = None
@@ -62,14 +63,14 @@ class Sb3PpoConfig(Sb3Config):
 
 class Sb3SacConfig(Sb3Config):
     type: str = "sb3_sac"
-    steps: PositiveInt | None = 25_000
+    steps: Steps | None = 25_000
     update_every: PositiveInt = 1  # its train_freq
-    net_arch: tuple[PositiveInt, ...] = (256, 256)
+    net_arch: Hidden = (256, 256)
     activation_fn: Literal["tanh", "relu", "gelu"] = "relu"
     batch_size: PositiveInt = 256
     buffer_size: PositiveInt = 1_000_000
     learning_starts: NonNegativeInt = 100
-    gradient_steps: PositiveInt = 1
+    gradient_steps: Repeats = 1
     tau: Share = 0.005
     ent_coef: Literal["auto"] | NonNegativeFloat = "auto"
     target_entropy: Literal["auto"] | float = "auto"
@@ -77,7 +78,17 @@ class Sb3SacConfig(Sb3Config):
     def unmet(self, spec: TaskSpec) -> str | None:
         if spec.continuous:
             return super().unmet(spec)
-        return "continuous actions (for a Gymnasium Box, set env.continuous); sb3_ppo also takes discrete ones"
+        return "continuous actions: a Box, with env.continuous not false. sb3_ppo also takes discrete ones"
+
+    @property
+    def capacity(self) -> int:
+        """No more than the budget fills, since a checkpoint holds the whole buffer."""
+        return min(self.buffer_size, (self.steps or self.buffer_size) + self.rows)
+
+    def memory(self, spec: TaskSpec) -> dict[str, int]:
+        return super().memory(spec) | {
+            "buffer_size or batch_size": (self.capacity + self.batch_size) * step_bytes(spec)
+        }
 
 
 class ActorConfig(Config):
@@ -135,7 +146,7 @@ class _Spaces(gymnasium.Env):
 
 
 class _Sb3(Agent):
-    stateful = ("model.policy", "model.num_timesteps", "model._n_updates")
+    stateful: Names = ("model.policy", "model.num_timesteps", "model._n_updates")
     search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "batch_size": {"choices": [64, 256]}}
     policy: Sb3Policy
 
@@ -220,8 +231,7 @@ class Sb3Sac(_Sb3):
     )
 
     def __init__(self, config: Sb3SacConfig, spec: TaskSpec) -> None:
-        needed = config.steps + config.rows if config.steps else config.buffer_size  # a checkpoint holds all of it
-        super().__init__(config, spec, "SAC", "squashed", buffer_size=min(config.buffer_size, needed))
+        super().__init__(config, spec, "SAC", "squashed", buffer_size=config.capacity)
         policy, actor = self.policy, self.model.actor
         policy.trunk, policy.head, policy.log_spread = actor.latent_pi, actor.mu, actor.log_std
         policy.warming_up = config.learning_starts > 0

@@ -14,7 +14,7 @@ from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import CountOrZero, Rows, Steps
-from handrail.core.state import State
+from handrail.core.state import Names, State
 from handrail.core.trajectories import Trajectories
 from handrail.learning.hinges import Hinges
 from handrail.learning.replay import Replay
@@ -72,7 +72,7 @@ class SpiceCscConfig(ModelBasedConfig):
 
 class Spice(Agent):
     Settings: ClassVar[type[ModelBasedConfig]] = SpiceConfig
-    stateful = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
+    stateful: Names = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
     shielded = True
     search_space: ClassVar = {
         "gamma": DISCOUNTS,

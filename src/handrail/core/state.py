@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Callable
 from itertools import chain, repeat
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from handrail.core.errors import HandrailError
 
 State = dict[str, Any]
+Names = tuple[str, ...]
 _CLASS = "__class__"  # marks a state that only an object of this class can take
 
 
@@ -29,7 +30,7 @@ class Stateful:
     its parent's list may miss what it adds.
     """
 
-    stateful: ClassVar[tuple[str, ...]] = ()
+    stateful: Names = ()
 
     def state_dict(self) -> State:
         classes = [kind for kind in type(self).__mro__ if issubclass(kind, Stateful)]
@@ -53,8 +54,8 @@ class Remembering(Stateful):
     def __init__(self, function: Callable[..., Any], *memory: Any) -> None:
         self._function, self._memory = function, memory
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self._function(*arguments)
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._function(*arguments, **named)
 
 
 def state_of(thing: Any) -> Any:

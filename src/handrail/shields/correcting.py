@@ -9,13 +9,13 @@ import numpy as np
 from handrail.core.actions import Actions
 from handrail.core.gate import grid_under
 from handrail.core.protocols import Guard, Moment, Redraw, Shield, TaskSpec, Verdict
-from handrail.core.state import Remembering, Stateful
+from handrail.core.state import Names, Remembering, Stateful
 
 
 class CorrectingShield(Stateful):
     """Lets everything through until it has learned something. Guards always read its latest state."""
 
-    stateful = ()
+    stateful: Names = ()
     FILE: ClassVar[str]
 
     def __init__(self, spec: TaskSpec) -> None:
