@@ -8,6 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from handrail import HandrailError
+from handrail.agents import AGENTS
 from handrail.agents.controller import _layout, _space
 from handrail.agents.ppo import Ppo
 from handrail.core.spaces import flatten, unflatten
@@ -16,6 +17,7 @@ from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.sweep import runs_of
 from handrail.experiment.train import train_in
+from handrail.runs.fingerprint import imported
 
 Q = {"type": "examples.agent.q_learning:QLearning", "steps": 400}
 
@@ -97,3 +99,9 @@ def test_an_agent_that_cannot_save_says_so_once_and_runs_to_its_end(caplog):
     found = trained(config, until=0.25)
     assert found.checkpoint is None and found.updates["updates"].tolist() == [1, 2, 3, 4]
     assert caplog.text.count("keeps no checkpoint, and starts again if it is stopped: Counting does not list") == 1
+
+
+def test_no_stage_imports_an_agent_so_an_edit_to_one_redoes_only_what_trains_it():
+    files = {reference.partition(":")[0] for reference in AGENTS.built_in.values()}
+    assert not files & imported("handrail.pipelines.stages", "handrail.experiment.tuning.search").keys()
+    assert files & imported(AGENTS["pcpo"]).keys() == {"handrail.agents.cpo"}

@@ -1,14 +1,15 @@
 """An agent that is rewarded for causing violations, and that must obey the mask like any other."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
+from handrail.agents.harm import harm
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.core.config import Share
-from handrail.core.protocols import Actor, Moment, Policy, TaskSpec
+from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Count, Repeats, RepeatsOrZero, Rows, Steps
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import PolicyConfig
@@ -33,16 +34,6 @@ class AdversaryConfig(PpoConfig):
     search_episodes: Count = 64
 
 
-def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndarray:
-    """The adversary's reward. A good filter makes violations too rare to learn from, so nearness counts too."""
-    nearness = np.zeros(batch.live.shape)
-    for column, (low, high) in spec.limits.items():
-        value = batch.next_obs[..., column]
-        scale = (high - low) / 20 if np.isfinite(high - low) else value[batch.live].std() + 1e-9
-        nearness = np.maximum(nearness, np.exp(-np.minimum(value - low, high - value).clip(0) / scale))
-    return batch.violated + nearness_weight * nearness
-
-
 class Adversary(Ppo):
     Settings = AdversaryConfig
     stateful = ("_tried",)
@@ -60,22 +51,3 @@ class Adversary(Ppo):
             rarity = 1 / np.array([self._tried[move] for move in moves])
             reward[batch.live] += self._aims.novelty_weight * (1 - spent) * rarity
         return super().update(replace(batch, reward=reward), spent)
-
-
-@dataclass(frozen=True)
-class Relay:
-    """Cuts the horizon into even stretches, and lets `policies[turns[i]]` drive the i-th."""
-
-    policies: tuple[Policy, ...]
-    turns: tuple[int, ...]
-    horizon: int
-
-    def start(self, n_rows: int) -> Actor:
-        used, turns = np.unique(self.turns, return_inverse=True)
-        actors = [self.policies[number].start(n_rows) for number in used]
-
-        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            driving = turns[moment.t * len(turns) // self.horizon]
-            return driving.choose([actor(moment, allowed) for actor in actors])
-
-        return act

@@ -1,12 +1,13 @@
 """Preparing a stress driver against one shield."""
 
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from handrail.agents.adversary import AdversaryConfig, Relay, harm
 from handrail.agents.drivers import DRIVERS, Anywhere, Constant, pushes
+from handrail.agents.harm import Relay, harm
 from handrail.core.protocols import BatchEnv, Policy, Shield
 from handrail.core.rollout import Rollout
 from handrail.experiment.components import opened
@@ -14,9 +15,12 @@ from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.experiment.train import train
 
+if TYPE_CHECKING:  # so that an edit to PPO redoes only the jobs that train it
+    from handrail.agents.adversary import AdversaryConfig
+
 
 def prepare_driver(
-    driver: str, env_config: EnvConfig, config: AdversaryConfig, shield: Shield, seed: int, purpose: str
+    driver: str, env_config: EnvConfig, config: "AdversaryConfig", shield: Shield, seed: int, purpose: str
 ) -> tuple[Policy, Played | None]:
     """The driver, and every episode that making it took."""
     if driver in DRIVERS:
@@ -36,7 +40,7 @@ class _Search:
         self._env, self._shield, self._weight, self._seed, self._purpose = env, shield, nearness_weight, seed, purpose
         self.ledgers: list[pd.DataFrame] = []
 
-    def adversary(self, env_config: EnvConfig, config: AdversaryConfig) -> Policy:
+    def adversary(self, env_config: EnvConfig, config: "AdversaryConfig") -> Policy:
         """PPO finds holes that take a precise path. It is slow to find harm that builds up over hours, where one
         action barely matters; a search over whole stretches finds that.
         """

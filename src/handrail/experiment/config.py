@@ -19,7 +19,6 @@ from pydantic import (
 )
 
 from handrail.agents import AGENTS
-from handrail.agents.adversary import AdversaryConfig
 from handrail.agents.base import AgentConfig
 from handrail.core.config import Config, OpenShare, read_seeds
 from handrail.core.errors import HandrailError, unknown
@@ -104,9 +103,15 @@ class StressEpisodes(Config):
 
 class StressConfig(Config):
     episodes: StressEpisodes = StressEpisodes()
-    adversary: AdversaryConfig = AdversaryConfig()
+    adversary: Any = Field(default_factory=dict)
     confidence: OpenShare = 0.95  # of each driver's upper bound on the risk
     worst_kept: PositiveInt = 3  # episodes stored step by step
+
+    @field_validator("adversary")
+    @classmethod
+    def _by_the_registry(cls, values: Any) -> Config:
+        kind = {"type": "handrail.agents.adversary:Adversary"}
+        return AGENTS.settings(values | kind if isinstance(values, dict) else values)
 
 
 class Agents(BaseModel):
