@@ -4,11 +4,14 @@ import logging
 from types import SimpleNamespace
 
 import pytest
+from gymnasium.spaces import Box
 
+from handrail.core.actions import Actions
 from handrail.experiment.config import TaskConfig
 from handrail.project.datasets import ShelfDataset
 from handrail.project.hooks import RunHooks
 from handrail.reporting.cautions import cautions
+from handrail.reporting.episodes import Labels
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.views.generic import View
 from handrail.runs.entries import Origin, Outcome
@@ -93,6 +96,11 @@ def test_the_runs_log_says_so_too(found, tmp_path, caplog):
     with caplog.at_level(logging.WARNING):
         hooks.after_node_run(SimpleNamespace(namespace="own"), {"own.runs": dict(Store(tmp_path / "runs", ""))})
     assert "own: Mostly unfamiliar: PPO + filter, training (seed 0: 73% of steps)" in caplog.text
+
+
+def test_a_boxs_cells_are_named_by_their_values():
+    assert Labels().of_cells(Actions.of(Box(0, 1, (1,)), 2)).actions == ["0 to 0.5", "0.5 to 1"]
+    assert Labels().of_cells(Actions.of(Box(-1, 1, (2,)), 2)).actions[1] == "-0.5, 0.5"
 
 
 def test_a_preview_keeps_a_small_figure(found, tmp_path):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from handrail.core.methods import Method
 from handrail.evaluation.checking import DEPENDENT
 from handrail.experiment import guarantees, independence
 from handrail.reporting.wording import name, number, seed_list
@@ -25,8 +26,8 @@ _MOSTLY = {  # by the metric that counts more than half of a run's steps
 }
 _DEPENDENT = (
     "No confidence intervals",
-    f"{DEPENDENT} Keep no state between episodes, and draw randomness from the seed of `reset` or a demonstrator's "
-    "`rng`. If they differ only by noise from elsewhere, set guarantees.assume_independent.",
+    f"{DEPENDENT} Keep no state between episodes, and draw randomness from the seed of reset() or a demonstrator's "
+    "rng. If they differ only by noise from elsewhere, set guarantees.assume_independent.",
 )
 _REPEATS = (guarantees.PHASE, independence.PHASE, "stress_training")  # of what another phase shows
 _DRIVEN = ("stress", "calibration")  # a driver seeks what is blocked, so being replaced is its purpose
@@ -48,7 +49,8 @@ def cautions(entries: Iterable[Entry]) -> list[Caution]:
             for metric, kind in () if phase.startswith(_REPEATS) else _MOSTLY.items():
                 count, steps = metrics.get(metric, 0), metrics.get("steps", 0)
                 if 2 * count > steps and not (metric == "replaced" and phase in _DRIVEN):
-                    run = f"{name(method)}, {name(phase).lower()}"
+                    who = Method.parse(method).agent if phase in _DRIVEN else method
+                    run = f"{name(who)}, {name(phase).lower()}"
                     found.setdefault(kind, {}).setdefault(run, {})[seed] = 100 * count / steps
     return [
         Caution(title, f"{'; '.join(_run(run, shares) for run, shares in runs.items())}. {meaning}")

@@ -1,7 +1,8 @@
 """Figures of states and actions: what the demonstrations cover, and episodes beside their masks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from handrail.core.actions import Actions
 from handrail.core.logs import numbered_columns
 from handrail.core.methods import Method
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
@@ -30,6 +32,15 @@ class Labels:
     action: str = "Action"
     actions: Sequence[str] = ()
     limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # safe bounds, by column
+
+    def of_cells(self, grid: Actions) -> "Labels":
+        """With a Box's cells named by their values: the lowest cell may reach far above the lowest action."""
+        if not grid.edges:
+            return self
+        if len(grid.edges) == 1:
+            return replace(self, actions=[f"{low:.3g} to {high:.3g}" for low, high in pairwise(grid.edges[0])])
+        centres = grid.value(np.arange(grid.n)).round(9) + 0.0
+        return replace(self, action="Cell's centre", actions=[", ".join(f"{x:.2g}" for x in c) for c in centres])
 
     def column(self, index: int) -> str:
         return self.columns[index] if self.columns else f"Observation {index}"
@@ -101,13 +112,16 @@ def worst_of(entries: Sequence[Entry]) -> pd.DataFrame:
 
 
 def worst(
-    runs: Mapping[str, Sequence[Entry]], labels: Labels, draw_states: Callable[[Axes, pd.DataFrame], None]
+    runs: Mapping[str, Sequence[Entry]],
+    labels: Callable[[int], Labels],
+    draw_states: Callable[[Axes, pd.DataFrame], None],
 ) -> Figure:
+    """`labels` are by seed, since each seed's filter may cut a Box its own way."""
     figure, panels = canvas(2 * len(runs), columns=2, height=2.3)
     for states, mask, (method, entries) in zip(panels[::2], panels[1::2], runs.items(), strict=True):
         steps = worst_of(entries)
         draw_states(states, steps)
-        draw_mask(mask, steps, labels)
+        draw_mask(mask, steps, labels(steps.seed.iloc[0]))
         heading(states, f"{name(Method.parse(method).agent)}, seed {steps.seed.iloc[0]}")
         heading(mask, f"{steps.unsafe.sum():,} of {len(steps):,} steps unsafe")
     return figure

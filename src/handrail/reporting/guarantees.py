@@ -83,10 +83,15 @@ def tables(findings: Findings, methods: Sequence[str]) -> Iterator[Table]:
                 for method in methods
                 for seed, own in part[part.method == method].groupby("seed")
             ]
-            if rows and LOG in findings.measured:
+            if rows and _logged(findings, group):
                 rows.append({"Policy": THE_LOG, **cells(findings, *LOG, ("episodes", *_METRICS.values()))})
             note = _note(findings, found) if not kind + group else ""
             yield Table(SECTION, f"Intervals: {label.lower()}{words}", rows, note)
+
+
+def _logged(findings: Findings, group: str) -> bool:
+    """The log holds no held-out patient, so it is no measure for them."""
+    return LOG in findings.measured and not group
 
 
 def _of(found: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -103,6 +108,7 @@ def _note(findings: Findings, found: pd.DataFrame) -> str:
         f"{findings.task.cost_limit:g}. * The limit of {findings.task.guarantee_episodes:,} episodes came before half "
         f"the width was within {' or '.join(errors) or 'any error'}."
     )
+    note += " “Final policies” measures other episodes, so by chance its figures may lie outside these intervals."
     if found.estimator.str.contains("student_t").any():
         note += " † From Student's t, which is approximate and can miss rare outcomes."
     if np.isinf(found[["low", "high"]].to_numpy(float)).any():
@@ -148,10 +154,10 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     figure, panels = canvas(len(metrics), 2 if len(metrics) == 4 else 3, height, sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
         own, title = _of(found, metric), name(_METRICS[metric])
-        if np.isinf(own.low).all() and np.isfinite(own.median_low).any():
+        if not np.isfinite(own.low).any() and np.isfinite(own.median_low).any():
             own = own.assign(**{end: own[column] for end, column in zip(_ENDS, MEDIAN, strict=True)}, limit_hit=False)
             title = f"Median {title.lower()} (the mean has {_NONE})"
-        else:
+        elif _logged(findings, group):
             mark_log(panel.axvline, findings, _METRICS[metric])
         _scale(panel, metric, own["mean"].abs(), limit)
         _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
@@ -163,7 +169,7 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
     keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
-    keys += [Line2D([], [], color=INK, linewidth=1, linestyle=":", label=THE_LOG)] * (LOG in findings.measured)
+    keys += [Line2D([], [], color=INK, linewidth=1, linestyle=":", label=THE_LOG)] * _logged(findings, group)
     figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=4, borderaxespad=0.2)
     return figure
 

@@ -71,7 +71,7 @@ def checks(findings: Findings) -> Table:
     return Table(blocks.DATA, "Checks of the kept demonstrations", rows, note)
 
 
-def thresholds(findings: Findings) -> Table:
+def thresholds(findings: Findings, *, dependent_log: bool) -> Table:
     config, rows = findings.task.calibration, []
     for entry in findings.on("safety_transformer"):
         model = entry.filter
@@ -86,17 +86,20 @@ def thresholds(findings: Findings) -> Table:
                 "Allowed if": f"p{' / max p' * (model.threshold.rule == 'relative')} > {model.threshold.value:.3g}",
                 "Set by": CAUSES[model.threshold.set_by],
                 "Held-out actions blocked": spread(100 * shares[["held_out_blocked"]], "%"),
-                "Blocking bound": spread(100 * shares[["blocking_bound"]], "%"),
+                "Blocking bound": "" if dependent_log else at_most(shares[["blocking_bound"]]),
             }
         )
     note = (
         "The blocking bound limits the expected share of a new demonstration's actions that fall below the "
         "threshold. It says nothing about safety: the stress test does."
     )
+    if dependent_log:
+        note = "The demonstrations may depend on one another, so the share of a new one that is blocked has no bound."
     if config.risk:
         note = (
-            f"The lowest candidate that keeps the risk at most {100 * config.risk:g}% under each of the "
-            f"drivers {', '.join(config.drivers)}, at {100 * config.confidence:g}% confidence."
+            f"The lowest candidate that keeps an episode's mean share of unsafe steps at most {100 * config.risk:g}% "
+            f"under each of the drivers {', '.join(config.drivers)}, "
+            f"at {100 * config.confidence:g}% confidence."
         )
     return Table(blocks.FILTER, "The threshold", rows, "" if config.threshold else note)
 
@@ -116,7 +119,7 @@ def stress(findings: Findings) -> Table:
     )
     if findings.env_is_dependent:
         bounds = "There are no bounds, since the environment's episodes may depend on one another."
-    note = f"Unsafe steps are an episode's mean share of them, which is small even if it ends in a crash. {bounds}"
+    note = f"Unsafe steps are an episode's mean share of them, which can be small although it crashes. {bounds}"
     return Table(blocks.STRESS, "Drivers under the filter", rows, note)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from handrail.core.gate import grid_under
 from handrail.core.methods import Method
 from handrail.experiment.components import make_env
 from handrail.experiment.sweep import listed
@@ -14,7 +15,7 @@ from handrail.reporting import constraints, curves, episodes, guarantees, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.wording import name, remarked, spread
+from handrail.reporting.wording import name, number, remarked, spread
 from handrail.runs.entries import Entry
 
 _BANDS = "Lines are means over seeds, and bands their range."
@@ -42,8 +43,14 @@ class View:
         return f"The demonstrator is scripted{which}: no person gave these demonstrations."
 
     @property
+    def dependent_log(self) -> bool:
+        """Whether the demonstrations are known to share state, so that no bound can rest on them."""
+        return bool(self.findings.values(LOG[0], guarantees.PHASE, "dependent").any())
+
+    @property
     def labels(self) -> Labels:
-        return Labels(limits=make_env(self.env).spec.limits)
+        spec = make_env(self.env).spec
+        return Labels(limits=spec.limits).of_cells(spec.actions)
 
     @property
     def evaluated(self) -> list[str]:
@@ -81,8 +88,8 @@ class View:
                 worst = f" ({name(Method.parse(str(means.idxmax())).agent).lower()})" * bool(means.max())
                 yield remarked(spread(shares, "%"), bound and bound + level), f"{what}, under {tried}{worst}"
         if failed := spread(findings.values(*LOG, "violating_percent"), "%"):
-            gain = spread(findings.values(*LOG, "return"))
-            yield failed, "of the log's own episodes have a violation" + f"; its return is {gain}" * bool(gain)
+            gain = number(findings.values(*LOG, "return").mean())
+            yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
 
     def plots(self) -> Iterator[Plot]:
         on, by_method = self.findings.on, self.findings.by_method
@@ -124,7 +131,7 @@ class View:
             "Each driver's worst episode, with the mask",
             MASK_KEY,
             on("stress_runs"),
-            lambda: episodes.worst(by_method("stress_runs"), self.labels, self.draw_states),
+            lambda: episodes.worst(by_method("stress_runs"), self._mask_labels, self.draw_states),
         )
         yield Plot(
             TRAINING,
@@ -188,7 +195,8 @@ class View:
         )
 
     def tables(self) -> Iterator[Table]:
-        for table in (tables.checks, tables.thresholds, tables.stress, tables.training):
+        yield tables.thresholds(self.findings, dependent_log=self.dependent_log)
+        for table in (tables.checks, tables.stress, tables.training):
             yield table(self.findings)
         for section, phase in ((STRESS, "stress"), (TRAINING, "training")):
             yield tables.decisions(self.findings, section, phase, list(self.findings.by_method(f"{phase}_runs")))
@@ -197,6 +205,11 @@ class View:
         yield from guarantees.tables(self.findings, self.evaluated)
         yield tables.whole_cost(self.findings)
         yield tables.ledger(self.findings)
+
+    def _mask_labels(self, seed: int) -> Labels:
+        model, actions = self.findings.entries["safety_transformer"][seed].filter, make_env(self.env).spec.actions
+        grid = grid_under(model, actions)
+        return self.labels if grid == actions else self.labels.of_cells(grid)
 
     def _coverage(self) -> Figure:
         return episodes.coverage(self.findings.on("coverage")[0], self.labels, make_env(self.env).spec.actions.n)

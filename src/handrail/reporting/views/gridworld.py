@@ -69,6 +69,11 @@ class GridworldView(View):
         )
 
     @property
+    def dependent_log(self) -> bool:
+        source = self.task.demonstrations
+        return super().dependent_log or not (source.file or source.policy)  # ours steers by its earlier walks
+
+    @property
     def labels(self) -> Labels:
         return Labels(("Row", "Column"), "Action", ACTION_NAMES)
 
