@@ -22,4 +22,5 @@ gridworld:
     ppo_lag: {<<: *ppo, cost_gamma: 0.75, entropy_weight: 0.1}
     cpo: {<<: *ppo, gamma: 0.95}
   methods: [reinforce_st, reinforce, reinforce_offline]
+  evaluation: {episodes: 5000}  # cheap here, and 100 cannot measure a rate of 2%
   guarantees: {max_episodes: 20000}

@@ -19,4 +19,5 @@ gridworld_observed:
     reinforce: {episodes: 2000, gamma: 0.76}
     ppo: {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
   methods: [reinforce_st, reinforce, reinforce_offline]
+  evaluation: {episodes: 5000}  # cheap here, and 100 cannot measure a rate of 2%
   guarantees: {max_episodes: 20000}
