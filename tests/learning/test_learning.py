@@ -11,7 +11,7 @@ from handrail.learning.advantages import discounted_sums, gae
 from handrail.learning.features import FeatureConfig, Features
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import NeuralPolicy, PolicyConfig
-from handrail.learning.terms import masked_terms
+from handrail.learning.terms import fast_masked_terms
 
 OBSERVATIONS = Observations((0, 3), (0, 0))
 
@@ -55,7 +55,7 @@ def test_the_normalizer_uses_all_that_it_has_seen():
 
 def test_masked_terms_by_hand():
     logits, allowed = np.log(np.float32([[0.2, 0.6, 0.2]])), np.array([[True, False, True]])
-    found = masked_terms(logits, allowed, np.array([2]))[0][:, 0]
+    found = fast_masked_terms(logits, allowed, np.array([2]))[0][:, 0]
     assert found == pytest.approx([np.log(0.5), np.log(2), -np.log(0.4)])
 
 
