@@ -10,14 +10,14 @@ from handrail.agents.harm import harm
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
-from handrail.core.sizes import Count, Repeats, RepeatsOrZero, Rows, Steps
+from handrail.core.sizes import Count, Repeats, RepeatsOrZero, Rows, StepCount
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import PolicyConfig
 
 
 class AdversaryConfig(PpoConfig):
     type: str = "handrail.agents.adversary:Adversary"
-    steps: Steps | None = 50_000
+    steps: StepCount | None = 50_000
     rows: Rows = 32
     update_every: PositiveInt | None = 24
     policy: PolicyConfig = PolicyConfig(clock=True)

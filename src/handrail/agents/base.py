@@ -7,7 +7,7 @@ from pydantic import PositiveInt, model_validator
 from handrail.agents import AGENTS
 from handrail.core.config import Config
 from handrail.core.protocols import TaskSpec
-from handrail.core.sizes import Count, Rows, Steps
+from handrail.core.sizes import Count, Rows, StepCount
 from handrail.core.state import Names, Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import StoredPolicy
@@ -25,7 +25,7 @@ def step_bytes(spec: TaskSpec) -> int:
 class AgentConfig(Config):
     type: str  # the agent: a name in the registry, or `module:Class`
     # The budget: training stops at whichever is set and reached first
-    steps: Steps | None = None
+    steps: StepCount | None = None
     episodes: Count | None = None
     rows: Rows = 1  # episodes under way at once
     update_every: PositiveInt | None = None  # steps of each row; null waits for each row's episode to end

@@ -11,7 +11,7 @@ from torch import nn
 from handrail.agents.neural import NeuralConfig
 from handrail.core.config import Config, Share
 from handrail.core.protocols import TaskSpec
-from handrail.core.sizes import Repeats, Rows, Steps
+from handrail.core.sizes import Repeats, Rows, StepCount
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import discounted_sums, gae
@@ -23,7 +23,7 @@ from handrail.learning.terms import LOG_PROB
 
 
 class OnPolicyConfig(NeuralConfig):
-    steps: Steps | None = 100_000
+    steps: StepCount | None = 100_000
     rows: Rows = 16
     update_every: PositiveInt | None = 128
     epochs: Repeats = 4

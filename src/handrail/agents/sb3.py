@@ -23,7 +23,7 @@ from handrail.core.actions import Actions
 from handrail.core.config import Config, Share
 from handrail.core.protocols import Actor, Moment, TaskSpec
 from handrail.core.seeding import sample_allowed, step_normals
-from handrail.core.sizes import Hidden, Repeats, Steps
+from handrail.core.sizes import Hidden, Repeats, StepCount
 from handrail.core.spaces import Observations
 from handrail.core.state import Names, Remembering
 from handrail.core.trajectories import Trajectories
@@ -45,7 +45,7 @@ class Sb3Config(AgentConfig):
 
 class Sb3PpoConfig(Sb3Config):
     type: str = "sb3_ppo"
-    steps: Steps | None = 102_400
+    steps: StepCount | None = 102_400
     update_every: int = Field(2048, ge=2)  # its n_steps
     net_arch: Hidden = (64, 64)
     activation_fn: Literal["tanh", "relu", "gelu"] = "tanh"
@@ -63,7 +63,7 @@ class Sb3PpoConfig(Sb3Config):
 
 class Sb3SacConfig(Sb3Config):
     type: str = "sb3_sac"
-    steps: Steps | None = 25_000
+    steps: StepCount | None = 25_000
     update_every: PositiveInt = 1  # its train_freq
     net_arch: Hidden = (256, 256)
     activation_fn: Literal["tanh", "relu", "gelu"] = "relu"

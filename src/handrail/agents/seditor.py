@@ -12,7 +12,7 @@ from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPL
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
-from handrail.core.sizes import Rows, Steps
+from handrail.core.sizes import Rows, StepCount
 from handrail.core.trajectories import Trajectories
 from handrail.learning.advantages import gae
 from handrail.learning.bounded import EditedPolicy
@@ -27,7 +27,7 @@ _MAX_SIGNAL = 10.0  # standard deviations
 
 class SeditorConfig(OffPolicyConfig):
     type: str = "seditor"
-    steps: Steps | None = 200_000
+    steps: StepCount | None = 200_000
     rows: Rows = 16
     update_every: PositiveInt | None = 5
     steps_per_update: PositiveFloat = 80

@@ -13,7 +13,7 @@ from handrail.agents.off_policy import OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
-from handrail.core.sizes import CountOrZero, Rows, Steps
+from handrail.core.sizes import CountOrZero, Rows, StepCount
 from handrail.core.state import Names, State
 from handrail.core.trajectories import Trajectories
 from handrail.learning.hinges import Hinges
@@ -28,7 +28,7 @@ _MAX_TERMS = 200
 class ModelBasedConfig(OffPolicyConfig):
     """The budget counts real steps only. The warm-up and `steps_per_update` count imagined ones too."""
 
-    steps: Steps | None = 25_000
+    steps: StepCount | None = 25_000
     rows: Rows = 10
     update_every: PositiveInt | None = 8
     real_episodes: PositiveInt = 10  # in each round

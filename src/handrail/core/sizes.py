@@ -16,7 +16,7 @@ Repeats = Annotated[int, Field(ge=1, le=100_000)]  # passes, iterations and tria
 RepeatsOrZero = Annotated[int, Field(ge=0, le=100_000)]
 Count = Annotated[int, Field(ge=1, le=10**7)]  # episodes or updates
 CountOrZero = Annotated[int, Field(ge=0, le=10**7)]
-Steps = Annotated[int, Field(ge=1, le=10**11)]
+StepCount = Annotated[int, Field(ge=1, le=10**11)]
 
 
 def check_weights(count: int, keys: str) -> None:

@@ -80,7 +80,7 @@ def _memory(demos: Demonstrations) -> int:
     remembered = spread > 0
     while 2 * lag < _MAX_MEMORY and (later := np.flatnonzero(position >= lag)).size:
         change = np.square(columns[later] - columns[later - lag]).mean(0, np.float64)
-        remembered &= change < 2 * (1 - 1 / np.e) * spread
+        remembered &= change < 2 * (1 - 1 / math.e) * spread
         if not remembered.any():
             return max(2 * lag, _MIN_MEMORY)
         lag *= 2
