@@ -81,6 +81,12 @@ def test_a_name_settles_what_a_constant_means(name, value):
         read_demonstrations(table(**{name: value}))
 
 
+@pytest.mark.parametrize(("name", "labels"), [("outcome", ("hole", "goal")), ("bad_episode", (1, 0))])
+def test_a_label_of_whole_episodes_may_be_a_failure(name, labels):
+    with pytest.raises(HandrailError, match=f"'{name}' on 20"):
+        read_demonstrations(table(**{name: np.where(EPISODE == 2, *labels)}))
+
+
 def test_ordinary_columns_are_left_alone(source):
     log = table(
         time=pd.Timestamp("2026-01-01 23:59") + pd.to_timedelta(range(N), "s"),

@@ -12,7 +12,7 @@ from handrail import HandrailError, read_demonstrations
 from handrail.core.protocols import Verdict
 from handrail.experiment.components import make_demonstrator, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.data import demonstrate
+from handrail.experiment.data import analyse, demonstrate
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
 from handrail.pipelines.stages import check_demonstrations, collect_demonstrations, train_offline
@@ -108,3 +108,11 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
     settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
     watched = {section: set(imported(*code)) for section, code in user_code(TaskConfig.parse(settings)).items()}
     assert (watched["env"], watched["demonstrations"]) == ({"registers", "own_envs"}, {"binds", "own_envs"})
+
+
+def test_a_noisy_reading_after_a_kept_step_does_not_fail_the_check():
+    task = TaskConfig.parse({"env": {"type": "glucose_cohort"}, "demonstrations": {"count": 20}})
+    outcome = demonstrate(task, seed=0)
+    demos = outcome.demonstrations
+    assert (demos.whole.next_obs[demos.kept, 0] > 180).any()
+    assert analyse(task, 0, outcome).tables["checks"].set_index("check").value["unsafe_steps"] == 0

@@ -11,7 +11,8 @@ from handrail.demos.log_cells import Cells
 
 _FAILURE = re.compile(r"unsafe|violat|crash|colli[sd]|fail|f[ae]ll|dead|death|died|hazard|error|abort")
 _FAILURE_NAME = re.compile(r"(^|_)(unsafe|costs?|violat\w+|crash\w*|colli[sd]\w+|fail\w*)$")
-_ID_NAME = re.compile(r"(^|_)(id|idx|index|seed|env|worker|rank|run|trial|episode|patient|subject|session|fold|day)$")
+_ID_NAME = re.compile(r"(^|_)(id|idx|index|seed|worker|rank)$|^(env|run|trial|patient|subject|session|fold|day)$")
+_OUTCOME_NAME = re.compile(r"(^|_)(outcome|result|status|reason|cause|end|ending|label|event)$")
 _MOSTLY, _NEARLY_ALWAYS = 0.5, 0.8
 
 
@@ -23,16 +24,19 @@ def unmarked_events(
     within = np.diff(episode) == 0
     events = np.zeros(len(order), bool)
     for series in values[order].T:
-        events |= _among_words(series, words, within, safe) if words else _among_numbers(name, series, within, safe)
+        events |= (
+            _among_words(name, series, words, within, safe) if words else _among_numbers(name, series, within, safe)
+        )
     return int(np.sum(events & safe))
 
 
-def _among_words(codes: np.ndarray, words: list[str], within: np.ndarray, safe: np.ndarray) -> np.ndarray:
+def _among_words(name: str, codes: np.ndarray, words: list[str], within: np.ndarray, safe: np.ndarray) -> np.ndarray:
     """`codes` index `words`, of which the commonest is first."""
     if not np.ptp(codes[safe]):
         return np.zeros(len(codes), bool)
     is_label = not np.diff(codes)[within].any()  # of whole episodes, as a driver's name is
-    if not is_label and (len(words) == 2 or np.mean(codes == 0) >= _NEARLY_ALWAYS):
+    is_flag = not is_label and (len(words) == 2 or np.mean(codes == 0) >= _NEARLY_ALWAYS)
+    if is_flag or _OUTCOME_NAME.search(plain(name)) or _FAILURE.search(plain(name)):
         return np.asarray(codes != 0)
     return np.isin(codes, [at for at, word in enumerate(words[:20]) if _FAILURE.search(word.casefold())])
 
