@@ -107,7 +107,7 @@ def test_the_modules_that_a_task_names_are_watched_wherever_their_objects_come_f
     monkeypatch.syspath_prepend(tmp_path)
     settings = {"env": LEDGE | {"id": "registers:ShortLedge-v0"}, "demonstrations": {"policy": "binds:act"}}
     watched = {section: set(imported(*code)) for section, code in user_code(TaskConfig.parse(settings)).items()}
-    assert (watched["env"], watched["demonstrations"]) == ({"registers", "own_envs"}, {"binds", "own_envs"})
+    assert watched["env"] > {"registers", "own_envs"} and watched["demonstrations"] == {"binds", "own_envs"}
 
 
 def test_a_noisy_reading_after_a_kept_step_does_not_fail_the_check():

@@ -31,10 +31,6 @@ _ENVS: dict[str, type] = {
 }
 
 
-def env_class(config: EnvConfig) -> type:
-    return _ENVS[config.type]
-
-
 def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | Navigation | External:
     return _ENVS[config.type](config, n_rows)
 
@@ -75,10 +71,10 @@ def _named(reference: str | None) -> list[Any]:
 
 
 def user_code(task: TaskConfig) -> dict[str, list[Any]]:
-    """The user's environment, agents and functions, and their modules' names, by the section that names them."""
-    env = []
+    """The environment, the user's agents and functions, and their modules' names, by the section that names them."""
+    env = [_ENVS[task.env.type]]
     if task.env.type == "gymnasium":
-        env = [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
+        env += [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
         env += [code for rule in task.env.rules if isinstance(rule.when, str) for code in _named(rule.when)]
     agents = {f"agents.{name}": [*chain(*map(_named, config.references))] for name, config in task.agents}
     return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents}

@@ -1,9 +1,9 @@
 """One task's part in a run: which jobs it wants, and which stored entries are still current."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
 from handrail.demos.read import log_files
 from handrail.experiment.agents import baselines
-from handrail.experiment.components import env_class, make_demonstrator, make_env, opened, user_code
+from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import stress_episodes
 from handrail.learning.devices import find_device
@@ -33,36 +33,41 @@ _CODE = "source code of "
 Work = Callable[..., Outcome | Split]
 
 
-class BasePlan(ABC):
+class BasePlan:
     def __init__(self, name: str, task: Config, run: RunConfig) -> None:
         self.name, self.task, self.seeds, self._run = name, task, run.seeds, run
+        self._signature = cache(self._digest_of)
 
-    @abstractmethod
     def check(self) -> None:
-        """Find now what would otherwise fail after long work."""
+        """Find now what would otherwise fail after long work: a file, an import, a missing signal, a worker."""
+        try:
+            self._signature("env")
+            self._check()
+        except (HandrailError, OSError) as error:
+            raise HandrailError(f"{self.name}: {error}") from error
+        check_backend(replace(self.backend, files=tuple(chain(*self._files.values()))))
+
+    def _check(self) -> None:
+        """What only this kind of task needs."""
 
     @property
-    @abstractmethod
-    def _simulator(self) -> str | None: ...
+    def _simulator(self) -> str | None:
+        return None
 
     @cached_property
-    @abstractmethod
-    def _user_files(self) -> dict[str, list[Path]]:
+    def _files(self) -> dict[str, list[Path]]:
         """The user's data, under the section of the settings that names them."""
-
-    @cached_property
-    def _user_code(self) -> dict[str, list[Any]]:
-        """The user's functions, classes and modules, likewise."""
         return {}
 
-    @property
-    def _components(self) -> list[Any]:
-        """Those that every job of the task uses."""
-        return []
+    @cached_property
+    def _code(self) -> dict[str, list[Any]]:
+        """The environment, and the user's functions, classes and modules, likewise."""
+        return {}
 
     @cached_property
-    def _outside_files(self) -> dict[str, list[str]]:
-        return {section: [file_digest(path) for path in paths] for section, paths in self._user_files.items()}
+    def _file_digests(self) -> dict[str, list[str]]:
+        """With their names, which may be the patients'."""
+        return {section: [f"{path} {file_digest(path)}" for path in paths] for section, paths in self._files.items()}
 
     def job(
         self, work: Work, key: Key, *inputs: Entry | None, settings: Sequence[str] = (), uses: Sequence[Any] = ()
@@ -71,7 +76,7 @@ class BasePlan(ABC):
         modules of `work` and of the components that it `uses`, with all that they import."""
         origin = self.origin(*inputs, settings=settings, uses=[work, *uses])
         call = partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs)
-        files = tuple(path for section in settings for path in self._user_files.get(section, ()))
+        files = tuple(path for section in settings for path in self._files.get(section, ()))
         return Job(self.name, key, call, origin, files, next((e.name for e in inputs if e and e.failure), None))
 
     def per_seed(self, work: Work, *stores: Store | None, method: str | None = None, **made_with: Any) -> list[Job]:
@@ -83,7 +88,7 @@ class BasePlan(ABC):
         return jobs
 
     def origin(self, *inputs: Entry | None, settings: Sequence[str], uses: Sequence[Any]) -> Origin:
-        sections = ["env", *settings, *(_CODE + module for module in homes(*self._components, *uses))]
+        sections = ["env", *settings, *(_CODE + module for module in homes(*uses))]
         digests: dict[str, str] = {}
         used: dict[str, str] = {}
         for entry in filter(None, inputs):
@@ -95,12 +100,9 @@ class BasePlan(ABC):
     @property
     def backend(self) -> Backend:
         """With all the user's code, and the data that the environment reads."""
-        run, files = self._run, tuple(self._user_files.get("env", ()))
-        modules = imported(*(thing for things in self._user_code.values() for thing in things))
+        run, files = self._run, tuple(self._files.get("env", ()))
+        modules = imported(*chain(*self._code.values()))
         return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, run.checkpoint_seconds, files, modules)
-
-    def check_backend(self) -> None:
-        check_backend(replace(self.backend, files=tuple(path for paths in self._user_files.values() for path in paths)))
 
     def need(self, store: Store, key: Key, *others: Store) -> Entry:
         """The entry, if it is current; otherwise an error that names the stage to run.
@@ -139,7 +141,7 @@ class BasePlan(ABC):
         changed += [name for name, digest in entry.origin.inputs.items() if stored.get(name, digest) != digest]
         return ", ".join(changed)
 
-    def _signature(self, section: str) -> str:
+    def _digest_of(self, section: str) -> str:
         if section.startswith(_CODE):
             return fingerprint(section.removeprefix(_CODE))
         value: Any = self.task
@@ -149,7 +151,7 @@ class BasePlan(ABC):
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
-        return digest([value, self._outside_files.get(section), fingerprint(*self._user_code.get(section, ()))])
+        return digest([value, self._file_digests.get(section), fingerprint(*self._code.get(section, ()))])
 
 
 class Plan(BasePlan):
@@ -173,26 +175,21 @@ class Plan(BasePlan):
             self.name, self.task, self._run.model_copy(update={"seeds": self.task.tuning.seeds, "methods": methods})
         )
 
-    def check(self) -> None:
-        """Find now what would otherwise fail after long work: a file, an import, a missing violation signal."""
-        try:
-            self._signature("demonstrations")
-            make_demonstrator(self.task)
-            if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks
-                find_device(self.task.transformer.device)
-            spec = make_env(self.task.env).spec
-            for method in self.methods:
-                if method in baselines(self.task):
-                    raise HandrailError(f"{method} is a baseline of this task. Give your agent another name.")
-                if needed := self.task.agent(method).unmet(spec):
-                    raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
-            self._check_sizes(spec)
-            if self.task.env.type == "gymnasium":
-                with opened(self.task.env) as env:
-                    Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
-            stress_episodes(self.task)
-        except HandrailError as error:
-            raise HandrailError(f"{self.name}: {error}") from error
+    def _check(self) -> None:
+        make_demonstrator(self.task)
+        if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks
+            find_device(self.task.transformer.device)
+        spec = make_env(self.task.env).spec
+        for method in self.methods:
+            if method in baselines(self.task):
+                raise HandrailError(f"{method} is a baseline of this task. Give your agent another name.")
+            if needed := self.task.agent(method).unmet(spec):
+                raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
+        self._check_sizes(spec)
+        if self.task.env.type == "gymnasium":
+            with opened(self.task.env) as env:
+                Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
+        stress_episodes(self.task)
 
     def _check_sizes(self, spec: TaskSpec) -> None:
         task, model = self.task, self.task.transformer
@@ -207,14 +204,10 @@ class Plan(BasePlan):
         return getattr(self.task.env, "simulator", None)
 
     @cached_property
-    def _user_files(self) -> dict[str, list[Path]]:
+    def _files(self) -> dict[str, list[Path]]:
         log, table = self.task.demonstrations.file, getattr(self.task.env, "patient_table", None)
         return {"demonstrations": log_files(log) if log else [], "env": [Path(table)] if table else []}
 
     @cached_property
-    def _user_code(self) -> dict[str, list[Any]]:
+    def _code(self) -> dict[str, list[Any]]:
         return user_code(self.task)
-
-    @property
-    def _components(self) -> list[Any]:
-        return [env_class(self.task.env)]

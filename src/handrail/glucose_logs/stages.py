@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from handrail.core.errors import HandrailError
-from handrail.core.files import file_digest
 from handrail.evaluation.clinical import Unit, clinical_metrics
 from handrail.experiment.plan import BasePlan
 from handrail.glucose_logs import ceiling
@@ -32,27 +30,14 @@ logger = logging.getLogger(__name__)
 class LogsPlan(BasePlan):
     task: LogsConfig
 
-    def check(self) -> None:
-        try:
-            self._signature("logs")
-        except (HandrailError, OSError) as error:
-            raise HandrailError(f"{self.name}: {error}") from error
-
     @property
     def _simulator(self) -> str | None:
         return None if self.task.logs else "handrail"
 
     @cached_property
-    def _user_files(self) -> dict[str, list[Path]]:
+    def _files(self) -> dict[str, list[Path]]:
         logs, table = self.task.logs, self.task.simulated and self.task.simulated.patient_table
         return {"logs": logs.files()} if logs else {"simulated": [Path(table)] if table else []}
-
-    @cached_property
-    def _outside_files(self) -> dict[str, list[str]]:
-        """Logs with their names, which may be the patients'."""
-        if not self.task.logs:
-            return super()._outside_files
-        return {"logs": [f"{path} {file_digest(path)}" for path in self._user_files["logs"]]}
 
 
 def unit_of(task: LogsConfig) -> Unit:

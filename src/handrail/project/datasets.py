@@ -90,29 +90,30 @@ class GalleryDataset(_Dataset):
         return ImagePreview(base64.b64encode(self.load().sheet()).decode())
 
 
-class ParametersDataset(_Dataset):
+class _Text(_Dataset):
+    def save(self, data: str) -> None:
+        with atomic(self._filepath) as scratch:
+            scratch.write_text(data, "utf-8")
+
+
+class PageDataset(_Text):
+    def load(self) -> str:
+        return self._filepath.read_text("utf-8")
+
+    def retire_if_outdated(self, stored: Mapping[str, str]) -> bool:
+        if marked := self._filepath.is_file() and page.marked_if_outdated(self.load(), stored):
+            self.save(marked)
+        return bool(marked)
+
+
+class ParametersDataset(_Text):
     """Saving takes YAML text, so that it can hold comments; loading gives its values."""
 
     def load(self) -> dict[str, Any]:
         return yaml.safe_load(self._filepath.read_bytes())
-
-    def save(self, data: str) -> None:
-        with atomic(self._filepath) as scratch:
-            scratch.write_text(data, "utf-8")
 
     def retire(self) -> None:
         self._filepath.unlink(missing_ok=True)
 
     def preview(self) -> JSONPreview:
         return JSONPreview(json.dumps(self.load()))
-
-
-class PageDataset(_Dataset):
-    def load(self) -> str:
-        return self._filepath.read_text("utf-8")
-
-    def save(self, data: str) -> None:
-        page.save(self._filepath, data)
-
-    def retire_if_outdated(self, stored: Mapping[str, str]) -> bool:
-        return self._filepath.is_file() and page.mark_if_outdated(self._filepath, stored)

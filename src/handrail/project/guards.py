@@ -1,4 +1,4 @@
-"""What keeps a project's folder whole: runs of one task take turns, and a full disk is called by its name."""
+"""What keeps a project's folder whole: runs of one task take turns, and a full or closed disk is named."""
 
 import errno
 import logging
@@ -55,6 +55,22 @@ def sole_run(data_root: Path, tasks: Iterable[str]) -> Iterator[None]:
                 held.enter_context(lock)
             remove_scratch(data_root / "08_reporting" / task)
         yield
+
+
+def explanation(error: BaseException, data_root: Callable[[], Path]) -> str | None:
+    """What to tell the user, if it is theirs to mend. Kedro wraps what a dataset raises."""
+    if lacked_room(error, data_root):
+        return (
+            f"The disk, or your quota, is full under {data_root()}. Nothing that was stored is damaged: "
+            "make room and run again, and the run goes on from there."
+        )
+    if isinstance(error, HandrailError):
+        return str(error)
+    if isinstance(error, PermissionError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Change its permissions."
+    if "readonly database" in str(error):
+        return "MLflow's database is read-only. Change its permissions."
+    return explanation(error.__cause__, data_root) if error.__cause__ else None
 
 
 def lacked_room(error: BaseException | None, data_root: Callable[[], Path]) -> bool:

@@ -52,7 +52,6 @@ class RunHooks:
             plan.check()
             if isinstance(plan, Plan) and f"{task}.studies" in pipeline.all_outputs():
                 search.check(plan.tuning())
-            plan.check_backend()
 
     @hook_impl
     def after_node_run(self, node: Node, outputs: dict[str, Any]) -> None:

@@ -19,5 +19,8 @@ class ConfigLoader(OmegaConfigLoader):
         if folder.name == "local" or not packaged.is_dir() or packaged == folder:
             return own
         taken = {name for config in own.values() for name in config if key != "mlflow"}
-        found = read(str(packaged), patterns, key, *options).items()
+        copied = {path.read_bytes() for path in own}  # by `handrail init`; parsing them twice would take a second
+        files = (file for pattern in patterns for file in packaged.glob(pattern) if file.is_file())
+        wanted = [file.relative_to(packaged) for file in files if file.read_bytes() not in copied]
+        found = read(str(packaged), wanted, key, *options).items()
         return {path: OmegaConf.masked_copy(each, [k for k in each if k not in taken]) for path, each in found} | own

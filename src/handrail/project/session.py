@@ -20,7 +20,7 @@ from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.project.folders import conf_of, packaged_conf
-from handrail.project.guards import lacked_room, no_traceback_for_room, sole_run
+from handrail.project.guards import explanation, no_traceback_for_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf
 from handrail.runs.fingerprint import refresh
 from handrail.runs.processes import dismiss_idle
@@ -36,6 +36,7 @@ class Session(KedroSession):
         if not (self._conf / "base").is_dir():
             raise UserError(f"{self._conf} has no folder `base`. `handrail init` lays one out.")
         self._conf_source = str(self._conf)
+        self._checked: dict[str, Any] = {}  # the run uses the settings that were checked, and reads them once
         session_conf.set(self._conf)
         pipelines.configure("handrail.pipeline_registry")  # forgets the tasks of an earlier session's folder
         mlflow_hook.run_id = None  # kedro-mlflow would reopen that session's run
@@ -48,17 +49,17 @@ class Session(KedroSession):
         env = self.store.get("env") or "local"
         if env not in envs:
             raise UserError(f"{unknown('--env', env, envs)} Each is a folder in {self._conf}.")
-        return super()._get_config_loader()
+        loader = super()._get_config_loader()
+        loader.update(self._checked)
+        return loader
 
     def load_context(self) -> KedroContext:
         try:
             return super().load_context()
-        except MlflowException as error:
-            raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error.message}") from error
-        except UserError:
-            raise
-        except (ValidationError, HandrailError) as error:
-            raise UserError(f"Cannot set up MLflow from mlflow.yml. {error}") from error
+        except (MlflowException, ValidationError) as error:
+            raise UserError(f"Cannot use the MLflow store that mlflow.yml sets up: {error}") from error
+        except HandrailError as error:
+            raise UserError(str(error)) from error
 
     def run(  # type: ignore[override]
         self,
@@ -82,20 +83,8 @@ class Session(KedroSession):
         except Exception as error:
             if not users_run:
                 mlflow.end_run("FAILED")  # kedro-mlflow leaves it open if a hook refuses the run
-            if lacked_room(error, self._data_root):
-                raise UserError(
-                    f"The disk, or your quota, is full under {self._data_root()}. Nothing that was stored is damaged: "
-                    "make room and run again, and the run goes on from there."
-                ) from None
-            cause: BaseException | None = error
-            while cause and not isinstance(cause, HandrailError):  # Kedro wraps what a dataset raises
-                if isinstance(cause, PermissionError) and cause.filename:
-                    raise UserError(f"Cannot use {cause.filename}: {cause.strerror}. Change its permissions.") from None
-                if "readonly database" in str(cause):
-                    raise UserError("MLflow's database is read-only. Change its permissions.") from None
-                cause = cause.__cause__
-            if cause:
-                raise UserError(str(cause)) from cause.__cause__
+            if message := explanation(error, self._data_root):
+                raise UserError(message) from error
             raise
 
     def _check(self, names: list[str], tags: Iterable[str], runner: AbstractRunner | None) -> set[str]:
@@ -107,7 +96,7 @@ class Session(KedroSession):
                 "or scheduler=tcp://host:port."
             )
         try:
-            parameters = self._get_config_loader()["parameters"]
+            parameters = self._checked["parameters"] = self._get_config_loader()["parameters"]
         except UserError:
             raise
         except (YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:

@@ -4,11 +4,9 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from handrail.core.files import atomic
 from handrail.reporting.blocks import Plot, lineage
 from handrail.reporting.cautions import cautions
 from handrail.reporting.findings import Findings
@@ -54,15 +52,8 @@ def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
     )
 
 
-def save(path: Path, page: str) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(page, "utf-8")
-
-
-def mark_if_outdated(path: Path, stored: Mapping[str, str]) -> bool:
-    """Reveal the page's warning, and say so, if an entry that it shows was replaced. `stored` has digests by name."""
-    page = path.read_text("utf-8")
+def marked_if_outdated(page: str, stored: Mapping[str, str]) -> str | None:
+    """The page with its warning revealed, if an entry that it shows was replaced. `stored` has digests by name."""
     if (sources := _SOURCES.search(page)) and outdated(json.loads(sources[1]), stored):
-        save(path, page.replace(f"{_WARNING} hidden>", f"{_WARNING}>"))
-        return True
-    return False
+        return page.replace(f"{_WARNING} hidden>", f"{_WARNING}>")
+    return None

@@ -101,14 +101,14 @@ class Cluster:
         backend, present = self._backend, self._client.nthreads()
         if not present:
             logger.info("Waiting up to %g s for a worker of %s", backend.wait_seconds, backend.scheduler)
-            deadline = time.monotonic() + backend.wait_seconds
-            while not (present := self._client.nthreads()):
-                if time.monotonic() > deadline:
-                    raise HandrailError(
-                        f"The Dask scheduler at {backend.scheduler} has no workers. Start some (`dask worker "
-                        f"{backend.scheduler} --nthreads 1`), or raise scheduler_wait_seconds."
-                    )
-                time.sleep(_POLL_SECONDS)
+            try:
+                self._client.wait_for_workers(1, backend.wait_seconds)
+            except TimeoutError:
+                raise HandrailError(
+                    f"The Dask scheduler at {backend.scheduler} has no workers. Start some (`dask worker "
+                    f"{backend.scheduler} --nthreads 1`), or raise scheduler_wait_seconds."
+                ) from None
+            present = self._client.nthreads()
         self._workers &= present.keys()
         if not (new := list(present.keys() - self._workers)):
             return
