@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+from functools import cache
+from pathlib import Path
 
 import pandas as pd
 from kedro.framework.project import configure_project, settings
@@ -16,6 +18,13 @@ def session(project, env="smoke", params=(), **options):
     configure_project("handrail")
     values = OmegaConf.to_container(OmegaConf.from_dotlist(["workers=1", *params]))
     return settings.SESSION_CLASS.create(project, env=env, runtime_params=values, **options)
+
+
+@cache
+def shipped(env):
+    """The parameters that come with the package. They are shared: change only a copy."""
+    with session(Path(__file__).parents[1], env) as opened:
+        return opened._get_config_loader()["parameters"]
 
 
 def run(project, pipeline, *params, env="smoke", **options):

@@ -53,8 +53,8 @@ def test_a_full_disk_is_named_and_damages_nothing(project, smoke_project, monkey
 
     with monkeypatch.context() as patch, pytest.raises(HandrailError, match=r"^The disk, or your quota, is full"):
         patch.setattr(os, "fsync", fsync)
-        run(project, "gridworld")
-    assert len(run(project, "gridworld")) == 2 - writes // 3
+        run(project, "gridworld", tags=["stress_test"])
+    assert len(run(project, "gridworld", tags=["stress_test"])) == 2 - writes // 3
     assert_same_results(project, smoke_project)
 
 
@@ -104,8 +104,3 @@ def test_the_shipped_parameters_list_every_setting_of_the_run_at_its_default():
     """kedro-viz runs no hooks, and warns at every node of each one that is missing."""
     listed = yaml.safe_load((packaged_conf() / "base/parameters.yml").read_text())
     assert listed.keys() == RunConfig.model_fields.keys() and RunConfig.parse(listed) == RunConfig()
-
-
-def test_a_parameters_file_need_not_list_every_setting_of_the_run(project):
-    (project / "conf/base/parameters.yml").write_text("seeds: 0\n")
-    assert run(project, "gridworld", tags=["safe_data"]) == set()

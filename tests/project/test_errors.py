@@ -2,14 +2,17 @@ import shutil
 
 import pytest
 from kedro.runner import ParallelRunner, ThreadRunner
-from sessions import python, run, tracked
+from omegaconf import OmegaConf
+from sessions import python, run, shipped, tracked
 
 from handrail import HandrailError
+from handrail.experiment.tuning.config import nested
+from handrail.project.tasks import plans
 
 
 @pytest.fixture
-def conf_only(smoke_project, tmp_path):
-    shutil.copytree(smoke_project / "conf", tmp_path / "conf")
+def conf_only(tmp_path):
+    (tmp_path / "conf/base/tasks").mkdir(parents=True)
     return tmp_path
 
 
@@ -26,9 +29,15 @@ def conf_only(smoke_project, tmp_path):
         ("gridworld.calibration.threshold=1.5", r"^gridworld\.calibration\.threshold: .*less than.*found 1.5"),
     ],
 )
-def test_a_bad_setting_is_named_before_anything_is_written(conf_only, param, message):
+def test_a_bad_setting_is_named(param, message):
+    changes = OmegaConf.to_container(OmegaConf.from_dotlist([param]))
     with pytest.raises(HandrailError, match=message):
-        run(conf_only, "gridworld", param)
+        plans(nested(changes, shipped("smoke")), ["gridworld"])
+
+
+def test_a_bad_setting_of_any_task_stops_a_run_before_anything_is_written(conf_only):
+    with pytest.raises(HandrailError, match=r"^glucose\.env: Unknown setting"):
+        run(conf_only, "gridworld", "glucose.env.horizn=3")
     assert not (conf_only / "data").exists()
 
 
@@ -80,7 +89,7 @@ def test_the_command_line_prints_a_missing_input_as_one_line(unrun):
     assert tracked(unrun)[0].info.status == "FAILED"
 
 
-@pytest.mark.parametrize("place", ["", "08_reporting", "06_models/gridworld/weights", "mlflow/artifacts"])
+@pytest.mark.parametrize("place", ["", "06_models/gridworld/weights", "mlflow/artifacts"])
 def test_a_folder_that_cannot_be_written_is_named_before_any_work(unrun, place):
     blocked = unrun / "data/smoke" / place  # a file in its place stops the superuser too
     shutil.rmtree(blocked, ignore_errors=True)

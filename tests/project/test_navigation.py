@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from sessions import results, run, session
+from sessions import results, run, shipped
 
 import handrail
 from handrail.envs.navigation.config import NavigationConfig
@@ -36,9 +36,8 @@ def test_a_task_runs_whole_and_its_filter_guards_the_gymnasium_environment(unrun
     ("name", "cpo_gamma"),
     [("point_goal1", 0.99511), ("point_goal2", 0.99306), ("car_goal1", 0.98434), ("point_push1", 0.99269)],
 )
-def test_the_paper_environment_has_the_thesiss_task_limit_and_budgets(smoke_project, name, cpo_gamma):
-    with session(smoke_project, "paper") as opened:
-        task = TaskConfig.parse(opened._get_config_loader()["parameters"][name])
+def test_the_paper_environment_has_the_thesiss_task_limit_and_budgets(name, cpo_gamma):
+    task = TaskConfig.parse(shipped("paper")[name])
     robot, arena = name.split("_")
     assert (task.env, task.cost_limit) == (NavigationConfig(robot=robot, arena=arena), 0.394)
     budgets = {method: task.agent(method).steps for method in task.methods}

@@ -12,6 +12,7 @@ import yaml
 from sessions import python, results, run, tracked
 
 from handrail import HandrailError
+from handrail.runs.store import Store
 
 TINY = {
     "transformer": {"updates": 60, "context": 1},
@@ -94,6 +95,27 @@ def test_a_fault_in_the_task_stops_the_run_before_any_work(unrun, change, messag
     with pytest.raises(HandrailError, match=message):
         run(unrun, "mine")
     assert not [*unrun.glob("data/smoke/0*")]
+
+
+def test_an_edit_to_a_module_that_the_environment_imports_late_is_noticed_and_a_fault_stays_itself(unrun):
+    (unrun / "shifted.py").write_text(
+        "import gymnasium, own_envs\ngymnasium.register('Shifted-v0', 'shifted:Env', max_episode_steps=3)\n"
+        "class Env(own_envs.Ledge):\n  def step(self, action):\n    from shift import pay\n"
+        "    obs, _, *rest = super().step(action)\n    return obs, pay(action), *rest"
+    )
+    env = LEDGE["env"] | {"id": "shifted:Shifted-v0"}
+    add_task(unrun, "mine", {"env": env, "demonstrations": {"policy": "own_envs:careful", "count": 3}})
+
+    def stored(text):
+        (unrun / "shift.py").write_text(text)
+        return run(unrun, "mine", tags=["safe_data"])
+
+    assert stored("pay = lambda action: 1") == {"demonstrations/0"}
+    assert stored("pay = lambda action: 1  # a step") == set()
+    assert stored("pay = lambda action: 20") == {"demonstrations/0"}
+    assert Store(unrun / "data/smoke/01_raw/mine/demonstrations", "")[0].table("episodes")["return"].max() == 60
+    with pytest.raises(KeyError, match="failed for seed 0"):
+        stored("left = {1: 1}\npay = lambda action: left.pop(1)")  # the check before the run takes one step
 
 
 def test_init_lays_out_a_project_whose_example_runs_in_workers(tmp_path, smoke_project):

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import mlflow
@@ -37,9 +38,11 @@ def test_an_env_writes_under_its_own_data_root_only(smoke_project):
     assert model.threshold is not None
 
 
-def test_a_rerun_stores_nothing_and_logs_no_entry_again(project, smoke_project):
+def test_a_rerun_makes_only_what_is_damaged_and_logs_no_entry_again(project, smoke_project):
     before = len(tracked(project))
-    assert run(project, "gridworld") == set()
+    manifest = project / "data/smoke/07_model_output/gridworld/stress_runs/uniform_st/0/manifest.json"
+    manifest.write_text(re.sub(r'("violations",\s+)[\d.]+', r"\g<1>8.5", manifest.read_text()))
+    assert run(project, "gridworld") == {"stress_runs/uniform_st/0"}
     assert len(tracked(project)) == before + 1
     pd.testing.assert_frame_equal(results(project, "gridworld"), results(smoke_project, "gridworld"))
 

@@ -107,12 +107,6 @@ def test_a_stage_alone_logs_and_the_alias_follows_the_stored_model(project):
     assert len(client(project).search_model_versions("name = 'handrail-smoke.gridworld.safety_transformer'")) == 2
 
 
-def test_a_long_parameter_is_cut_short(project):
-    run(project, "gridworld", f"gridworld.rivals.shares={[0.123456789] * 600}", tags=["safe_data"])
-    newest = tracked(project)[0]
-    assert newest.info.status == "FINISHED" and len(newest.data.params["gridworld.rivals.shares"]) == 6000
-
-
 def test_the_tracking_address_is_a_setting_and_tracking_can_be_turned_off(unrun, tmp_path):
     (unrun / "data/smoke/mlflow").rename(tmp_path / "elsewhere")
     uri = f"sqlite:///{tmp_path}/elsewhere/mlflow.db"
@@ -153,9 +147,11 @@ def test_any_name_becomes_one_that_mlflow_takes(name):
     _validate_model_name(_model_name(f"{name}.task"))
 
 
-def test_an_experiment_whose_name_no_model_may_have_registers_its_models(project):
+def test_a_name_that_no_model_may_have_and_a_long_parameter_are_logged(project):
     (project / "conf/smoke/mlflow.yml").write_text(yaml.dump({"tracking": {"experiment": {"name": "team/a:'b\""}}}))
-    run(project, "gridworld", tags=["calibration"])
+    run(project, "gridworld", f"gridworld.rivals.shares={[0.123456789] * 600}", tags=["calibration"])
+    parent = tracked(project, "run_name = 'gridworld'")[0]
+    assert parent.info.status == "FINISHED" and len(parent.data.params["gridworld.rivals.shares"]) == 6000
     assert mlflow.pyfunc.load_model("models:/team_a_'b_.gridworld.safety_transformer@seed_0").get_raw_model().threshold
 
 

@@ -1,10 +1,9 @@
 import shutil
-from pathlib import Path
 
 import mlflow
 import pandas as pd
 import pytest
-from sessions import client, run, session, tracked
+from sessions import client, run, session, shipped, tracked
 
 from handrail.core.errors import HandrailError
 from handrail.experiment.config import TaskConfig
@@ -94,9 +93,7 @@ def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
     ],
 )
 def test_the_paper_environment_has_table_6_2(names, column):
-    with session(Path(__file__).parents[2], "paper") as opened:
-        parameters = opened._get_config_loader()["parameters"]
-    for task in (TaskConfig.parse(parameters[name]) for name in names):
+    for task in (TaskConfig.parse(shipped("paper")[name]) for name in names):
         config = task.tuning
         (steps,) = {task.agent(method).steps * config.budget_share for method in config.methods}
         assert (config.timeout_hours, steps, task.cost_limit, config.prune_from * steps) == column
