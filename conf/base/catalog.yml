@@ -54,6 +54,10 @@
   stage: rl_training
   metadata: {kedro-viz: {layer: runs}}
 
+# What the two halves of training, and of tuning, tell the node that gathers them.
+"{task}.unfiltered_{kind}": {type: MemoryDataset, copy_mode: assign, metadata: {kedro-viz: {layer: runs}}}
+"{task}.filtered_{kind}": {type: MemoryDataset, copy_mode: assign, metadata: {kedro-viz: {layer: runs}}}
+
 "{task}.evaluations":
   type: handrail.project.datasets.ShelfDataset
   filepath: ${globals:data_root}/07_model_output/{task}/evaluations

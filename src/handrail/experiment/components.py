@@ -72,7 +72,7 @@ def _named(reference: str | None) -> list[Any]:
 
 def user_code(task: TaskConfig) -> dict[str, list[Any]]:
     """The environment, the user's agents and functions, and their modules' names, by the section that names them."""
-    env = [_ENVS[task.env.type]]
+    env: list[Any] = [_ENVS[task.env.type]]
     if task.env.type == "gymnasium":
         env += [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
         env += [code for rule in task.env.rules if isinstance(rule.when, str) for code in _named(rule.when)]

@@ -1,13 +1,10 @@
-"""The plan of a task that studies glucose logs, and the work of each of its stages."""
+"""The work of each stage of a task that studies glucose logs."""
 
 import logging
-from functools import cached_property
-from pathlib import Path
 
 import pandas as pd
 
 from handrail.evaluation.clinical import Unit, clinical_metrics
-from handrail.experiment.plan import BasePlan
 from handrail.glucose_logs import ceiling
 from handrail.glucose_logs.align import align
 from handrail.glucose_logs.config import LogsConfig
@@ -25,19 +22,6 @@ CALIBRATION = ("safety_transformer", "calibration")
 HELD_OUT = ("safety_transformer", "evaluation_held_out")
 
 logger = logging.getLogger(__name__)
-
-
-class LogsPlan(BasePlan):
-    task: LogsConfig
-
-    @property
-    def _simulator(self) -> str | None:
-        return None if self.task.logs else "handrail"
-
-    @cached_property
-    def _files(self) -> dict[str, list[Path]]:
-        logs, table = self.task.logs, self.task.simulated and self.task.simulated.patient_table
-        return {"logs": logs.files()} if logs else {"simulated": [Path(table)] if table else []}
 
 
 def unit_of(task: LogsConfig) -> Unit:

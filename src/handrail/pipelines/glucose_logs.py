@@ -1,7 +1,7 @@
 """The stages of a task that studies glucose logs. Without insulin, it fits no filter."""
 
 from handrail.glucose_logs import stages
-from handrail.glucose_logs.stages import LogsPlan
+from handrail.glucose_logs.plan import LogsPlan
 from handrail.pipelines.stages import plot_calibration, plot_coverage, plot_results, tabulate_results, write_report
 from handrail.pipelines.wiring import Step
 from handrail.runs.entries import Index

@@ -14,9 +14,9 @@ class ConfigLoader(OmegaConfigLoader):
 
     def _read_dir_configs(self, conf_path: str, patterns: Any, key: str, *options: Any) -> dict[Path, DictConfig]:
         read, folder = super()._read_dir_configs, Path(conf_path)
-        own = read(conf_path, patterns, key, *options) if folder.is_dir() else {}
         packaged = packaged_conf() / folder.name
-        if folder.name == "local" or not packaged.is_dir() or packaged == folder:
+        own = read(conf_path, patterns, key, *options) if folder.is_dir() or not packaged.is_dir() else {}
+        if folder.name == "local" or not packaged.is_dir():
             return own
         taken = {name for config in own.values() for name in config if key != "mlflow"}
         copied = {path.read_bytes() for path in own}  # by `handrail init`; parsing them twice would take a second

@@ -45,7 +45,7 @@ def homes(*things: Any) -> list[str]:
         if isinstance(thing, partial):
             names.update(homes(thing.func, *filter(callable, [*thing.args, *thing.keywords.values()])))
         elif isinstance(thing, str | ModuleType):
-            names.add(getattr(thing, "__name__", thing))
+            names.add(thing if isinstance(thing, str) else thing.__name__)
         elif thing is not None:
             names.add(getattr(thing, "__module__", None) or type(thing).__module__)
     return sorted(names)
