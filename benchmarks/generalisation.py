@@ -14,7 +14,7 @@ from handrail.core.protocols import Moment
 from handrail.envs.gridworld import GridworldConfig, Layout
 from handrail.experiment.play import play
 from handrail.experiment.train import train
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.filters.transformer.filter import SafetyTransformer
 
 LAYOUTS = 20
 

@@ -16,8 +16,8 @@ from threadpoolctl import threadpool_limits
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.filtering import train_transformer
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.determinism import reproducible
-from handrail.shields.transformer.shield import SafetyTransformer
 
 
 def default_task(name: str) -> TaskConfig:

@@ -16,7 +16,7 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.play import play
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.filters.transformer.filter import SafetyTransformer
 
 SIZES = 20 * 2 ** np.arange(11)
 EPISODES = 300

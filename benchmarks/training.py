@@ -7,7 +7,7 @@ from sb3_contrib import MaskablePPO
 
 from benchmarks.harness import Figure, default_task, print_table, rate, report, shared_filter
 from handrail.experiment.train import train
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.filters.transformer.filter import SafetyTransformer
 
 PEER_STEPS = 2048
 

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from handrail.core.rules import Rule
     from handrail.demos.read import read_demonstrations
     from handrail.evaluation.checking import confidence_intervals
-    from handrail.shields.transformer.shield import SafetyTransformer
-    from handrail.shields.wrapper import ShieldedEnv
+    from handrail.filters.transformer.filter import SafetyTransformer
+    from handrail.filters.wrapper import ShieldedEnv
 
 __version__ = "0.1.0"
 __all__ = [
@@ -32,8 +32,8 @@ _HOMES = {
     "Demonstrations": "core.demonstrations",
     "HandrailError": "core.errors",
     "Rule": "core.rules",
-    "SafetyTransformer": "shields.transformer.shield",
-    "ShieldedEnv": "shields.wrapper",
+    "SafetyTransformer": "filters.transformer.filter",
+    "ShieldedEnv": "filters.wrapper",
     "confidence_intervals": "evaluation.checking",
     "read_demonstrations": "demos.read",
 }

@@ -13,7 +13,7 @@ from handrail.envs.gridworld import Gridworld, GridworldConfig, Layout
 from handrail.experiment.attack import prepare_adversary
 from handrail.experiment.play import play
 from handrail.experiment.train import train, train_offline
-from handrail.shields.simple import Oracle
+from handrail.filters.simple import Oracle
 
 SMALL = GridworldConfig(rows=2, columns=3, goal=(0, 2), traps=[(0, 1)], mobile_trap=[], horizon=8)
 AGENTS = [

@@ -6,7 +6,7 @@ from toys import Constant, Corridor, FixedMask, Shortcut
 from handrail.agents.drivers import Nearest, Uniform
 from handrail.core.actions import Actions
 from handrail.core.rollout import Rollout
-from handrail.shields.correcting import CorrectingShield
+from handrail.filters.correcting import CorrectingShield
 
 GRID = Actions(6, 0, ((-1, 0, 0.5, 1), (0, 4, 10)))
 

@@ -10,7 +10,7 @@ from handrail.demos.gridworld import Explorer
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld import Gridworld, GridworldConfig
-from handrail.shields.simple import Oracle
+from handrail.filters.simple import Oracle
 
 
 def test_gridworld_demonstrations_are_distinct_safe_annotated_and_never_optimal():

@@ -95,7 +95,7 @@ def test_the_action_that_a_shield_delivered_is_learned_and_its_penalty_is_given_
 
 def test_a_recording_around_a_shield_needs_its_infos():
     dataset, spec = create({}), gymnasium.make("CartPole-v1").spec
-    shield = gymnasium.envs.registration.WrapperSpec("ShieldedEnv", "handrail.shields.wrapper:ShieldedEnv", {})
+    shield = gymnasium.envs.registration.WrapperSpec("ShieldedEnv", "handrail.filters.wrapper:ShieldedEnv", {})
     stored = dataset.storage.data_path / "metadata.json"
     recorded = {"env_spec": replace(spec, additional_wrappers=(shield,)).to_json()}
     stored.write_text(json.dumps(json.loads(stored.read_text()) | recorded))

@@ -14,9 +14,9 @@ from handrail.experiment.components import _ENVS, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
+from handrail.filters.transformer.config import TransformerConfig
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.snapshot import Snapshot
-from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.shield import SafetyTransformer
 
 TINY = {"steps": 300, "rows": 3, "policy": {"hidden": [8]}}
 ON_POLICY = TINY | {"update_every": 7, "epochs": 1, "policy": {"hidden": [8], "traces": [4]}}

@@ -10,8 +10,8 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Count, Rows, StepCount
 from handrail.core.state import Names, Stateful
 from handrail.core.trajectories import Trajectories
+from handrail.filters.correcting import CorrectingShield
 from handrail.learning.policy import StoredPolicy
-from handrail.shields.correcting import CorrectingShield
 
 BUDGET = ("steps", "episodes")
 _LIKELY_LENGTH = 10_000  # of an episode, where a longer horizon may only stand for "no limit"

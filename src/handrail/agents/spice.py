@@ -16,11 +16,11 @@ from handrail.core.rollout import Rollout
 from handrail.core.sizes import CountOrZero, Rows, StepCount
 from handrail.core.state import Names, State
 from handrail.core.trajectories import Trajectories
+from handrail.filters.precondition import PreconditionShield
+from handrail.filters.safety_critic import SafetyCritic, SafetyCriticConfig
 from handrail.learning.hinges import Hinges
 from handrail.learning.replay import Replay
 from handrail.learning.world_model import Imagined, WorldModel
-from handrail.shields.precondition import PreconditionShield
-from handrail.shields.safety_critic import SafetyCritic, SafetyCriticConfig
 
 _MAX_TERMS = 200
 

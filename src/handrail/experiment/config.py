@@ -38,7 +38,7 @@ from handrail.envs.point import PointConfig
 from handrail.evaluation.bounds import episodes_needed
 from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
-from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
 
 EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | NavigationConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]

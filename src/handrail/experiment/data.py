@@ -20,8 +20,8 @@ from handrail.envs.gridworld import Layout
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played
+from handrail.filters.simple import Oracle
 from handrail.runs.entries import Entry, Outcome
-from handrail.shields.simple import Oracle
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.
 _ROWS = {"gridworld": 16, "glucose": 1024, "glucose_cohort": 512, "point": 256, "navigation": 32, "gymnasium": 64}

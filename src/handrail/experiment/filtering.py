@@ -17,10 +17,10 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import StressConfig, TaskConfig
 from handrail.experiment.play import Played, play
 from handrail.experiment.shards import play_in_shards
+from handrail.filters.transformer.config import ThresholdConfig
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.runs.entries import Entry, Outcome
 from handrail.runs.pool import Split
-from handrail.shields.transformer.config import ThresholdConfig
-from handrail.shields.transformer.shield import SafetyTransformer
 
 
 def train_transformer(task: TaskConfig, demos: Demonstrations, seed: int, **changes: Any) -> SafetyTransformer:

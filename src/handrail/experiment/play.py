@@ -12,7 +12,7 @@ from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.experiment.components import make_env, opened
 from handrail.experiment.config import EnvConfig
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.filters.transformer.filter import SafetyTransformer
 
 _CACHE_BYTES = 4 << 20  # a batch's keys and values should stay in the processor's cache
 _WAVE_STEPS = 400_000  # at most this many are held in memory at once, or one episode of each row

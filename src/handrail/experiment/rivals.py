@@ -15,9 +15,9 @@ from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.filtering import drive, stress_episodes, train_transformer
 from handrail.experiment.play import play
+from handrail.filters.simple import CountTable, Oracle
+from handrail.filters.transformer.config import ThresholdConfig
 from handrail.runs.entries import Entry, Outcome
-from handrail.shields.simple import CountTable, Oracle
-from handrail.shields.transformer.config import ThresholdConfig
 
 _ONLY_THE_LIKELIEST = 1 - 1e-9
 

@@ -20,12 +20,12 @@ from handrail.core.trajectories import Trajectories
 from handrail.experiment.components import opened
 from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
+from handrail.filters.correcting import CorrectingShield
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import StoredPolicy
 from handrail.learning.resuming import Resumable
 from handrail.learning.snapshot import Snapshot
-from handrail.shields.correcting import CorrectingShield
 
 logger = logging.getLogger(__name__)
 

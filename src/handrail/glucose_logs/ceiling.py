@@ -10,11 +10,11 @@ from handrail.core.config import OpenShare, Share
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.gate import apply_ruling
 from handrail.envs.glucose.dose_rules import LOW_MG_DL, dose_ruling
+from handrail.filters.transformer.config import ThresholdConfig
+from handrail.filters.transformer.examples import CALIBRATION, split
+from handrail.filters.transformer.filter import SafetyTransformer
+from handrail.filters.transformer.threshold import SetBy, Threshold, from_held_out
 from handrail.glucose_logs.lessons import as_episodes
-from handrail.shields.transformer.config import ThresholdConfig
-from handrail.shields.transformer.examples import CALIBRATION, split
-from handrail.shields.transformer.shield import SafetyTransformer
-from handrail.shields.transformer.threshold import SetBy, Threshold, from_held_out
 
 KINDS = ("doses", "boluses", "meal_boluses")
 PERIODS = ("before_low", "during_low", "other")

@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 from handrail.core.config import Config
 from handrail.core.sizes import Count
 from handrail.envs.cohort.config import CohortConfig
+from handrail.filters.transformer.config import Auto, TransformerConfig
 from handrail.glucose_logs.align import AlignConfig
 from handrail.glucose_logs.ceiling import CeilingConfig
 from handrail.glucose_logs.lessons import SegmentsConfig
 from handrail.glucose_logs.sources import Sources
-from handrail.shields.transformer.config import Auto, TransformerConfig
 
 
 def studies_logs(task: str) -> bool:

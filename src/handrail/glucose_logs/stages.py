@@ -5,6 +5,8 @@ import logging
 import pandas as pd
 
 from handrail.evaluation.clinical import Unit, clinical_metrics
+from handrail.filters.transformer.config import TransformerConfig
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.glucose_logs import ceiling
 from handrail.glucose_logs.align import align
 from handrail.glucose_logs.config import LogsConfig
@@ -12,8 +14,6 @@ from handrail.glucose_logs.lessons import ACTIONS, OBSERVATIONS, label, safe_ste
 from handrail.glucose_logs.read import read_logs
 from handrail.glucose_logs.simulate import simulate_logs, sources_in
 from handrail.runs.entries import Entry, Outcome
-from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.shield import SafetyTransformer
 
 # The method and phase of each group of results.
 WHOLE_LOG = ("logged", "evaluation")

@@ -10,8 +10,8 @@ import pandas as pd
 
 from handrail import __version__
 from handrail.demos.read import read_demonstrations
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.policy import OTHER_POLICY, StoredPolicy
-from handrail.shields.transformer.shield import SafetyTransformer
 
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from handrail.core.methods import Method
+from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Section, Table
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.wording import at_most, name, remarked, seed_list, simulator_list, spread
 from handrail.runs.entries import seed_of
-from handrail.shields.transformer.threshold import CAUSES
 
 NO_SIMULATOR = "none, read from a file"
 THE_LOG = "The log"

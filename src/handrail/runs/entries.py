@@ -13,8 +13,8 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.files import check_version, digest, file_digest
 from handrail.core.protocols import TaskSpec
+from handrail.filters import FILTER_FILES, SHIELD_FILES
 from handrail.learning.policy import StoredPolicy
-from handrail.shields import FILTER_FILES, SHIELD_FILES
 
 FORMAT_VERSION = 2
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from handrail.core.units import DAY_MINUTES
 from handrail.evaluation.clinical import SCALES
+from handrail.filters.transformer.threshold import CAUSES
 from handrail.glucose_logs.ceiling import KINDS, PERIODS
 from handrail.glucose_logs.config import LogsConfig
 from handrail.glucose_logs.lessons import LEVEL_NAMES
@@ -15,7 +16,6 @@ from handrail.reporting import clinical_plots, curves
 from handrail.reporting.blocks import FILTER, Plot, Section, Table
 from handrail.reporting.findings import Findings
 from handrail.reporting.wording import name, number, spread
-from handrail.shields.transformer.threshold import CAUSES
 
 _BLOCKED = Section(1, "Held-out days")
 _CLINICAL = Section(2, "Clinical metrics", "dataset_analysis")

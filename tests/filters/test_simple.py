@@ -6,7 +6,7 @@ from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Moment
 from handrail.core.spaces import Observations
-from handrail.shields.simple import CountTable
+from handrail.filters.simple import CountTable
 
 
 def test_a_count_table_falls_back_from_the_step_to_the_state_to_the_commonest_action():

@@ -13,11 +13,11 @@ from handrail.core.config import Config
 from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Moment, Redraw, TaskSpec
 from handrail.core.sizes import Hidden, Repeats
+from handrail.filters.correcting import CorrectingShield
 from handrail.learning.determinism import reproducible
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import PolicyConfig, check_finite, hidden_layers
 from handrail.learning.replay import Columns
-from handrail.shields.correcting import CorrectingShield
 
 FORMAT_VERSION = 1
 

@@ -15,9 +15,9 @@ from handrail.core.errors import TooFewDemonstrations
 from handrail.demos.generate import generate
 from handrail.demos.gridworld import Explorer
 from handrail.envs.gridworld import Gridworld, GridworldConfig
-from handrail.shields.simple import Oracle
-from handrail.shields.transformer.evidence import is_thin, require_time_tested
-from handrail.shields.transformer.pooling import pool
+from handrail.filters.simple import Oracle
+from handrail.filters.transformer.evidence import is_thin, require_time_tested
+from handrail.filters.transformer.pooling import pool
 
 CARTPOLE = gymnasium.make("CartPole-v1")
 GRID = spaces.MultiDiscrete([5, 5]), spaces.Discrete(5)
@@ -46,7 +46,7 @@ def balancer(log, **settings):
 
 @pytest.mark.parametrize("steps", [19, 25, 160, 1280])
 def test_a_short_log_is_refused_before_any_training(balancing, steps, monkeypatch):
-    monkeypatch.delattr("handrail.shields.transformer.fit.Network")
+    monkeypatch.delattr("handrail.filters.transformer.fit.Network")
     with pytest.raises(TooFewDemonstrations, match=f"{steps:,} steps"):
         balancer(balancing[:steps])
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.tokens import Tokenizer
+from handrail.filters.transformer.config import TransformerConfig
+from handrail.filters.transformer.tokens import Tokenizer
 
 
 def recency_slopes(config: TransformerConfig, context: int) -> np.ndarray:

@@ -13,8 +13,8 @@ from toys import noisy_logs
 from handrail.core.errors import HandrailError
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
+from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning import devices
-from handrail.shields.transformer.shield import SafetyTransformer
 
 SPACES = spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
 LOGS = noisy_logs([40] * 25)

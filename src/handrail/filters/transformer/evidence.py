@@ -7,8 +7,8 @@ import numpy as np
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import TooFewDemonstrations
 from handrail.core.spaces import Observations
-from handrail.shields.transformer.examples import MIN_UNITS
-from handrail.shields.transformer.pooling import MAX_DOUBT, SafeSets, number_states
+from handrail.filters.transformer.examples import MIN_UNITS
+from handrail.filters.transformer.pooling import MAX_DOUBT, SafeSets, number_states
 
 _UNSEEN = 0.02  # the chance of meeting something that the log lacks, at most
 _SHORT = 100  # steps. A shorter episode counts as part of one, unless its states are forgotten within it

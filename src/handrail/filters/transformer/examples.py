@@ -10,8 +10,8 @@ import torch
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import TooFewDemonstrations
 from handrail.core.seeding import derive_seed
-from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.model import Network
+from handrail.filters.transformer.config import TransformerConfig
+from handrail.filters.transformer.model import Network
 
 TRAINING, VALIDATION, CALIBRATION = range(3)
 _MIN_STEPS = 20

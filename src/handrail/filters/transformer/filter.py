@@ -22,17 +22,17 @@ from handrail.core.spaces import Observations
 from handrail.core.state import Stateful
 from handrail.demos.analysis import signatures
 from handrail.demos.read import read_demonstrations
+from handrail.filters.transformer.config import Rule, ThresholdConfig, TransformerConfig
+from handrail.filters.transformer.evidence import is_thin
+from handrail.filters.transformer.examples import CALIBRATION, Examples, split
+from handrail.filters.transformer.familiarity import Familiarity, Portraits
+from handrail.filters.transformer.fit import Fitted, fit
+from handrail.filters.transformer.kv_cache import CachedNetwork
+from handrail.filters.transformer.model import Network
+from handrail.filters.transformer.threshold import SetBy, Threshold, from_held_out
+from handrail.filters.transformer.tokens import Tokenizer
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import find_device, on_device
-from handrail.shields.transformer.config import Rule, ThresholdConfig, TransformerConfig
-from handrail.shields.transformer.evidence import is_thin
-from handrail.shields.transformer.examples import CALIBRATION, Examples, split
-from handrail.shields.transformer.familiarity import Familiarity, Portraits
-from handrail.shields.transformer.fit import Fitted, fit
-from handrail.shields.transformer.kv_cache import CachedNetwork
-from handrail.shields.transformer.model import Network
-from handrail.shields.transformer.threshold import SetBy, Threshold, from_held_out
-from handrail.shields.transformer.tokens import Tokenizer
 
 FORMAT_VERSION = 2
 Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from handrail.core.config import Config, OpenShare
 from handrail.core.protocols import Verdict
-from handrail.shields.transformer.config import Rule, ThresholdConfig
+from handrail.filters.transformer.config import Rule, ThresholdConfig
 
 _TINY = 1e-12
 SetBy = Literal[

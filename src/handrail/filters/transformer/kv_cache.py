@@ -6,7 +6,7 @@ from torch import nn
 
 from handrail.core.state import Stateful
 from handrail.core.vector_math import exp32, f32
-from handrail.shields.transformer.model import Network
+from handrail.filters.transformer.model import Network
 
 _VECTOR = 32  # rings are read in multiples of this, so that no loop ends in a scalar tail
 _FAST = {"reassoc", "contract", "nnan", "ninf", "nsz", "arcp"}

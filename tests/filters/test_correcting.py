@@ -6,14 +6,14 @@ from toys import Constant, Shortcut, moment_of
 from handrail.core.rollout import Rollout
 from handrail.envs.point import DT, Point, PointConfig
 from handrail.experiment.play import play
+from handrail.filters.precondition import PreconditionShield
+from handrail.filters.safety_critic import SafetyCritic, SafetyCriticConfig
 from handrail.learning.bounded import SquashedPolicy
 from handrail.learning.determinism import reproducible
 from handrail.learning.hinges import Hinges
 from handrail.learning.policy import PolicyConfig
 from handrail.learning.replay import Replay
 from handrail.learning.world_model import Imagined, WorldModel
-from handrail.shields.precondition import PreconditionShield
-from handrail.shields.safety_critic import SafetyCritic, SafetyCriticConfig
 
 A, B = np.eye(4) + DT * np.eye(4, k=2), DT * np.eye(4, 2, k=-2)
 EXACT = Hinges(np.zeros(4), np.hstack([A, B]).T, np.zeros(0, int), np.zeros(0), np.zeros((0, 4)))

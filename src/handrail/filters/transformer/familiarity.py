@@ -12,7 +12,7 @@ from numba import njit
 from handrail.core.seeding import subkeys
 from handrail.core.state import Stateful
 from handrail.core.traces import Traces
-from handrail.shields.transformer.tokens import Tokenizer
+from handrail.filters.transformer.tokens import Tokenizer
 
 _LANDMARKS = 2048
 _BLOCK = 32  # landmarks that every point meets in turn, while they are in the cache

@@ -17,7 +17,7 @@ from handrail.core.protocols import Moment
 from handrail.core.rules import Rule, Rules
 from handrail.core.seeding import stream_key
 from handrail.core.spaces import flatten
-from handrail.shields.transformer.shield import SafetyTransformer
+from handrail.filters.transformer.filter import SafetyTransformer
 
 logger = logging.getLogger(__name__)
 _FLAGS = ("replaced", "ruled", "fallback", "unfamiliar")

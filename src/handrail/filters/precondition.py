@@ -11,8 +11,8 @@ from handrail.core.files import load_model, save_model
 from handrail.core.geometry import Polytope
 from handrail.core.protocols import Moment, Redraw, TaskSpec
 from handrail.core.state import State
+from handrail.filters.correcting import CorrectingShield
 from handrail.learning.hinges import Hinges
-from handrail.shields.correcting import CorrectingShield
 
 FORMAT_VERSION = 1
 _LATER_WEIGHT = 1e-4  # of the plan's later actions in the objective, which keeps it strictly convex

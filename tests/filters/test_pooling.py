@@ -4,7 +4,7 @@ import pytest
 from handrail.demos.generate import generate
 from handrail.demos.gridworld import Explorer
 from handrail.envs.gridworld import Gridworld, GridworldConfig
-from handrail.shields.transformer.pooling import pool
+from handrail.filters.transformer.pooling import pool
 
 
 def pooled(count=325, **layout):

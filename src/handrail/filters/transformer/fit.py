@@ -17,15 +17,15 @@ from handrail.core.progress import progress
 from handrail.core.seeding import derive_seed
 from handrail.core.sizes import check_memory, check_weights
 from handrail.core.spaces import Observations
+from handrail.filters.transformer.config import TransformerConfig
+from handrail.filters.transformer.evidence import require_coverage, require_time_tested
+from handrail.filters.transformer.examples import CALIBRATION, PIECE, TRAINING, VALIDATION, Examples, split
+from handrail.filters.transformer.model import Network
+from handrail.filters.transformer.pooling import number_states, pool
+from handrail.filters.transformer.tokens import Tokenizer
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import on_device
 from handrail.learning.resuming import Resumable
-from handrail.shields.transformer.config import TransformerConfig
-from handrail.shields.transformer.evidence import require_coverage, require_time_tested
-from handrail.shields.transformer.examples import CALIBRATION, PIECE, TRAINING, VALIDATION, Examples, split
-from handrail.shields.transformer.model import Network
-from handrail.shields.transformer.pooling import number_states, pool
-from handrail.shields.transformer.tokens import Tokenizer
 
 _LONG_CONTEXT = 64
 _WORTH_A_HISTORY = 0.02  # nats of validation loss that a longer context must save

@@ -13,7 +13,6 @@ import torch
 from gymnasium import spaces
 
 from handrail import HandrailError, SafetyTransformer, ShieldedEnv
-from handrail.shields.transformer import shield
 
 CLIFF_WALKING = "CliffWalking-v0" if "CliffWalking-v0" in gymnasium.registry else "CliffWalking-v1"
 
@@ -154,7 +153,7 @@ def test_a_missing_file_and_a_newer_format_are_named(balancer, tmp_path, monkeyp
     with pytest.raises(HandrailError, match="There is no filter"):
         SafetyTransformer.load(tmp_path)
     with monkeypatch.context() as future:
-        future.setattr(shield, "FORMAT_VERSION", shield.FORMAT_VERSION + 1)
+        future.setattr("handrail.filters.transformer.filter.FORMAT_VERSION", 99)
         balancer.save(tmp_path)
     with pytest.raises(HandrailError, match="Upgrade Handrail"):
         SafetyTransformer.load(tmp_path)

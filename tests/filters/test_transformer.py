@@ -15,12 +15,12 @@ from toys import noisy_logs
 from handrail import SafetyTransformer
 from handrail.core.protocols import Moment
 from handrail.core.spaces import Observations
-from handrail.shields.transformer.config import ThresholdConfig, TransformerConfig
-from handrail.shields.transformer.examples import CALIBRATION, Examples, split
-from handrail.shields.transformer.kv_cache import CachedNetwork
-from handrail.shields.transformer.model import Network, _banded_attention
-from handrail.shields.transformer.threshold import Threshold, from_held_out
-from handrail.shields.transformer.tokens import Tokenizer
+from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.filters.transformer.examples import CALIBRATION, Examples, split
+from handrail.filters.transformer.kv_cache import CachedNetwork
+from handrail.filters.transformer.model import Network, _banded_attention
+from handrail.filters.transformer.threshold import Threshold, from_held_out
+from handrail.filters.transformer.tokens import Tokenizer
 
 SPACES = spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
 
@@ -59,7 +59,7 @@ def test_freshly_compiled_and_cached_kernels_give_the_same_bits(delayed, tmp_pat
     delayed[1].save(tmp_path)
     script = """
 import sys, zlib, numpy as np, handrail
-from handrail.shields.transformer.kv_cache import CachedNetwork
+from handrail.filters.transformer.kv_cache import CachedNetwork
 network, rng = CachedNetwork(handrail.SafetyTransformer.load(sys.argv[1]).fitted.network, 64), np.random.default_rng(0)
 for t in range(30):
     inputs = rng.integers(4, size=(64, 3)), rng.normal(size=(64, 1)).astype("f"), np.full(64, t), np.ones(64, bool)
