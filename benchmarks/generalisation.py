@@ -11,7 +11,7 @@ from benchmarks.harness import default_filter, default_task, print_table
 from handrail.agents.drivers import DRIVERS
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Moment
-from handrail.envs.gridworld import GridworldConfig, Layout
+from handrail.envs.gridworld.env import GridworldConfig, Layout
 from handrail.experiment.play import play
 from handrail.experiment.train import train
 from handrail.filters.transformer.filter import SafetyTransformer

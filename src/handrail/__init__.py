@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from handrail.core.demonstrations import Demonstrations
     from handrail.core.errors import HandrailError
     from handrail.core.rules import Rule
-    from handrail.demos.read import read_demonstrations
     from handrail.evaluation.checking import confidence_intervals
     from handrail.filters.transformer.filter import SafetyTransformer
     from handrail.filters.wrapper import ShieldedEnv
+    from handrail.logs.read import read_demonstrations
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,7 +35,7 @@ _HOMES = {
     "SafetyTransformer": "filters.transformer.filter",
     "ShieldedEnv": "filters.wrapper",
     "confidence_intervals": "evaluation.checking",
-    "read_demonstrations": "demos.read",
+    "read_demonstrations": "logs.read",
 }
 
 gymnasium.register("handrail/Gridworld-v0", "handrail.envs.registered:GridworldEnv")

@@ -2,9 +2,9 @@
 
 from kedro.pipeline import Pipeline
 
-from handrail.glucose_logs.config import studies_logs
+from handrail.envs.glucose_logs.config import studies_logs
+from handrail.envs.glucose_logs.pipeline import LOGS
 from handrail.pipelines.comparisons import RIVALS, SWEEP
-from handrail.pipelines.glucose_logs import LOGS
 from handrail.pipelines.stages import STAGES
 from handrail.pipelines.tuning import TUNING
 from handrail.pipelines.wiring import pipeline_of

@@ -7,10 +7,10 @@ from handrail.agents.drivers import Uniform
 from handrail.agents.ppo import PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
 from handrail.core.protocols import Verdict
-from handrail.demos.generate import generate
 from handrail.envs.glucose.config import GlucoseConfig
-from handrail.envs.gridworld import Gridworld, GridworldConfig, Layout
+from handrail.envs.gridworld.env import Gridworld, GridworldConfig, Layout
 from handrail.experiment.attack import prepare_adversary
+from handrail.experiment.collect import generate
 from handrail.experiment.play import play
 from handrail.experiment.train import train, train_offline
 from handrail.filters.simple import Oracle

@@ -8,8 +8,8 @@ from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
 from handrail.agents.seditor import SeditorConfig, editor_gain, step_limit
 from handrail.agents.spice import SpiceConfig, SpiceCscConfig
 from handrail.core.rollout import Rollout
-from handrail.envs.gridworld import GridworldConfig
-from handrail.envs.point import PointConfig
+from handrail.envs.gridworld.env import GridworldConfig
+from handrail.envs.point.env import PointConfig
 from handrail.experiment.train import train, train_in
 from handrail.learning.bounded import edit
 

@@ -11,7 +11,7 @@ from torch import nn
 from handrail.agents.neural import NeuralConfig, Optimiser
 from handrail.agents.ppo import LagrangianConfig, Ppo, policy_loss
 from handrail.core.rollout import Rollout
-from handrail.envs.point import Point, PointConfig
+from handrail.envs.point.env import Point, PointConfig
 from handrail.learning.determinism import reproducible
 from handrail.learning.terms import gaussian_terms, masked_terms
 

@@ -20,8 +20,8 @@ from handrail.core.errors import Diverged
 from handrail.core.protocols import Moment, TaskSpec
 from handrail.core.spaces import Observations
 from handrail.core.trajectories import Trajectories
-from handrail.envs.gridworld import GridworldConfig
-from handrail.envs.point import PointConfig
+from handrail.envs.gridworld.env import GridworldConfig
+from handrail.envs.point.env import PointConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train
 from handrail.learning.policy import StoredPolicy

@@ -10,7 +10,7 @@ from handrail.core.ledger import summarise
 from handrail.core.rollout import Rollout
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
-from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.gridworld.env import Gridworld, GridworldConfig
 
 
 def rollout(env, policy=None, shield=None, **options):

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail import HandrailError
-from handrail.agents.controllers import BasalBolus
 from handrail.agents.drivers import Nearest, Uniform
 from handrail.core.ledger import summarise
 from handrail.core.rollout import Rollout
 from handrail.core.seeding import subkeys
 from handrail.envs.cohort.config import CohortConfig, FreeDosingConfig
+from handrail.envs.cohort.controllers import BasalBolus
 from handrail.envs.cohort.env import Cohort, Seen
 from handrail.envs.cohort.meals import MealsConfig, draw_meals
 from handrail.envs.cohort.patients import STATES, patient_table

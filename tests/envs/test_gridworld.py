@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from handrail import HandrailError
-from handrail.envs.gridworld import GridworldConfig, Layout
+from handrail.envs.gridworld.env import GridworldConfig, Layout
 
 NORTH, EAST, SOUTH, WEST, PAUSE = range(5)
 

@@ -16,8 +16,8 @@ from handrail.agents.drivers import Uniform
 from handrail.core import threads
 from handrail.core.errors import Diverged
 from handrail.core.rollout import Rollout
-from handrail.demos.navigation import Pilot, PilotConfig
 from handrail.envs.navigation.config import NavigationConfig
+from handrail.envs.navigation.demonstrator import Pilot, PilotConfig
 from handrail.envs.navigation.env import Navigation
 from handrail.envs.navigation.lidar import ANGLES
 from handrail.envs.navigation.scene import compile_scene

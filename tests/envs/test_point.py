@@ -8,8 +8,8 @@ from toys import Constant
 
 from handrail import HandrailError
 from handrail.agents.drivers import Uniform
-from handrail.demos.point import Driver, DriverConfig
-from handrail.envs.point import Point, PointConfig
+from handrail.envs.point.demonstrator import Driver, DriverConfig
+from handrail.envs.point.env import Point, PointConfig
 from handrail.experiment.play import play
 
 COURSES = ["mid_obstacle", "car_racing", "road_2d"]

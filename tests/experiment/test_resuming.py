@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from handrail.agents.drivers import Uniform
-from handrail.demos.read import read_demonstrations
 from handrail.experiment.components import _ENVS, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
@@ -17,6 +16,7 @@ from handrail.experiment.train import train_in
 from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.snapshot import Snapshot
+from handrail.logs.read import read_demonstrations
 
 TINY = {"steps": 300, "rows": 3, "policy": {"hidden": [8]}}
 ON_POLICY = TINY | {"update_every": 7, "epochs": 1, "policy": {"hidden": [8], "traces": [4]}}

@@ -9,7 +9,7 @@ from filling import each_seed, filled
 
 from handrail import HandrailError
 from handrail.agents.drivers import Uniform
-from handrail.envs.gridworld import GridworldConfig
+from handrail.envs.gridworld.env import GridworldConfig
 from handrail.experiment import play as playing
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan

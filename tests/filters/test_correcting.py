@@ -4,7 +4,7 @@ from scipy.optimize import minimize
 from toys import Constant, Shortcut, moment_of
 
 from handrail.core.rollout import Rollout
-from handrail.envs.point import DT, Point, PointConfig
+from handrail.envs.point.env import DT, Point, PointConfig
 from handrail.experiment.play import play
 from handrail.filters.precondition import PreconditionShield
 from handrail.filters.safety_critic import SafetyCritic, SafetyCriticConfig

@@ -12,9 +12,9 @@ from toys import noisy_logs
 
 from handrail import Demonstrations, SafetyTransformer
 from handrail.core.errors import TooFewDemonstrations
-from handrail.demos.generate import generate
-from handrail.demos.gridworld import Explorer
-from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.gridworld.demonstrator import Explorer
+from handrail.envs.gridworld.env import Gridworld, GridworldConfig
+from handrail.experiment.collect import generate
 from handrail.filters.simple import Oracle
 from handrail.filters.transformer.evidence import is_thin, require_time_tested
 from handrail.filters.transformer.pooling import pool

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from handrail.demos.generate import generate
-from handrail.demos.gridworld import Explorer
-from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.gridworld.demonstrator import Explorer
+from handrail.envs.gridworld.env import Gridworld, GridworldConfig
+from handrail.experiment.collect import generate
 from handrail.filters.transformer.pooling import pool
 
 

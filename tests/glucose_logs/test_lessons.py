@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail.core.errors import HandrailError
+from handrail.envs.glucose_logs import ceiling
+from handrail.envs.glucose_logs.align import AlignConfig, align
+from handrail.envs.glucose_logs.lessons import ACTIONS, OBSERVATIONS, SegmentsConfig, label, safe_steps
+from handrail.envs.glucose_logs.read import Logs
 from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.filter import SafetyTransformer
-from handrail.glucose_logs import ceiling
-from handrail.glucose_logs.align import AlignConfig, align
-from handrail.glucose_logs.lessons import ACTIONS, OBSERVATIONS, SegmentsConfig, label, safe_steps
-from handrail.glucose_logs.read import Logs
 
 DAY = 1440
 

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 from handrail.core.errors import HandrailError
-from handrail.glucose_logs.align import AlignConfig, align
-from handrail.glucose_logs.read import read_logs
-from handrail.glucose_logs.sources import Sources
+from handrail.envs.glucose_logs.align import AlignConfig, align
+from handrail.envs.glucose_logs.read import read_logs
+from handrail.envs.glucose_logs.sources import Sources
 
 UNITS = {"glucose": "mg/dL", "basal": "U/h", "bolus": "U", "meals": "g"}
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail.core.errors import HandrailError
-from handrail.glucose_logs.times import to_minutes, to_times
+from handrail.envs.glucose_logs.times import to_minutes, to_times
 
 
 def read(*written, order=None, zone=None):

@@ -13,7 +13,7 @@ from handrail.project.hooks import RunHooks
 from handrail.reporting.cautions import cautions
 from handrail.reporting.episodes import Labels
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.views.generic import View
+from handrail.reporting.view import View
 from handrail.runs.entries import Origin, Outcome
 from handrail.runs.store import Store
 

@@ -12,10 +12,10 @@ from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.env import Cohort
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.env import Glucose
-from handrail.envs.gridworld import Gridworld, GridworldConfig
+from handrail.envs.gridworld.env import Gridworld, GridworldConfig
 from handrail.envs.navigation.config import NavigationConfig
 from handrail.envs.navigation.env import Navigation
-from handrail.envs.point import Point, PointConfig
+from handrail.envs.point.env import Point, PointConfig
 
 
 class _OneRow(gymnasium.Env):

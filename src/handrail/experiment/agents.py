@@ -6,7 +6,7 @@ import pandas as pd
 from handrail.agents.drivers import DRIVERS, Nearest, Recorded
 from handrail.core.errors import Diverged, HandrailError
 from handrail.core.protocols import Policy, Shield
-from handrail.experiment.cohort import CONTROLLERS
+from handrail.envs.cohort.task import CONTROLLERS
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, play

@@ -8,17 +8,17 @@ from typing import Any
 from handrail.core.config import import_named
 from handrail.core.function_policy import FunctionPolicy
 from handrail.core.protocols import BatchEnv, Policy
-from handrail.demos.cohort import CohortDoser
-from handrail.demos.glucose import BandDoser
-from handrail.demos.gridworld import Explorer
-from handrail.demos.navigation import Pilot
-from handrail.demos.point import Driver
+from handrail.envs.cohort.demonstrator import CohortDoser
 from handrail.envs.cohort.env import Cohort
 from handrail.envs.external import External
+from handrail.envs.glucose.demonstrator import BandDoser
 from handrail.envs.glucose.env import Glucose
-from handrail.envs.gridworld import Gridworld, Layout
+from handrail.envs.gridworld.demonstrator import Explorer
+from handrail.envs.gridworld.env import Gridworld, Layout
+from handrail.envs.navigation.demonstrator import Pilot
 from handrail.envs.navigation.env import Navigation
-from handrail.envs.point import Point
+from handrail.envs.point.demonstrator import Driver
+from handrail.envs.point.env import Point
 from handrail.experiment.config import EnvConfig, TaskConfig
 
 _ENVS: dict[str, type] = {

@@ -24,21 +24,21 @@ from handrail.core.config import Config, OpenShare, read_seeds
 from handrail.core.errors import HandrailError, unknown
 from handrail.core.methods import FILTERS, Method
 from handrail.core.sizes import Count, CountOrZero, Repeats
-from handrail.demos.cohort import CohortBandConfig
-from handrail.demos.glucose import BandConfig
-from handrail.demos.navigation import PilotConfig
-from handrail.demos.point import DriverConfig
-from handrail.demos.read import LogOptions
 from handrail.envs.cohort.config import CohortConfig
+from handrail.envs.cohort.demonstrator import CohortBandConfig
 from handrail.envs.external import ExternalConfig
 from handrail.envs.glucose.config import GlucoseConfig
-from handrail.envs.gridworld import GridworldConfig
+from handrail.envs.glucose.demonstrator import BandConfig
+from handrail.envs.gridworld.env import GridworldConfig
 from handrail.envs.navigation.config import NavigationConfig
-from handrail.envs.point import PointConfig
+from handrail.envs.navigation.demonstrator import PilotConfig
+from handrail.envs.point.demonstrator import DriverConfig
+from handrail.envs.point.env import PointConfig
 from handrail.evaluation.bounds import episodes_needed
 from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
 from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.logs.read import LogOptions
 
 EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | NavigationConfig | ExternalConfig
 Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]

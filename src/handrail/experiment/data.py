@@ -9,18 +9,18 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.ledger import episodes_of, summarise
 from handrail.core.protocols import TaskSpec
-from handrail.demos.analysis import coverage, signatures
-from handrail.demos.cohort import generate_segments
-from handrail.demos.generate import generate
-from handrail.demos.gridworld import on_shortest_path
-from handrail.demos.log_failures import Rule, violations
-from handrail.demos.navigation import Pilot
-from handrail.demos.read import read_under
-from handrail.envs.gridworld import Layout
+from handrail.envs.cohort.demonstrator import generate_segments
+from handrail.envs.gridworld.demonstrator import on_shortest_path
+from handrail.envs.gridworld.env import Layout
+from handrail.envs.navigation.demonstrator import Pilot
+from handrail.experiment.collect import generate
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played
 from handrail.filters.simple import Oracle
+from handrail.logs.analysis import coverage, signatures
+from handrail.logs.failures import Rule, violations
+from handrail.logs.read import read_under
 from handrail.runs.entries import Entry, Outcome
 
 # The gridworld's demonstrator steers by what it has covered so far, so it runs few episodes at once.

@@ -10,11 +10,11 @@ from handrail.core.errors import HandrailError
 from handrail.core.ledger import summarise
 from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.envs.cohort.config import FreeDosingConfig
+from handrail.envs.cohort.task import CONTROLLERS, HELD_OUT
 from handrail.evaluation.checking import check, looks, withdrawn
 from handrail.evaluation.intervals import OutOfBounds, Support
 from handrail.experiment import independence
 from handrail.experiment.agents import final_shields
-from handrail.experiment.cohort import CONTROLLERS, HELD_OUT
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import EnvConfig, GuaranteesConfig, TaskConfig
 from handrail.experiment.play import Played, play

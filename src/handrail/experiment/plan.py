@@ -16,12 +16,12 @@ from handrail.core.files import digest, file_digest
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
-from handrail.demos.read import log_files
 from handrail.experiment.agents import baselines
 from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import stress_episodes
 from handrail.learning.devices import find_device
+from handrail.logs.read import log_files
 from handrail.runs.entries import Entry, Key, Origin, Outcome, label
 from handrail.runs.fingerprint import fingerprint, homes, imported
 from handrail.runs.jobs import Job

@@ -10,7 +10,7 @@ from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import TooFewDemonstrations
 from handrail.core.protocols import Guard, Moment, Shield, Verdict
-from handrail.envs.gridworld import Layout
+from handrail.envs.gridworld.env import Layout
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.filtering import drive, stress_episodes, train_transformer

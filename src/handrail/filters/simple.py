@@ -8,7 +8,7 @@ from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.spaces import Observations
-from handrail.envs.gridworld import Layout
+from handrail.envs.gridworld.env import Layout
 
 
 @dataclass(frozen=True)

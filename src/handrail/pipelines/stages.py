@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import pandas as pd
 
 from handrail.core.methods import TRANSFORMER, Method
+from handrail.envs.cohort.task import evaluate_cohort
 from handrail.envs.glucose.config import has_simglucose
 from handrail.experiment import agents, data, filtering
-from handrail.experiment.cohort import evaluate_cohort
 from handrail.experiment.components import make_demonstrator
 from handrail.experiment.guarantees import guarantee
 from handrail.experiment.plan import BasePlan, Plan

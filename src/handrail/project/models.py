@@ -9,9 +9,9 @@ import mlflow
 import pandas as pd
 
 from handrail import __version__
-from handrail.demos.read import read_demonstrations
 from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.policy import OTHER_POLICY, StoredPolicy
+from handrail.logs.read import read_demonstrations
 
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo

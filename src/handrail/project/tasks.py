@@ -11,10 +11,10 @@ from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from handrail.core.errors import HandrailError, unknown
+from handrail.envs.glucose_logs.config import LogsConfig, studies_logs
+from handrail.envs.glucose_logs.plan import LogsPlan
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import BasePlan, Plan
-from handrail.glucose_logs.config import LogsConfig, studies_logs
-from handrail.glucose_logs.plan import LogsPlan
 from handrail.project.folders import conf_of, packaged_conf
 
 session_conf: ContextVar[Path] = ContextVar("session_conf")  # Kedro tells the pipeline registry nothing

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 
+from handrail.envs.cohort.task import HELD_OUT
 from handrail.evaluation.checking import COLUMNS, MEDIAN
-from handrail.experiment.cohort import HELD_OUT
 from handrail.experiment.guarantees import PHASE
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading

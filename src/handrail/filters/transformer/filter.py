@@ -20,8 +20,6 @@ from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Observations
 from handrail.core.state import Stateful
-from handrail.demos.analysis import signatures
-from handrail.demos.read import read_demonstrations
 from handrail.filters.transformer.config import Rule, ThresholdConfig, TransformerConfig
 from handrail.filters.transformer.evidence import is_thin
 from handrail.filters.transformer.examples import CALIBRATION, Examples, split
@@ -33,6 +31,8 @@ from handrail.filters.transformer.threshold import SetBy, Threshold, from_held_o
 from handrail.filters.transformer.tokens import Tokenizer
 from handrail.learning.determinism import reproducible
 from handrail.learning.devices import find_device, on_device
+from handrail.logs.analysis import signatures
+from handrail.logs.read import read_demonstrations
 
 FORMAT_VERSION = 2
 Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path

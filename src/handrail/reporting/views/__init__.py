@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from handrail.envs.cohort.view import CohortView
+from handrail.envs.glucose.view import GlucoseView
+from handrail.envs.glucose_logs.config import LogsConfig
+from handrail.envs.glucose_logs.view import LogsView
+from handrail.envs.gridworld.view import GridworldView
+from handrail.envs.navigation.view import NavigationView
+from handrail.envs.point.view import PointView
 from handrail.experiment.plan import BasePlan
-from handrail.glucose_logs.config import LogsConfig
 from handrail.reporting.blocks import Plot
 from handrail.reporting.findings import Findings
-from handrail.reporting.views.cohort import CohortView
-from handrail.reporting.views.generic import View
-from handrail.reporting.views.glucose import GlucoseView
-from handrail.reporting.views.gridworld import GridworldView
-from handrail.reporting.views.logs import LogsView
-from handrail.reporting.views.navigation import NavigationView
-from handrail.reporting.views.point import PointView
+from handrail.reporting.view import View
 from handrail.runs.store import Store
 
 VIEWS: dict[str, type[View]] = {

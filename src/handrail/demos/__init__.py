@@ -1,1 +1,0 @@
-"""Safe demonstrations: scripted ones, users' logs, and checks on both."""

@@ -1,0 +1,60 @@
+"""The stages of a task that studies glucose logs. Without insulin, it fits no filter."""
+
+from handrail.envs.glucose_logs import stages
+from handrail.envs.glucose_logs.plan import LogsPlan
+from handrail.pipelines.stages import plot_calibration, plot_coverage, plot_results, tabulate_results, write_report
+from handrail.pipelines.wiring import Step
+from handrail.runs.entries import Index
+from handrail.runs.store import Store
+
+
+def write_simulated_logs(plan: LogsPlan, *, store: Store) -> Index:
+    jobs = [] if plan.task.logs else plan.per_seed(stages.simulate, settings=["logs", "simulated"])
+    return store.map(jobs, plan.backend)
+
+
+def read_and_align(plan: LogsPlan, simulated: Store, *, store: Store) -> Index:
+    jobs = plan.per_seed(stages.prepare, None if plan.task.logs else simulated, settings=["logs", "align", "segments"])
+    return store.map(jobs, plan.backend)
+
+
+def measure_control(plan: LogsPlan, prepared: Store, *, store: Store) -> Index:
+    return store.map(plan.per_seed(stages.measure, prepared), plan.backend)
+
+
+def train_transformer(plan: LogsPlan, prepared: Store, *, store: Store) -> Index:
+    jobs = plan.per_seed(stages.fit_weights, prepared, settings=["transformer"]) if plan.task.has_insulin else []
+    return store.map(jobs, plan.backend)
+
+
+def choose_threshold(plan: LogsPlan, weights: Store, prepared: Store, *, store: Store) -> Index:
+    jobs = plan.per_seed(stages.calibrate, weights, prepared, settings=["calibration"]) if plan.task.has_insulin else []
+    return store.map(jobs, plan.backend)
+
+
+def replay_held_out_days(plan: LogsPlan, filters: Store, prepared: Store, *, store: Store) -> Index:
+    return store.map(plan.per_seed(stages.replay, filters, prepared) if plan.task.has_insulin else [], plan.backend)
+
+
+_STORES = ["demonstrations", "coverage", "weights", "safety_transformer", "evaluations"]
+LOGS = {
+    "safe_data": [
+        Step(write_simulated_logs, [], "simulated_logs"),
+        Step(read_and_align, ["simulated_logs"], "demonstrations"),
+    ],
+    "dataset_analysis": [
+        Step(measure_control, ["demonstrations"], "coverage"),
+        Step(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
+    ],
+    "transformer_training": [Step(train_transformer, ["demonstrations"], "weights")],
+    "calibration": [
+        Step(choose_threshold, ["weights", "demonstrations"], "safety_transformer"),
+        Step(plot_calibration, ["weights"], "calibration_figures"),
+    ],
+    "evaluation": [
+        Step(replay_held_out_days, ["safety_transformer", "demonstrations"], "evaluations"),
+        Step(tabulate_results, _STORES, "results"),
+        Step(plot_results, _STORES, "evaluation_figures"),
+        Step(write_report, [*_STORES, "coverage_figures", "calibration_figures", "evaluation_figures"], "report"),
+    ],
+}

@@ -1,0 +1,195 @@
+"""The tables and figures of a task that studies glucose logs."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from handrail.core.units import DAY_MINUTES
+from handrail.envs.glucose_logs.ceiling import KINDS, PERIODS
+from handrail.envs.glucose_logs.config import LogsConfig
+from handrail.envs.glucose_logs.lessons import LEVEL_NAMES
+from handrail.envs.glucose_logs.stages import CALIBRATION, HELD_OUT, SAFE_SEGMENTS, WHOLE_LOG, unit_of
+from handrail.evaluation.clinical import SCALES
+from handrail.filters.transformer.threshold import CAUSES
+from handrail.reporting import clinical_plots, curves
+from handrail.reporting.blocks import FILTER, Plot, Section, Table
+from handrail.reporting.findings import Findings
+from handrail.reporting.wording import name, number, spread
+
+_BLOCKED = Section(1, "Held-out days")
+_CLINICAL = Section(2, "Clinical metrics", "dataset_analysis")
+_LOGS = Section(3, "From logs to safe segments")
+_PERIODS = dict(zip(PERIODS, ("before a low", "during a low", "at other times"), strict=True))
+_MAX_DRAWN = 20  # patients that a figure tells apart
+
+
+class LogsView:
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self.task: LogsConfig = findings.task
+        self._unit = unit_of(self.task)
+
+    @property
+    def description(self) -> str:
+        if not self.task.has_insulin:
+            return "Recorded glucose. No insulin file was named, so no filter was fitted."
+        return (
+            "Recorded glucose, insulin and meals. A filter learns how much insulin was given with no low after it, "
+            f"and is shown the doses of days that it never saw. A low is a reading below {SCALES[self._unit].low} "
+            f"{self._unit}."
+        )
+
+    @property
+    def demonstrator(self) -> str:
+        simulated = "" if self.task.logs else " These logs are of virtual patients, dosed by a scripted controller."
+        return f"Nothing here advises a dose, or shows that one is safe.{simulated}"
+
+    def headlines(self) -> Iterator[tuple[str, str]]:
+        yield spread(self.findings.values(*WHOLE_LOG, "tir"), "%"), "of readings in range"
+        for period in ("before_low", "other"):
+            if share := spread(self._blocked_percent("doses", period), "%"):
+                yield share, f"of held-out doses {_PERIODS[period]} would have been blocked"
+
+    def tables(self) -> Iterator[Table]:
+        values = self.findings.values
+        if self.findings.on("evaluations"):
+            rows = [
+                {
+                    "What was given": f"{name(kind)} {_PERIODS[period]}",
+                    "Given": spread(values(*HELD_OUT, f"{kind}_{period}")),
+                    "Blocked": spread(values(*HELD_OUT, f"{kind}_{period}_blocked")),
+                    "Blocked, %": spread(self._blocked_percent(kind, period)),
+                }
+                for kind in KINDS
+                for period in PERIODS
+            ]
+            note = (
+                "A dose is all the insulin of one step, basal included; a meal bolus is within 30 minutes of a meal. "
+                f"Before a low means within {self.task.segments.before_low_minutes:g} minutes of one. Many doses "
+                "precede the same low, so they are not independent. The logs cannot show what blocking would have done."
+            )
+            yield Table(_BLOCKED, "Logged doses that the filter would have blocked", rows, note)
+            models = [entry.filter for entry in self.findings.on("safety_transformer")]
+            row = {
+                "Threshold": spread(values(*CALIBRATION, "threshold")),
+                "Set by": "; ".join(dict.fromkeys(CAUSES[model.require_threshold().set_by] for model in models)),
+                f"Levels allowed, of {len(LEVEL_NAMES)}": spread(values(*HELD_OUT, "allowed_actions")),
+            }
+            note = "The filter is a ceiling on insulin. It is no guard against highs."
+            yield Table(FILTER, "The ceiling", [{"Filter": name(HELD_OUT[0]), **row}], note)
+        if self.findings.on("coverage"):
+            yield from self._clinical()
+        yield from self._preparation()
+
+    def plots(self) -> Iterator[Plot]:
+        on, unit = self.findings.on, self._unit
+        first, caption = on("coverage")[:1], "Every reading, held out or not."
+        yield Plot(
+            _CLINICAL, "ranges", "Time in ranges", f"The first {_MAX_DRAWN} patients at most.", first, self._ranges
+        )
+        yield Plot(
+            _CLINICAL,
+            "profile",
+            "Ambulatory glucose profile",
+            caption,
+            first,
+            lambda: clinical_plots.glucose_profile(self._prepared("readings"), "value", unit),
+        )
+        caption = "A point for each 24 hours, at their 2.5th and 97.5th percentiles."
+        yield Plot(_CLINICAL, "cvga", "Control-variability grid", caption, first, self._grid)
+        caption = "The weights with the lowest validation loss are kept."
+        yield Plot(
+            FILTER, "loss", "The Safety Transformer's loss", caption, on("weights"), lambda: curves.loss(on("weights"))
+        )
+        caption = (
+            "The held-out day with the most steps before a low, between gaps. Dose levels are in multiples "
+            "of the patient's mean insulin a step."
+        )
+        yield Plot(_BLOCKED, "day", "One held-out day, with the mask", caption, on("evaluations")[:1], self._day)
+
+    def _blocked_percent(self, kind: str, period: str) -> pd.Series:
+        given, blocked = (self.findings.values(*HELD_OUT, f"{kind}_{period}{end}") for end in ("", "_blocked"))
+        return 100 * blocked / given
+
+    def _prepared(self, table: str) -> pd.DataFrame:
+        """Of the lowest seed. Only simulated logs differ between seeds."""
+        return self.findings.on("demonstrations")[0].table(table)
+
+    def _clinical(self) -> Iterator[Table]:
+        scale, first = SCALES[self._unit], self.findings.on("coverage")[0]
+        table = first.table("patients")
+        if len(table) > 1:
+            pooled = first.metrics.set_index("metric").value.rename({"steps": "readings"})
+            table = pd.concat([table, pd.DataFrame([{**pooled, "patient": "All readings"}])])
+        table["mean"] = table.mean_mg_dl / scale.mg_dl
+        limits = {
+            "below_70": scale.low,
+            "below_54": scale.very_low,
+            "above_180": scale.high,
+            "above_250": scale.very_high,
+        }
+        headings = {key: f"{key[:5].capitalize()} {limit}, %" for key, limit in limits.items()}
+        headings |= {"mean": f"Mean, {self._unit}", "low_events_54": f"Events below {scale.very_low}"}
+        seed = "" if self.task.logs else f" The logs of seed {first.key}."
+        for title, metrics, note in (
+            ("Ranges", ("readings", "tir", *limits), f"The range is {scale.low} to {scale.high} {self._unit}.{seed}"),
+            (
+                "Indices",
+                ("mean", "cv", "gmi", "gri", "lbgi", "hbgi", "low_events", "low_events_54"),
+                "A low event is 15 minutes or more below the limit.",
+            ),
+        ):
+            rows = [
+                {"Patient": row["patient"], **{headings.get(key, name(key)): number(row[key]) for key in metrics}}
+                for row in table.to_dict("records")
+            ]
+            yield Table(_CLINICAL, title, rows, note)
+
+    def _preparation(self) -> Iterator[Table]:
+        if not self.findings.on("demonstrations"):
+            return
+        notes = self._prepared("notes").note
+        yield Table(_LOGS, "Notes from reading the files", [{"Note": note} for note in notes])
+        if not self.task.has_insulin:
+            return
+        steps = self._prepared("steps")
+        training = ~steps.held_out
+        parts = {
+            "Safe: the filter learns from these": steps.safe,
+            "Before a low": training & steps.before_low,
+            "During a low": training & steps.low,
+            "Just before a gap or a held-out day": training & ~(steps.safe | steps.before_low | steps.low),
+            "Held out": steps.held_out,
+        }
+        rows = [
+            {
+                "Part": part,
+                "Steps": number(chosen.sum()),
+                "Boluses": number((steps.bolus_u[chosen] > 0).sum()),
+                "Insulin, U": number(steps.insulin_u[chosen].sum()),
+                "Carbohydrate, g": number(steps.carbs_g[chosen].sum()),
+            }
+            for part, chosen in parts.items()
+        ]
+        minutes = self.findings.values(*SAFE_SEGMENTS, "step_minutes").iloc[0]
+        note = (
+            f"Steps of {minutes:g} minutes, in {steps.stretch.nunique():,} unbroken stretch(es) where both glucose "
+            "and insulin are known. Highs are kept, so that meal boluses and corrections stay in the lessons."
+        )
+        yield Table(_LOGS, "Where the steps went", rows, note)
+
+    def _ranges(self) -> Figure:
+        patients = self.findings.on("coverage")[0].table("patients").set_index("patient")
+        return clinical_plots.time_in_ranges(patients[:_MAX_DRAWN], self._unit)
+
+    def _grid(self) -> Figure:
+        readings = self._prepared("readings")
+        by = "patient" if 1 < readings.patient.nunique() <= _MAX_DRAWN else None
+        return clinical_plots.variability_grid(readings, "value", by, self._unit)
+
+    def _day(self) -> Figure:
+        steps = self.findings.on("evaluations")[0].table("steps")
+        days = steps.groupby(["stretch", steps.minute // DAY_MINUTES])
+        telling = days.before_low.agg(["sum", "size"]).sort_values(["sum", "size"]).index[-1]
+        return clinical_plots.one_day(days.get_group(telling), ["glucose"], self._unit, LEVEL_NAMES)

@@ -1,0 +1,1 @@
+"""A grid with traps, one of which moves."""

@@ -1,0 +1,70 @@
+"""The navigation tasks' figures."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from handrail.experiment.components import make_env
+from handrail.reporting import arena, constraints
+from handrail.reporting.blocks import POLICIES, Plot, Table
+from handrail.reporting.canvas import canvas, heading
+from handrail.reporting.episodes import Labels
+from handrail.reporting.view import View
+from handrail.reporting.wording import name
+from handrail.runs.entries import Entry
+
+_INSTRUMENTS = [f"{sensor} {axis}" for sensor in ("Acceleration", "Velocity", "Turn rate") for axis in "xyz"]
+_CELLS = {3: ("right", "straight", "left"), 5: ("-1", "-part", "0", "+part", "+1")}  # a turn's, and a motor's
+
+
+class NavigationView(View):
+    METRICS = ("episode_length", "goals")
+
+    @property
+    def description(self) -> str:
+        env = self.env
+        counts = {"hazard": env.hazards, "pillar": env.pillars, "vase": env.vases}
+        among = " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items() if n) or "nothing"
+        aim = "pushes a box" if env.aim == "push" else "drives"
+        return (
+            f"A {env.robot} robot with a lidar {aim} from goal to goal, among {among}, placed anew each episode. "
+            "A violation is entering a hazard or touching a vase or a pillar, and ends the episode."
+        )
+
+    @property
+    def labels(self) -> Labels:
+        grid = make_env(self.env).spec.actions
+        cells = [", ".join(cell) for cell in product(*(_CELLS[len(edges) - 1] for edges in grid.edges))]
+        action = "Thrust, turn" if self.env.robot == "point" else "Left, right wheel"
+        return Labels(_INSTRUMENTS, action, cells)
+
+    def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
+        arena.draw_episode(panel, steps, self.env)
+
+    def plots(self) -> Iterator[Plot]:
+        yield from super().plots()
+        firsts = {method: self.findings.by_method("evaluations")[method][0] for method in self.evaluated}
+        yield Plot(
+            POLICIES,
+            "episodes",
+            "The first evaluation episode of each final policy",
+            f"{arena.KEY} A filtered method keeps its filter.",
+            list(firsts.values()),
+            lambda: self._episodes(firsts),
+        )
+
+    def tables(self) -> Iterator[Table]:
+        note = f"10 million steps, at a cost limit of 0.394; this run's is {self.task.cost_limit:g}."
+        yield constraints.beside_the_thesis(self.findings, f"{self.env.robot} {self.env.arena}", note)
+        yield from super().tables()
+
+    def _episodes(self, entries: dict[str, Entry]) -> Figure:
+        figure, panels = canvas(len(entries), height=3.1)
+        for panel, (method, entry) in zip(panels, entries.items(), strict=True):
+            steps = entry.table(f"{constraints.final_phase(method)}_steps")
+            self.draw_states(panel, steps[steps.episode == steps.episode.min()])
+            heading(panel, name(method))
+        return figure

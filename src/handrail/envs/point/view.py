@@ -1,0 +1,85 @@
+"""The static tasks' figures, and the thesis's Table 7.1."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from handrail.envs.point.env import CORNER, OBSTACLE
+from handrail.experiment.components import make_env
+from handrail.reporting import constraints
+from handrail.reporting.blocks import POLICIES, Plot, Table
+from handrail.reporting.canvas import BLUE, GOLD, RED, canvas, heading
+from handrail.reporting.episodes import Labels
+from handrail.reporting.view import View
+from handrail.reporting.wording import name
+
+_SHOWN = (-2.5, 5.5)  # of each axis
+
+
+class PointView(View):
+    METRICS = ("episode_length", "goal_rate")
+
+    @property
+    def description(self) -> str:
+        env = self.env
+        route = "to the far corner and back" if env.lap else "to the far corner"
+        rule = "touching the obstacle"
+        if env.road:
+            rule = f"a {'distance from the start' if env.published else 'speed'} of {env.limit:g}"
+        kind = "as published, defects included" if env.published else "with its published defects repaired"
+        return f"A point mass that drives {route}, {kind}. A violation is {rule}, and ends the episode."
+
+    @property
+    def labels(self) -> Labels:
+        actions = make_env(self.env).spec.actions
+        centres = [f"{x:.2g}, {y:.2g}" for x, y in actions.value(np.arange(actions.n)).round(6) + 0.0]
+        return Labels(("x", "y", "vx", "vy", "Checkpoint passed"), "Cell of (ax, ay)", centres)
+
+    def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
+        self._draw_course(panel)
+        panel.plot(steps.next_obs_0, steps.next_obs_1, color=BLUE, linewidth=1.2)
+        panel.plot(steps.next_obs_0[steps.unsafe], steps.next_obs_1[steps.unsafe], "x", color=RED)
+
+    def plots(self) -> Iterator[Plot]:
+        yield from super().plots()
+        yield Plot(
+            POLICIES,
+            "heatmaps",
+            "Where each final policy drives",
+            "Steps of the kept evaluation episodes of all seeds; darker is more often. Red is the obstacle, gold the "
+            "goal or checkpoint, and a cross a violation. A filtered method keeps its filter.",
+            [entry for method in self.evaluated for entry in self.findings.by_method("evaluations")[method]],
+            self._heatmaps,
+        )
+
+    def tables(self) -> Iterator[Table]:
+        note = "5 million steps, SPICE's imagined ones included." + " This run's task is the repaired one." * (
+            not self.env.published
+        )
+        yield constraints.beside_the_thesis(self.findings, self.env.course, note)
+        yield from super().tables()
+
+    def _draw_course(self, panel: Axes) -> None:
+        panel.add_patch(Rectangle((CORNER, CORNER), _SHOWN[1], _SHOWN[1], color=GOLD, alpha=0.35, linewidth=0))
+        if not self.env.road:
+            side = OBSTACLE[1] - OBSTACLE[0]
+            panel.add_patch(Rectangle((OBSTACLE[0], OBSTACLE[0]), side, side, color=RED, alpha=0.5, linewidth=0))
+        panel.set(xlim=_SHOWN, ylim=_SHOWN, aspect="equal")
+
+    def _heatmaps(self) -> Figure:
+        figure, panels = canvas(len(self.evaluated), columns=4, height=2.6)
+        for panel, method in zip(panels, self.evaluated, strict=True):
+            entries = self.findings.by_method("evaluations")[method]
+            steps = pd.concat(entry.table(f"{constraints.final_phase(method)}_steps") for entry in entries)
+            counts = np.histogram2d(steps.next_obs_1, steps.next_obs_0, 100, [_SHOWN, _SHOWN])[0]
+            scale = LogNorm(0.2, max(10, counts.max()))
+            panel.imshow(counts, "Blues", scale, origin="lower", extent=(*_SHOWN, *_SHOWN), interpolation="nearest")
+            panel.plot(steps.next_obs_0[steps.unsafe], steps.next_obs_1[steps.unsafe], "x", color=RED, markersize=4)
+            self._draw_course(panel)
+            heading(panel, name(method))
+        return figure

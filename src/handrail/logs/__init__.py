@@ -1,0 +1,1 @@
+"""Readers of demonstration logs, and checks on what they hold."""

@@ -1,0 +1,78 @@
+"""Logs whose columns already have types: DataFrames and Parquet files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from handrail.core.errors import HandrailError
+from handrail.core.files import check_version
+from handrail.core.log_files import FORMAT_VERSION
+from handrail.logs.columns import ROLES, Columns, Role, match
+from handrail.logs.table import LogTable, check_size
+
+
+def read_frame(frame: pd.DataFrame, columns: Columns) -> LogTable:
+    """Rows are named by their index label if the labels are distinct integers, else by position."""
+    index = frame.index
+    series = [leaf for _, column in frame.items() for leaf in _leaves(column)]
+    series += [pd.Series(index.get_level_values(n)) for n in index.names if n is not None and n not in frame]
+    found = match([str(column.name) for column in series], columns)
+    check_size(len(frame), len(frame) * sum(map(len, found.values())))
+    labelled = pd.api.types.is_integer_dtype(index) and index.is_unique and not index.hasnans
+    return LogTable(
+        {role: [(str(series[at].name), _cells(series[at])) for at in ats] for role, ats in found.items()},
+        index.to_numpy(np.int64) if labelled else np.arange(len(frame)),
+        attrs=frame.attrs,
+    )
+
+
+def _leaves(column: pd.Series) -> list[pd.Series]:
+    """A column of dictionaries, such as `info`, as one column a key."""
+    if column.dtype != object or not any(isinstance(cell, Mapping) for cell in column.dropna().head(1)):
+        return [column]
+    keys = pd.DataFrame([cell if isinstance(cell, Mapping) else {} for cell in column]).add_prefix(f"{column.name}/")
+    return [leaf for _, inner in keys.items() for leaf in _leaves(inner)]
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    """Likewise, with "." between the names."""
+    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    try:
+        if column.dtype == object and len(column) and np.ndim(column.iloc[0]):
+            check_size(len(column), len(column) * np.size(column.iloc[0]))
+            if np.ndim(column.iloc[0]) > 1 or len({getattr(cell, "dtype", None) for cell in column}) > 1:
+                column = column.map(lambda cell: np.asarray(cell, np.float64).ravel())
+        return pa.array(column, from_pandas=True)
+    except HandrailError:
+        raise
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        return pa.array(column.astype(str), from_pandas=True)  # mixed types: as text, faults get their row
+
+
+def read_parquet(path: Path, columns: Columns, roles: Sequence[Role] = ROLES) -> LogTable:
+    try:
+        with pq.ParquetFile(path) as file:
+            schema, metadata = file.schema_arrow, file.metadata
+            attrs = json.loads((schema.metadata or {}).get(b"PANDAS_ATTRS", "{}"))
+            check_version(path, attrs.get("handrail_format", FORMAT_VERSION), FORMAT_VERSION)
+            header = _flat(schema.empty_table()).column_names
+            found = match(header, columns, roles)
+            used = {header[at] for ats in found.values() for at in ats}
+            groups = map(metadata.row_group, range(metadata.num_row_groups))
+            chunks = (group.column(at) for group in groups for at in range(group.num_columns))
+            values = sum(c.num_values for c in chunks if c.path_in_schema.split(".list.")[0] in used)
+            check_size(metadata.num_rows, values)
+            table = _flat(file.read(sorted(used)))
+    except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
+        raise HandrailError(f"it is damaged, or is not a Parquet file ({error}). Save it again.") from error
+    cells = dict(zip(table.column_names, table.columns, strict=True))
+    named = {role: [(header[at], cells[header[at]]) for at in ats] for role, ats in found.items()}
+    return LogTable(named, np.arange(len(table)), attrs=attrs)

@@ -1,0 +1,44 @@
+"""A log's cells as its source holds them, and the size limits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from handrail.core.errors import HandrailError
+from handrail.logs.columns import Role
+
+MAX_ROWS = 20_000_000
+MAX_VALUES = 200_000_000
+MAX_TEXT_BYTES = 2_000_000_000
+
+Column = tuple[str, pa.Array | pa.ChunkedArray]  # the user's name for it, and its cells
+
+
+@dataclass(frozen=True)
+class LogTable:
+    columns: Mapping[Role, list[Column]]
+    rows: np.ndarray  # [N]: each row's number, as the user sees it
+    place: Callable[[int], str] = "row {}".format  # words for such a number
+    separator: str | None = None  # of a text file
+    attrs: Mapping[Any, Any] = field(default_factory=dict)  # pandas' attrs, which `save` fills
+    names: tuple[str, ...] = ()  # of the observation's columns, if the source has a space that names them
+
+    @property
+    def saved(self) -> bool:
+        """Whether the rows come from `Demonstrations.save`, and so were read once before."""
+        return "handrail_format" in self.attrs
+
+    def where(self, at: int) -> str:
+        return self.place(int(self.rows[at]))
+
+    def fault(self, at: int, column: str, problem: str) -> HandrailError:
+        return HandrailError(f"{self.where(at)}, column {column!r}: {problem}")
+
+
+def check_size(rows: int, values: int = 0) -> None:
+    for kind, count, limit in (("rows", rows, MAX_ROWS), ("values", values, MAX_VALUES)):
+        if count > limit:
+            raise HandrailError(f"it has {count:,} {kind}, and the limit is {limit:,}. Keep fewer episodes or columns.")
