@@ -107,6 +107,6 @@ def test_editing_the_patient_table_makes_stored_work_stale(tmp_path):
     def origin(weight):
         patient_table().iloc[:1].assign(BW=weight).rename_axis("Name").to_csv(tmp_path / "patients.csv")
         env = {"patient_table": str(tmp_path / "patients.csv"), "patients": None, "held_out": None}
-        return collect_demonstrations(plan(env=env)).jobs[0].origin
+        return plan(env=env).origin(settings=[], uses=[])
 
     assert origin(60) == origin(60) != origin(61)

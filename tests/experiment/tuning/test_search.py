@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from handrail.core.errors import HandrailError
 from handrail.evaluation.score import safety_score
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
@@ -147,7 +146,7 @@ def test_a_fault_that_is_not_the_trials_stops_the_run_and_fails_no_trial(tmp_pat
         return working(*arguments)
 
     monkeypatch.setattr(search, "advance", short_of_memory)
-    with pytest.raises(HandrailError, match=r"(?s)maze ppo, trial 2 could not be run on seed 101.*MemoryError"):
+    with pytest.raises(MemoryError, match="trial 2 could not be run on seed 101"):
         tune(tmp_path)
     assert sorted(number for _, number in Store(tmp_path, "tuning")) == [0, 1]
     monkeypatch.setattr(search, "advance", working)

@@ -126,7 +126,7 @@ class Search:
                     del running[number]
                     yield trial
             if faults:  # not the fault of the values, so nothing is stored against them
-                raise as_one(faults[:1], "The finished trials are kept, and a rerun goes on from them.")
+                raise as_one([faults[0], HandrailError("The finished trials are kept, and a rerun goes on from them.")])
 
     def _judge(self, round_: Round, number: int, slices: Mapping[int, Slice]) -> Trial | None:
         """None if the trial is to go on."""
