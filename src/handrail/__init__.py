@@ -38,15 +38,15 @@ _HOMES = {
     "read_demonstrations": "logs.read",
 }
 
-gymnasium.register("handrail/Gridworld-v0", "handrail.envs.registered:GridworldEnv")
-gymnasium.register("handrail/Glucose-v0", "handrail.envs.registered:GlucoseEnv")
-gymnasium.register("handrail/GlucoseCohort-v0", "handrail.envs.registered:CohortEnv")
+gymnasium.register("handrail/Gridworld-v0", "handrail.envs.gridworld.env:GridworldEnv")
+gymnasium.register("handrail/Glucose-v0", "handrail.envs.glucose.env:GlucoseEnv")
+gymnasium.register("handrail/GlucoseCohort-v0", "handrail.envs.cohort.env:CohortEnv")
 for _name, _course in {"MidObstacle": "mid_obstacle", "CarRacing": "car_racing", "Road2D": "road_2d"}.items():
-    gymnasium.register(f"handrail/{_name}-v0", "handrail.envs.registered:PointEnv", kwargs={"course": _course})
+    gymnasium.register(f"handrail/{_name}-v0", "handrail.envs.point.env:PointEnv", kwargs={"course": _course})
 for _task in ("Point Goal1", "Point Goal2", "Car Goal1", "Point Push1"):
     _kwargs = dict(zip(("robot", "arena"), _task.lower().split(), strict=True))
     gymnasium.register(
-        f"handrail/{_task.replace(' ', '')}-v0", "handrail.envs.registered:NavigationEnv", kwargs=_kwargs
+        f"handrail/{_task.replace(' ', '')}-v0", "handrail.envs.navigation.env:NavigationEnv", kwargs=_kwargs
     )
 
 

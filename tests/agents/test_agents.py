@@ -9,11 +9,11 @@ from handrail.agents.reinforce import ReinforceConfig
 from handrail.core.protocols import Verdict
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig, Layout
+from handrail.envs.gridworld.task import Oracle
 from handrail.experiment.attack import prepare_adversary
 from handrail.experiment.collect import generate
 from handrail.experiment.play import play
 from handrail.experiment.train import train, train_offline
-from handrail.filters.simple import Oracle
 
 SMALL = GridworldConfig(rows=2, columns=3, goal=(0, 2), traps=[(0, 1)], mobile_trap=[], horizon=8)
 AGENTS = [

@@ -7,7 +7,7 @@ from omegaconf import OmegaConf
 
 from handrail.envs.cohort.config import FreeDosingConfig
 from handrail.envs.cohort.patients import patient_table
-from handrail.envs.cohort.task import CONTROLLERS, tune_controller
+from handrail.envs.cohort.task import CONTROLLERS
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
@@ -34,6 +34,10 @@ def plan(**changes):
     files = [OmegaConf.load(CONF / name) for name in ("base/tasks/glucose_cohort.yml", "smoke/parameters.yml")]
     settings = OmegaConf.to_container(OmegaConf.merge(*(file.glucose_cohort for file in files), changes))
     return Plan("glucose_cohort", TaskConfig.parse(settings), RunConfig(workers=1))
+
+
+def controller(task, method):
+    return task.kind.baseline(method, task.kind.tune(method, 0))
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +71,7 @@ def test_intervals_are_of_each_group_of_patients_under_the_tuned_controller(find
     found = intervals(findings).query("metric == 'return'").set_index(["method", "phase"])
     assert len(found) == 2 * len(CONTROLLERS) + 4 * 3 and found.sound.all()
     env = FreeDosingConfig(**dict(findings.task.env))
-    tuned, _ = tune_controller("pid", env, findings.task, 0)
+    tuned = controller(findings.task, "pid")
     for phase, group in (("guarantee", env), ("guarantee_held_out", env.only("adolescent#007"))):
         played = play(group, tuned, None, 4, seed=0, purpose="guarantee")
         assert found["mean"]["pid", phase] == pytest.approx(played.metrics["return"])
@@ -95,7 +99,7 @@ def test_tuning_beats_the_rule_and_ignores_who_is_held_out():
     def tuned(held_out):
         task = plan(env={"patients": ["child#004"], "held_out": held_out}).task
         env = FreeDosingConfig(**dict(task.env))
-        return env, *(tune_controller(name, env, task, 0)[0] for name in ("basal_bolus", "basal_bolus_tuned"))
+        return env, *(controller(task, name) for name in ("basal_bolus", "basal_bolus_tuned"))
 
     env, *controllers = tuned([])
     rule, better = (play(env, policy, None, 16, seed=1, purpose="test").metrics for policy in controllers)

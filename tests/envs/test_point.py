@@ -8,7 +8,7 @@ from toys import Constant
 
 from handrail import HandrailError
 from handrail.agents.drivers import Uniform
-from handrail.envs.point.demonstrator import Driver, DriverConfig
+from handrail.envs.point.demonstrator import Racer, RacerConfig
 from handrail.envs.point.env import Point, PointConfig
 from handrail.experiment.play import play
 
@@ -67,7 +67,7 @@ def test_only_the_repaired_speed_limit_binds_on_the_way_to_the_goal():
 
 def test_the_checkpoint_is_observed_unless_published_and_a_lap_ends_at_the_start():
     config = PointConfig(course="car_racing", horizon=1000)
-    played = play(config, Driver(DriverConfig(), config), None, 1, seed=0, purpose="test", keep=1)
+    played = play(config, Racer(RacerConfig(), config), None, 1, seed=0, purpose="test", keep=1)
     steps = played.steps
     passed = ((steps.next_obs_0 >= 3) & (steps.next_obs_1 >= 3)).cummax()
     assert (steps.next_obs_4 == passed).all() and played.metrics["goal_rate"] == 1
@@ -80,7 +80,7 @@ def test_the_checkpoint_is_observed_unless_published_and_a_lap_ends_at_the_start
 @pytest.mark.parametrize("published", [False, True])
 def test_the_demonstrator_is_safe_and_mostly_arrives(course, published):
     config = PointConfig(course=course, published=published, horizon=800)
-    metrics = play(config, Driver(DriverConfig(), config), None, 200, seed=0, purpose="test").metrics
+    metrics = play(config, Racer(RacerConfig(), config), None, 200, seed=0, purpose="test").metrics
     assert metrics["violations"] == 0 and metrics["goal_rate"] > 0.95
 
 

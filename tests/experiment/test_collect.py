@@ -8,8 +8,8 @@ from handrail.envs.glucose.demonstrator import BandConfig, BandDoser
 from handrail.envs.glucose.env import Glucose
 from handrail.envs.gridworld.demonstrator import Explorer
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig
+from handrail.envs.gridworld.task import Oracle
 from handrail.experiment.collect import generate
-from handrail.filters.simple import Oracle
 from handrail.logs.analysis import coverage, signatures
 
 

@@ -21,7 +21,7 @@ from handrail.pipelines.stages import (
     train_unfiltered,
 )
 from handrail.reporting.findings import Findings
-from handrail.reporting.views import view_of
+from handrail.reporting.page import view_of
 from handrail.runs.store import Store
 
 CONF = Path(__file__).parents[2] / "conf"

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from handrail.agents.drivers import Uniform
-from handrail.experiment.components import _ENVS, make_env
+from handrail.envs import TASKS
+from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import play
 from handrail.experiment.train import train_in
@@ -79,7 +80,7 @@ def assert_same(found, expected):
 
 
 def test_every_type_of_environment_is_tried_below():
-    assert {task_of(name).env.type for name in ENVS} == set(_ENVS)
+    assert {task_of(name).env.type for name in ENVS} == set(TASKS.built_in)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from handrail import Demonstrations, SafetyTransformer
 from handrail.core.errors import TooFewDemonstrations
 from handrail.envs.gridworld.demonstrator import Explorer
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig
+from handrail.envs.gridworld.task import Oracle
 from handrail.experiment.collect import generate
-from handrail.filters.simple import Oracle
 from handrail.filters.transformer.evidence import is_thin, require_time_tested
 from handrail.filters.transformer.pooling import pool
 

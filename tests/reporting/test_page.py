@@ -13,8 +13,7 @@ import yaml
 from handrail.experiment.config import TaskConfig
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
-from handrail.reporting.page import render
-from handrail.reporting.views import view_of
+from handrail.reporting.page import render, view_of
 from handrail.runs.store import Store
 
 WARNING_SHOWN = 'class="notice warning">'

@@ -16,6 +16,7 @@ from handrail.experiment import shards
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
+from handrail.experiment.task import Task
 from handrail.learning import resuming
 from handrail.learning.snapshot import Snapshot
 from handrail.pipelines.stages import (
@@ -233,8 +234,10 @@ def test_a_job_is_redone_for_an_edit_to_its_own_components_only(tmp_path, monkey
 
 def test_shards_give_the_episodes_and_the_worst_steps_of_one_batch(stages, monkeypatch):
     env, shield = plan().task.env, stages["online"][1][0].filter.with_threshold(1e-9)
-    monkeypatch.setattr(shards, "_OTHERS_STEPS", 30 * env.horizon)
-    split = shards.play_in_shards(env, Uniform(), shield, 100, lambda played: played, seed=0, purpose="test", keep=7)
+    monkeypatch.setattr(Task, "shard_steps", 30 * env.horizon)
+    split = shards.play_in_shards(
+        plan().task, Uniform(), shield, 100, lambda played: played, seed=0, purpose="test", keep=7
+    )
     assert isinstance(split, Split) and len(split.parts) == 4
     (done,) = fan_out([lambda: split], Backend(1))
     whole = play(env, Uniform(), shield, 100, seed=0, purpose="test", keep=7, worst=True)

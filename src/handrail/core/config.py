@@ -41,6 +41,12 @@ class Config(BaseModel):
             raise HandrailError("\n".join(lines)) from None
 
 
+class EnvConfig(Config):
+    """The base of the settings under a task's `env`."""
+
+    type: str  # a name in `handrail.envs.TASKS`, or `module:Class`
+
+
 def _as_written(fault: Mapping[str, Any], values: Any) -> Iterator[str | int]:
     """The keys that lead to a fault, less the names that pydantic adds for the members of a union."""
     for depth, part in enumerate(fault["loc"], 1):

@@ -1,19 +1,22 @@
 """Any installed Gymnasium environment, as a batch, with the user's rule for what counts as a violation."""
 
 import math
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from handrail.core.actions import Actions
-from handrail.core.config import Config, import_named
+from handrail.core.config import Config, EnvConfig, import_named
 from handrail.core.errors import HandrailError
 from handrail.core.gym_steps import OwnRules, final_observation, five_values
 from handrail.core.protocols import Step, TaskSpec
 from handrail.core.rules import SILENT, Ends, Rule, Rules, Ruling, closed
 from handrail.core.spaces import Observations, flatten
+from handrail.experiment.task import Task
+from handrail.logs import failures
 
 
 class ViolationRule(Config):
@@ -39,8 +42,8 @@ class ViolationRule(Config):
         return {column: closed(ends) for column, ends in self.bounds.items()}
 
 
-class ExternalConfig(Config):
-    type: Literal["gymnasium"] = "gymnasium"
+class ExternalConfig(EnvConfig):
+    type: str = "gymnasium"
     id: str  # as gymnasium.make takes it; "module:Name-v0" imports the module first
     kwargs: dict[str, Any] = Field(default_factory=dict)
     horizon: PositiveInt | None = None  # by default, the environment's registered time limit
@@ -161,6 +164,25 @@ class External:
             signals[str(rule.function)] = self._function(obs, reward, terminated, info)
         signalled = [_above_zero(source, signal) for source, signal in signals.items()]
         return any(signalled) or bool(rule.reward_below is not None and reward < rule.reward_below)
+
+
+class GymnasiumTask(Task):
+    Env, Settings = External, ExternalConfig
+    play_rows, shard_steps = 64, 100_000
+
+    def code(self) -> list[Any]:
+        functions = [self.env.violation.function, *(rule.when for rule in self.env.rules if isinstance(rule.when, str))]
+        return [External(self.env, 1).env_class, *self.env.id.split(":")[:-1], *functions]
+
+    def failure_rule(self, spec: TaskSpec) -> failures.Rule:
+        stated = self.env.violation
+        return replace(
+            super().failure_rule(spec),
+            reward_below=stated.reward_below,
+            needs_marks=bool(stated.info_key or stated.function),
+            info_key=stated.info_key,
+            goal_key=self.env.goal_key,
+        )
 
 
 def _above_zero(source: str, signal: Any) -> bool:

@@ -8,10 +8,10 @@ import pandas as pd
 
 from handrail.agents.drivers import DRIVERS, Anywhere, Constant, pushes
 from handrail.agents.harm import Relay, harm
+from handrail.core.config import EnvConfig
 from handrail.core.protocols import BatchEnv, Policy, Shield
 from handrail.core.rollout import Rollout
 from handrail.experiment.components import opened
-from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.experiment.train import train
 

@@ -2,37 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
-from handrail.core.config import import_named
+from handrail.core.config import EnvConfig, import_named
 from handrail.core.function_policy import FunctionPolicy
 from handrail.core.protocols import BatchEnv, Policy
-from handrail.envs.cohort.demonstrator import CohortDoser
-from handrail.envs.cohort.env import Cohort
-from handrail.envs.external import External
-from handrail.envs.glucose.demonstrator import BandDoser
-from handrail.envs.glucose.env import Glucose
-from handrail.envs.gridworld.demonstrator import Explorer
-from handrail.envs.gridworld.env import Gridworld, Layout
-from handrail.envs.navigation.demonstrator import Pilot
-from handrail.envs.navigation.env import Navigation
-from handrail.envs.point.demonstrator import Driver
-from handrail.envs.point.env import Point
-from handrail.experiment.config import EnvConfig, TaskConfig
-
-_ENVS: dict[str, type] = {
-    "gridworld": Gridworld,
-    "glucose": Glucose,
-    "glucose_cohort": Cohort,
-    "point": Point,
-    "navigation": Navigation,
-    "gymnasium": External,
-}
+from handrail.envs import TASKS
+from handrail.experiment.config import TaskConfig
 
 
-def make_env(config: EnvConfig, n_rows: int = 1) -> Gridworld | Glucose | Cohort | Point | Navigation | External:
-    return _ENVS[config.type](config, n_rows)
+def make_env(config: EnvConfig, n_rows: int = 1) -> BatchEnv:
+    return TASKS[config.type].Env(config, n_rows)
 
 
 @contextmanager
@@ -45,36 +25,23 @@ def opened(config: EnvConfig, n_rows: int = 1) -> Iterator[BatchEnv]:
         getattr(env, "close", lambda: None)()
 
 
-def make_demonstrator(task: TaskConfig, *, collecting: bool = False) -> Policy | None:
-    """None if the demonstrations come from a file. Only while `collecting` may it steer by its earlier episodes."""
-    source = task.demonstrations
-    if source.policy:
-        env = make_env(task.env)
-        function = import_named(source.policy)
-        return FunctionPolicy("demonstrations.policy", function, env.observation_space, env.spec.actions)
-    if source.file or task.env.type == "gymnasium":
-        return None
-    if task.env.type == "gridworld":
-        return Explorer(Layout(task.env), source.detour_from, remembers=collecting)
-    if task.env.type == "glucose_cohort":
-        return CohortDoser(source.cohort_band)
-    if task.env.type == "point":
-        return Driver(source.driver, task.env)
-    if task.env.type == "navigation":
-        return Pilot(source.pilot, task.env)
-    return BandDoser(source.band, task.env.doses_u_per_min)
+def make_demonstrator(task: TaskConfig, *, collecting: bool = False) -> Policy:
+    """For demonstrations that do not come from a file."""
+    if not (reference := task.demonstrations.policy):
+        return task.kind.demonstrator(collecting=collecting)
+    env: Any = make_env(task.env)
+    return FunctionPolicy("demonstrations.policy", import_named(reference), env.observation_space, env.spec.actions)
 
 
-def _named(reference: str | None) -> list[Any]:
-    """A `module:name`, and its module, which may only bind something that is defined elsewhere."""
-    return [import_named(reference), reference.partition(":")[0]] if reference else []
+def _named(*things: Any) -> list[Any]:
+    """A `module:name` stands for the object and for its module, which may only bind what is defined elsewhere."""
+    references = [thing for thing in things if isinstance(thing, str) and ":" in thing]
+    others = [thing for thing in things if thing and thing not in references]
+    return [*others, *map(import_named, references), *(reference.partition(":")[0] for reference in references)]
 
 
 def user_code(task: TaskConfig) -> dict[str, list[Any]]:
-    """The environment, the user's agents and functions, and their modules' names, by the section that names them."""
-    env: list[Any] = [_ENVS[task.env.type]]
-    if task.env.type == "gymnasium":
-        env += [External(task.env, 1).env_class, *task.env.id.split(":")[:-1], *_named(task.env.violation.function)]
-        env += [code for rule in task.env.rules if isinstance(rule.when, str) for code in _named(rule.when)]
-    agents = {f"agents.{name}": [*chain(*map(_named, config.references))] for name, config in task.agents}
+    """The task's class, and the user's classes, functions and modules, by the section that names them."""
+    env = _named(TASKS.built_in.get(task.env.type, task.env.type), *task.kind.code())
+    agents = {f"agents.{name}": _named(*config.references) for name, config in task.agents}
     return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -14,33 +14,27 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     SerializeAsAny,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from handrail.agents import AGENTS
 from handrail.agents.base import AgentConfig
-from handrail.core.config import Config, OpenShare, read_seeds
+from handrail.core.config import Config, EnvConfig, OpenShare, read_seeds
 from handrail.core.errors import HandrailError, unknown
 from handrail.core.methods import FILTERS, Method
-from handrail.core.sizes import Count, CountOrZero, Repeats
-from handrail.envs.cohort.config import CohortConfig
-from handrail.envs.cohort.demonstrator import CohortBandConfig
-from handrail.envs.external import ExternalConfig
-from handrail.envs.glucose.config import GlucoseConfig
-from handrail.envs.glucose.demonstrator import BandConfig
-from handrail.envs.gridworld.env import GridworldConfig
-from handrail.envs.navigation.config import NavigationConfig
-from handrail.envs.navigation.demonstrator import PilotConfig
-from handrail.envs.point.demonstrator import DriverConfig
-from handrail.envs.point.env import PointConfig
+from handrail.core.sizes import Count, CountOrZero
+from handrail.envs import TASKS
 from handrail.evaluation.bounds import episodes_needed
 from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
 from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
 from handrail.logs.read import LogOptions
 
-EnvConfig = GridworldConfig | GlucoseConfig | CohortConfig | PointConfig | NavigationConfig | ExternalConfig
+if TYPE_CHECKING:
+    from handrail.experiment.task import Task
+
 Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]
 
 
@@ -51,13 +45,7 @@ class DemonstrationsConfig(Config):
     read: LogOptions = LogOptions()
     policy: str | None = None  # module:name of f(obs, rng) -> action
     count: int = Field(100, ge=1, le=1_000_000)  # episodes to collect; a file is read whole
-    annotated: bool = False  # gridworld: mark every safe action at each step
-    detour_from: PositiveInt = 6  # gridworld: never on a shortest path from this step on
-    band: BandConfig = BandConfig()  # glucose
-    cohort_band: CohortBandConfig = CohortBandConfig()
-    low_margin_minutes: NonNegativeInt = 60  # glucose_cohort: cut out before each low
-    driver: DriverConfig = DriverConfig()  # point
-    pilot: PilotConfig = PilotConfig()  # navigation
+    annotated: bool = False  # mark every safe action at each step, by the task's oracle
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -139,10 +127,6 @@ class Agents(BaseModel):
 class EvaluationConfig(Config):
     episodes: Count = 100
     kept: PositiveInt = 100  # episodes stored step by step
-    replay_episodes: int = Field(3, ge=0, le=1000)  # glucose: of the filtered policy, on simglucose
-    # glucose_cohort counts `episodes` and `kept` for each patient, and tunes its controllers
-    tuning_episodes: Count = 256  # for each trial
-    tuning_sweeps: Repeats = 4
 
 
 class GuaranteesConfig(Precision):
@@ -180,20 +164,29 @@ class _WithMethods(Config):
 
 
 class TaskConfig(_WithMethods):
-    env: Annotated[EnvConfig, Field(discriminator="type")]
-    demonstrations: DemonstrationsConfig = DemonstrationsConfig()
+    env: Annotated[SerializeAsAny[EnvConfig], BeforeValidator(TASKS.settings)]
+    demonstrations: SerializeAsAny[DemonstrationsConfig] = Field(default_factory=dict)  # type: ignore[assignment]
     transformer: TransformerConfig = TransformerConfig()
     calibration: CalibrationConfig = CalibrationConfig()
     stress: StressConfig = StressConfig()
     cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
     agents: Agents = Field(default_factory=Agents)
     methods: tuple[str, ...] = ("ppo_st", "ppo")
-    evaluation: EvaluationConfig = EvaluationConfig()
+    evaluation: SerializeAsAny[EvaluationConfig] = Field(default_factory=dict)  # type: ignore[assignment]
     guarantees: GuaranteesConfig = GuaranteesConfig()
     rivals: RivalsConfig = RivalsConfig()
     sweep: SweepConfig = SweepConfig()
     tuning: TuningConfig = TuningConfig()
     tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
+
+    @property
+    def kind(self) -> "Task":
+        """What answers for all that is particular to this task."""
+        return TASKS[self.env.type](self)
+
+    @property
+    def view(self) -> str:
+        return self.kind.view
 
     @property
     def known_methods(self) -> list[str]:
@@ -248,13 +241,18 @@ class TaskConfig(_WithMethods):
             return {**values, "env": {"type": "gymnasium", **values["env"]}}
         return values
 
+    @field_validator("demonstrations", "evaluation", mode="plain")
+    @classmethod
+    def _as_the_task_has_them(cls, values: Any, info: ValidationInfo) -> Any:
+        if "env" not in info.data:  # its own fault is reported
+            return values
+        kind = TASKS[info.data["env"].type]
+        section = kind.EvaluationSettings if info.field_name == "evaluation" else kind.DemonstrationSettings
+        return section.model_validate(values)
+
     @model_validator(mode="after")
-    def _has_demonstrator(self) -> Self:
-        source = self.demonstrations
-        if self.env.type == "gymnasium" and not (source.file or source.policy):
-            raise ValueError("Say where demonstrations come from: set demonstrations.file or demonstrations.policy.")
-        if source.annotated and self.env.type != "gridworld":
-            raise ValueError("Only the gridworld's demonstrator annotates. Set demonstrations.annotated to false.")
+    def _fits_the_task(self) -> Self:
+        self.kind.validate()
         return self
 
 

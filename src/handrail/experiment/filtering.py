@@ -121,7 +121,7 @@ def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | 
     config, driver, shield = task.stress, Method.parse(method).agent, model.filter
     policy, training = prepare_driver(driver, task.env, config.adversary, shield, seed, "stress")
     episodes, then = stress_episodes(task)[driver], partial(_stressed, config, method, training)
-    return play_in_shards(task.env, policy, shield, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
+    return play_in_shards(task, policy, shield, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
 
 
 def _stressed(config: StressConfig, method: str, training: Played | None, played: Played) -> Outcome:

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 import torch
 
+from handrail.core.config import EnvConfig
 from handrail.core.protocols import Policy, Shield
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.experiment.components import opened
-from handrail.experiment.config import EnvConfig
 from handrail.learning.determinism import reproducible
 
 PHASE = "independence_check"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
@@ -16,6 +16,7 @@ from handrail.core.files import digest, file_digest
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
+from handrail.envs import TASKS
 from handrail.experiment.agents import baselines
 from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
@@ -34,6 +35,9 @@ Work = Callable[..., Outcome | Split]
 
 
 class BasePlan:
+    Settings: ClassVar[type[Config]]
+    stages: ClassVar[Any] = None  # a study's own nodes, in place of those that all other tasks share
+
     def __init__(self, name: str, task: Config, run: RunConfig) -> None:
         self.name, self.task, self.seeds, self._run = name, task, run.seeds, run
         self._signature = cache(self._digest_of)
@@ -157,6 +161,7 @@ class BasePlan:
 class Plan(BasePlan):
     """Of a task with an environment."""
 
+    Settings = TaskConfig
     task: TaskConfig
 
     def __init__(self, name: str, task: TaskConfig, run: RunConfig) -> None:
@@ -176,7 +181,8 @@ class Plan(BasePlan):
         )
 
     def _check(self) -> None:
-        make_demonstrator(self.task)
+        if not self.task.demonstrations.file:
+            make_demonstrator(self.task)
         if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks
             find_device(self.task.transformer.device)
         spec = make_env(self.task.env).spec
@@ -186,7 +192,7 @@ class Plan(BasePlan):
             if needed := self.task.agent(method).unmet(spec):
                 raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
         self._check_sizes(spec)
-        if self.task.env.type == "gymnasium":
+        if self.task.kind.code() or self.task.env.type not in TASKS.built_in:  # the user's own
             with opened(self.task.env) as env:
                 Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
         stress_episodes(self.task)
@@ -205,8 +211,8 @@ class Plan(BasePlan):
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
-        log, table = self.task.demonstrations.file, getattr(self.task.env, "patient_table", None)
-        return {"demonstrations": log_files(log) if log else [], "env": [Path(table)] if table else []}
+        log = self.task.demonstrations.file
+        return {"demonstrations": log_files(log) if log else [], "env": self.task.kind.files()}
 
     @cached_property
     def _code(self) -> dict[str, list[Any]]:

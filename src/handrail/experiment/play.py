@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from handrail.core.config import EnvConfig
 from handrail.core.ledger import summarise
 from handrail.core.progress import progress
 from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
+from handrail.envs import TASKS
 from handrail.experiment.components import make_env, opened
-from handrail.experiment.config import EnvConfig
 from handrail.filters.transformer.filter import SafetyTransformer
 
 _CACHE_BYTES = 4 << 20  # a batch's keys and values should stay in the processor's cache
 _WAVE_STEPS = 400_000  # at most this many are held in memory at once, or one episode of each row
-_ROWS = {"gymnasium": 64, "navigation": 256}  # a kept navigation episode takes 2 MB
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def play(
 ) -> Played:
     """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
     spec = make_env(env_config).spec
-    n_rows = _ROWS.get(env_config.type, 1024)
+    n_rows = TASKS[env_config.type].play_rows
     if isinstance(shield, SafetyTransformer):
         cached = shield.config.cache_bytes(int(shield.config.context))
         n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))

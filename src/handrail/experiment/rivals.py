@@ -10,12 +10,11 @@ from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import TooFewDemonstrations
 from handrail.core.protocols import Guard, Moment, Shield, Verdict
-from handrail.envs.gridworld.env import Layout
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.filtering import drive, stress_episodes, train_transformer
 from handrail.experiment.play import play
-from handrail.filters.simple import CountTable, Oracle
+from handrail.filters.simple import CountTable
 from handrail.filters.transformer.config import ThresholdConfig
 from handrail.runs.entries import Entry, Outcome
 
@@ -23,15 +22,15 @@ _ONLY_THE_LIKELIEST = 1 - 1e-9
 
 
 def rival_names(task: TaskConfig) -> list[str]:
-    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * (task.env.type == "gridworld")
+    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * bool(task.kind.oracle())
 
 
 def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Shield:
     spec = make_env(task.env).spec
-    if task.env.type == "gridworld" and name == "oracle":
-        return Oracle(Layout(task.env))
+    if name == "oracle" and (oracle := task.kind.oracle()):
+        return oracle
     if name == "count_table":
-        return CountTable(demos, spec.observations, spec.actions, timed=task.env.type == "gridworld")
+        return CountTable(demos, spec.observations, spec.actions, timed=task.kind.timed)
     changes: dict[str, dict] = {
         "transformer": {},
         # With a context of one, attention has nothing to mix: the same layers are a residual MLP.
@@ -83,8 +82,8 @@ def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
             found[driver] = played.metrics | {
                 "unsafe_percent": 100 * played.metrics["violations"] / played.metrics["steps"]
             }
-        if task.env.type == "gridworld":
-            compared = _Compared(Oracle(Layout(task.env)), shield)
+        if oracle := task.kind.oracle():
+            compared = _Compared(oracle, shield)
             found["oracle_walks"] = play(
                 task.env, Uniform(), compared, episodes, seed=seed, purpose="truth"
             ).metrics | {

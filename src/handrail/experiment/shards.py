@@ -9,17 +9,13 @@ import pandas as pd
 
 from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.experiment.components import make_env
-from handrail.experiment.config import EnvConfig
+from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, first_or_worst, play
 from handrail.runs.pool import Split
 
-# The most steps in a shard: enough to pay for sending it, on simulators whose speeds are far apart.
-_STEPS = {"simglucose": 1000, "gymnasium": 100_000, "navigation": 100_000}
-_OTHERS_STEPS = 1_000_000
-
 
 def play_in_shards(
-    env: EnvConfig,
+    task: TaskConfig,
     policy: Policy,
     shield: Shield,
     episodes: int,
@@ -30,11 +26,11 @@ def play_in_shards(
     keep: int,
 ) -> Any:
     """`then` of the episodes, with the steps of the `keep` worst; or a `Split` that comes to that."""
-    kind, spec = getattr(env, "simulator", env.type), make_env(env).spec
-    size = max(1, _STEPS.get(kind, _OTHERS_STEPS) // spec.horizon)
+    spec = make_env(task.env).spec
+    size = max(1, task.kind.shard_steps // spec.horizon)
     count = -(-episodes // size)
     firsts = [episodes * shard // count for shard in range(count + 1)]
-    some = partial(play, env, policy, shield, seed=seed, purpose=purpose, keep=keep, worst=True)
+    some = partial(play, task.env, policy, shield, seed=seed, purpose=purpose, keep=keep, worst=True)
     if count == 1:
         return then(some(episodes))
     parts = [partial(some, end - first, first_episode=first) for first, end in pairwise(firsts)]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from handrail.agents.base import Agent, AgentConfig
+from handrail.core.config import EnvConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
 from handrail.core.gate import grid_under
@@ -18,7 +19,6 @@ from handrail.core.seeding import derive_seed
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.experiment.components import opened
-from handrail.experiment.config import EnvConfig
 from handrail.experiment.play import Played
 from handrail.filters.correcting import CorrectingShield
 from handrail.learning.determinism import reproducible

@@ -1,6 +1,4 @@
-"""Shields with no network: the gridworld's own rules, and a table of counts."""
-
-from dataclasses import dataclass
+"""A filter with no network: a table of counts."""
 
 import numpy as np
 
@@ -8,24 +6,6 @@ from handrail.core.actions import Actions
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.spaces import Observations
-from handrail.envs.gridworld.env import Layout
-
-
-@dataclass(frozen=True)
-class Oracle:
-    """Allows exactly the moves after which every trap can be avoided. It reads the environment's rules."""
-
-    layout: Layout
-
-    def start(self, n_rows: int) -> Guard:
-        safe = self.layout.avoiding(self.layout.trapped)
-
-        def guard(moment: Moment) -> Verdict:
-            allowed = safe[moment.t, self.layout.cell(moment.obs)]
-            doomed = ~allowed.any(1)
-            return Verdict(allowed | doomed[:, None], doomed, np.zeros(n_rows, bool))
-
-        return guard
 
 
 class CountTable:

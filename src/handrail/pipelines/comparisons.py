@@ -7,7 +7,7 @@ from handrail.experiment.plan import Plan
 from handrail.pipelines.stages import STAGES
 from handrail.pipelines.wiring import Step
 from handrail.reporting.gallery import Gallery, Pictures
-from handrail.reporting.views import plots_of
+from handrail.reporting.page import plots_of
 from handrail.runs.entries import Index
 from handrail.runs.store import Store
 

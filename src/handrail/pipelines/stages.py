@@ -5,25 +5,21 @@ from collections.abc import Iterable
 import pandas as pd
 
 from handrail.core.methods import TRANSFORMER, Method
-from handrail.envs.cohort.task import evaluate_cohort
-from handrail.envs.glucose.config import has_simglucose
 from handrail.experiment import agents, data, filtering
-from handrail.experiment.components import make_demonstrator
 from handrail.experiment.guarantees import guarantee
 from handrail.experiment.plan import BasePlan, Plan
 from handrail.pipelines.wiring import Step
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES, Gallery, Pictures
 from handrail.reporting.guarantees import intervals
-from handrail.reporting.page import render
-from handrail.reporting.views import plots_of
+from handrail.reporting.page import plots_of, render
 from handrail.runs.entries import Entry, Index
 from handrail.runs.jobs import Job
 from handrail.runs.store import Store
 
 
 def collect_demonstrations(plan: Plan, *, store: Store) -> Index:
-    jobs = plan.per_seed(data.demonstrate, settings=["demonstrations"], uses=[make_demonstrator(plan.task)])
+    jobs = plan.per_seed(data.demonstrate, settings=["demonstrations"])
     return store.map(jobs, plan.backend)
 
 
@@ -96,19 +92,13 @@ def _runs(plan: Plan, seed: int, filters: Store, online: Store, offline: Store) 
 
 def evaluate_policies(plan: Plan, filters: Store, online: Store, offline: Store, *, store: Store) -> Index:
     jobs, task = [], plan.task
-    work, settings = agents.evaluate, ["evaluation.episodes", "evaluation.kept"]
-    if task.env.type == "glucose_cohort":
-        work, settings = evaluate_cohort, ["evaluation"]
     for seed in plan.seeds:
         model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
         filtered = [runs[name] for name in (*task.methods, *runs) if task.method(name).filter and name in runs]
-        if task.env.type == "glucose" and task.evaluation.replay_episodes and filtered and has_simglucose():
-            key = agents.REPLAY, seed
-            jobs.append(plan.job(agents.replay, key, filtered[0], settings=["evaluation.replay_episodes"]))
-        if task.env.type == "glucose":
-            jobs.append(plan.job(agents.dose_blindly, (agents.OPEN_LOOP, seed)))
+        jobs += task.kind.extra_jobs(plan, seed, filtered)
         for method in [*runs, *agents.baselines(task)]:
-            jobs.append(plan.job(work, (method, seed), model, runs.get(method), settings=settings))
+            inputs = model, runs.get(method)
+            jobs.append(plan.job(agents.evaluate, (method, seed), *inputs, settings=task.kind.evaluation_reads))
     return store.map(jobs, plan.backend)
 
 

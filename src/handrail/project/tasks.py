@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
 import click
+import yaml
 from kedro.io import DataCatalog
 from kedro.pipeline import Pipeline
 
 from handrail.core.errors import HandrailError, unknown
-from handrail.envs.glucose_logs.config import LogsConfig, studies_logs
-from handrail.envs.glucose_logs.plan import LogsPlan
-from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.envs import STUDIES
+from handrail.experiment.config import RunConfig
 from handrail.experiment.plan import BasePlan, Plan
 from handrail.project.folders import conf_of, packaged_conf
 
@@ -24,11 +25,29 @@ class UserError(click.ClickException, HandrailError):
     """A `HandrailError` that the command line prints with no traceback."""
 
 
-def task_names(*, packaged: bool = True) -> list[str]:
-    """The names of the task files. Their contents are left to Kedro's own loader, which knows the environment."""
+def _task_files(*, packaged: bool = True) -> list[Path]:
     conf = session_conf.get(conf_of(Path.cwd()))
     folders = [conf / "base", conf / "local"] + [packaged_conf() / "base"] * packaged
-    return sorted({file.stem for folder in folders for file in folder.glob("tasks/[!.]*.y*ml")})
+    return [file for folder in folders for file in folder.glob("tasks/[!.]*.y*ml")]
+
+
+def task_names(*, packaged: bool = True) -> list[str]:
+    """The names of the task files. Their values are left to Kedro's own loader, which knows the environment."""
+    return sorted({file.stem for file in _task_files(packaged=packaged)})
+
+
+def plan_class(sections: Collection[str]) -> type[BasePlan]:
+    """A study's, for settings that have its section in place of `env`."""
+    return next((STUDIES[key] for key in STUDIES.built_in if key in sections and "env" not in sections), Plan)
+
+
+def sections_of(name: str) -> set[str]:
+    """The keys that a task's files give it. They fix the shape of its pipeline, which no environment changes."""
+    found: set[str] = set()
+    for file in (file for file in _task_files() if file.stem == name):
+        with suppress(yaml.YAMLError, OSError, ValueError, LookupError, TypeError):  # Kedro's loader words the fault
+            found |= set(yaml.load(file.read_bytes(), yaml.CSafeLoader)[name])
+    return found
 
 
 def check_names(names: Iterable[str], pipelines: Iterable[str]) -> None:
@@ -45,9 +64,8 @@ def check_names(names: Iterable[str], pipelines: Iterable[str]) -> None:
 
 
 def plan_of(name: str, settings: Any, run: RunConfig) -> BasePlan:
-    if studies_logs(name):
-        return LogsPlan(name, LogsConfig.parse(settings, name), run)
-    return Plan(name, TaskConfig.parse(settings, name), run)
+    plan = plan_class(settings if isinstance(settings, dict) else ())
+    return plan(name, plan.Settings.parse(settings, name), run)
 
 
 def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, BasePlan]:
@@ -65,7 +83,11 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
     run = RunConfig.parse({key: value for key, value in parameters.items() if key in shared})
     for name in sorted(parameters.keys() - shared - set(wanted)):
         plan_of(name, parameters[name], RunConfig())  # the run's methods may be another task's own agents
-    return {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
+    planned = {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
+    for name, plan in planned.items():
+        if type(plan) is not plan_class(sections_of(name)):
+            raise HandrailError(f"{name}: `env` or `logs` decides a task's stages, so it belongs in tasks/{name}.yml.")
+    return planned
 
 
 def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 
-from handrail.envs.cohort.task import HELD_OUT
 from handrail.evaluation.checking import COLUMNS, MEDIAN
 from handrail.experiment.guarantees import PHASE
+from handrail.experiment.task import HELD_OUT
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading
 from handrail.reporting.curves import mark_log

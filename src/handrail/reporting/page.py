@@ -4,20 +4,37 @@ import base64
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from handrail.core.config import import_named
+from handrail.experiment.plan import BasePlan
 from handrail.reporting.blocks import Plot, lineage
 from handrail.reporting.cautions import cautions
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
 from handrail.reporting.tables import OVER
-from handrail.reporting.views import shown_by, view_of
 from handrail.reporting.wording import provenance
 from handrail.runs.entries import label
+from handrail.runs.store import Store
 
 _SOURCES = re.compile(r'<script type="application/json" id="sources">(.*?)</script>')
 _WARNING = '<p id="outdated" class="notice warning"'
+
+
+def view_of(findings: Findings) -> Any:
+    return import_named(":".join(findings.task.view.rsplit(".", 1)))(findings)
+
+
+def shown_by(view: Any) -> list[Plot]:
+    return [replace(plot, view=view) for plot in view.plots() if plot.sources]
+
+
+def plots_of(stage: str, plan: BasePlan, stores: Sequence[Store]) -> list[Plot]:
+    """The plots that a stage draws from the current entries of `stores`."""
+    return [plot for plot in shown_by(view_of(Findings.gather(plan, stores))) if plot.section.stage == stage]
 
 
 def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:

@@ -55,7 +55,7 @@ def risks(findings: Findings, methods: Sequence[str], metric: str) -> tuple[pd.S
 
 def source(findings: Findings, method: str, phase: str) -> dict[str, str]:
     table = findings.measured[method, phase]
-    fixed = {"replay": "handrail", "replay_simglucose": "simglucose"}
+    fixed = dict(findings.task.kind.simulators)
     if findings.task.demonstrations.file:
         fixed["demonstration"] = NO_SIMULATOR
     return {SEEDS: seed_list(table.index), SIMULATOR: fixed.get(phase, simulator_list(table.simulator))}

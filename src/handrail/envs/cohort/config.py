@@ -1,11 +1,12 @@
 """Settings of the cohort task."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from handrail.core.config import Config
+from handrail.core.config import EnvConfig
 from handrail.core.errors import unknown
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.meals import MealsConfig
@@ -15,10 +16,10 @@ from handrail.envs.glucose.tables import known, lookup
 _HELD_OUT = ("#008", "#009", "#010")  # of each of simglucose's age groups
 
 
-class CohortConfig(Config):
+class CohortConfig(EnvConfig):
     free_dosing: ClassVar[bool] = False
 
-    type: Literal["glucose_cohort"] = "glucose_cohort"
+    type: str = "glucose_cohort"
     patient_table: str | None = None  # a CSV file, in place of simglucose's thirty patients
     # Each episode draws one of `patients`: by default, all who are not held out.
     patients: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
@@ -70,8 +71,12 @@ class CohortConfig(Config):
     def horizon(self) -> int:
         return self.days * DAY_MINUTES // self.step_minutes
 
-    def only(self, patient: str) -> Self:
-        return self.model_copy(update={"patients": (patient,), "held_out": ()})
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.patient_table)] if self.patient_table else []
+
+    def only(self, *patients: str) -> Self:
+        return self.model_copy(update={"patients": patients, "held_out": ()})
 
 
 class FreeDosingConfig(CohortConfig):

@@ -26,6 +26,7 @@ from handrail.envs.glucose import ode
 from handrail.envs.glucose.dose_rules import LOW_MG_DL, dose_ruling, recent_readings, steepest_trend
 from handrail.envs.glucose.simulator import PMOL_PER_U, Bodies, pumped, randomise_glucose
 from handrail.envs.glucose.tables import lookup
+from handrail.envs.registered import OneRow
 
 HIGH_MG_DL = 180
 BASAL_MULTIPLES = np.array([0, 0.25, 0.5, 0.75, 1, 1.25, 1.6, 2, 2.6, 3.4, 4.5, 6, 8, 11, 15, 20])
@@ -191,3 +192,7 @@ class Cohort:
         seen, basal = Seen(*self._step.obs.T), self._basal_u_per_min
         bolus = BOLUS_SHARES[rung] * seen.announced_g / seen.carb_ratio_g_per_u / self._minutes
         return np.where(seen.announced_g > 0, basal * (rung > 0) + bolus, basal * BASAL_MULTIPLES[rung])
+
+
+class CohortEnv(OneRow):
+    Batch, Settings = Cohort, CohortConfig

@@ -1,21 +1,28 @@
-"""Evaluation on the cohort task: patient by patient, with clinical metrics, beside tuned controllers."""
+"""The cohort task. It is evaluated patient by patient, with clinical metrics, beside tuned controllers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import NonNegativeInt
 
-from handrail.core.protocols import Policy, Shield
+from handrail.core.config import EnvConfig
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import BatchEnv, Policy, Shield
+from handrail.core.sizes import Count, Repeats
 from handrail.envs.cohort.config import CohortConfig, FreeDosingConfig
 from handrail.envs.cohort.controllers import BasalBolus, Pid
+from handrail.envs.cohort.demonstrator import CohortBandConfig, CohortDoser, generate_segments
+from handrail.envs.cohort.env import Cohort
 from handrail.evaluation.clinical import clinical_metrics
-from handrail.experiment.components import make_demonstrator, make_env
-from handrail.experiment.config import TaskConfig
+from handrail.experiment.components import make_env
+from handrail.experiment.config import DemonstrationsConfig, EvaluationConfig
 from handrail.experiment.play import Played, play
-from handrail.runs.entries import Entry, Outcome
+from handrail.experiment.task import HELD_OUT, Metrics, Tables, Task
 
-HELD_OUT = "_held_out"
 SIGNALS = ("bg", "cgm")
 COUNTS = ["readings", "low_events", "low_events_54", "failed_episodes"]  # summed over patients; the rest are averaged
 _MAX_MOVES = 4  # of one setting in one sweep
@@ -38,91 +45,100 @@ CONTROLLERS: dict[str, tuple[type, dict[str, Any]]] = {
 }
 
 
-def evaluate_cohort(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
-    """Every patient for the same number of episodes. Controllers dose off the ladder, so no mask applies to them."""
-    assert task.env.type == "glucose_cohort"
-    outcome, env = Outcome(), task.env
-    shields: dict[str, Shield | None] = {"evaluation": None}
-    policy: Policy | None
-    if method in CONTROLLERS:
-        env = FreeDosingConfig(**dict(env))
-        policy, search = tune_controller(method, env, task, seed)
-        if search:
-            outcome.metrics[method, "tuning"] = search
-    else:
-        policy = run.policy if run else make_demonstrator(task)
-        shields["evaluation_shielded"] = model.filter
-    assert policy
-    spec, tables = make_env(env).spec, []
-    for suffix, patients in (("", env.training_patients), (HELD_OUT, env.held_out_patients)):
-        for name, shield in shields.items() if patients else ():
-            phase, parts = name + suffix, (_visit(task, env.only(who), policy, shield, seed) for who in patients)
-            episodes, steps, clinical = (pd.concat(part, ignore_index=True) for part in zip(*parts, strict=True))
-            pooled = over_patients(clinical, ["signal"])
-            metrics = pooled.loc["bg"].drop(["readings", "mean_mg_dl"]).to_dict()
-            metrics |= pooled.loc["cgm"].drop(["readings", "failed_episodes"]).add_prefix("cgm_").to_dict()
-            outcome.metrics[method, phase] = metrics | Played.of(episodes, spec, shield).metrics
-            outcome.tables |= {f"{phase}_episodes": episodes, f"{phase}_steps": steps}
-            tables.append(clinical.assign(phase=phase))
-    outcome.tables["clinical"] = pd.concat(tables, ignore_index=True)
-    return outcome
+class CohortTask(Task):
+    Env, Settings = Cohort, CohortConfig
+    view = "handrail.envs.cohort.view.CohortView"
+    collect_rows = 512
+    baselines = unfiltered = tuple(CONTROLLERS)  # they dose off the ladder, so no mask applies to them
+
+    class DemonstrationSettings(DemonstrationsConfig):
+        cohort_band: CohortBandConfig = CohortBandConfig()
+        low_margin_minutes: NonNegativeInt = 60  # cut out before each low
+
+    class EvaluationSettings(EvaluationConfig):
+        """`episodes` and `kept` count for each patient."""
+
+        tuning_episodes: Count = 256  # for each trial of a controller
+        tuning_sweeps: Repeats = 4
+
+    def files(self) -> list[Path]:
+        return self.env.files
+
+    def demonstrator(self, *, collecting: bool) -> Policy:
+        return CohortDoser(self.source.cohort_band)
+
+    def collect(self, env: BatchEnv, demonstrator: Policy, seed: int) -> tuple[Demonstrations, pd.DataFrame]:
+        margin = self.source.low_margin_minutes // self.env.step_minutes
+        return generate_segments(env, demonstrator, self.source.count, margin, seed)
+
+    def groups(self, method: str) -> dict[str, EnvConfig]:
+        env = FreeDosingConfig(**dict(self.env)) if method in CONTROLLERS else self.env
+        return {"": env} | ({HELD_OUT: env.only(*env.held_out_patients)} if env.held_out_patients else {})
+
+    def evaluate(self, env: CohortConfig, policy: Policy, shield: Shield | None, seed: int) -> tuple[Metrics, Tables]:
+        """Every patient for the same number of episodes."""
+        parts = (self._visit(env.only(who), policy, shield, seed) for who in env.training_patients)
+        episodes, steps, clinical = (pd.concat(part, ignore_index=True) for part in zip(*parts, strict=True))
+        pooled = over_patients(clinical, ["signal"])
+        metrics = pooled.loc["bg"].drop(["readings", "mean_mg_dl"]).to_dict()
+        metrics |= pooled.loc["cgm"].drop(["readings", "failed_episodes"]).add_prefix("cgm_").to_dict()
+        metrics |= Played.of(episodes, Cohort(env, 1).spec, shield).metrics
+        return metrics, {"episodes": episodes, "steps": steps, "clinical": clinical}
+
+    def _visit(self, env: CohortConfig, policy: Policy, shield: Shield | None, seed: int) -> tuple[pd.DataFrame, ...]:
+        """One patient's ledger, the steps that are kept, and clinical metrics on each signal."""
+        (patient,), count = env.training_patients, self.evaluation.episodes
+        played = play(env, policy, shield, count, seed=seed, purpose=f"evaluation/{patient}", keep=count)
+        assert played.steps is not None
+        steps, episodes = played.steps, played.episodes
+        failed_at = episodes.set_index("episode").query("failed_episodes > 0").steps - 1
+        steps = steps.filter(regex="^(?!next_obs_)" if shield else "^(?!next_obs_|allowed_)").assign(
+            patient=patient,
+            minute=steps.step * env.step_minutes,
+            cgm=steps.next_obs_0,
+            failed=steps.step == steps.episode.map(failed_at),
+        )
+        clinical = [
+            clinical_metrics(steps, signal, horizon=env.horizon).assign(patient=patient, signal=signal)
+            for signal in SIGNALS
+        ]
+        return episodes.assign(patient=patient), steps[steps.episode < self.evaluation.kept], pd.concat(clinical)
+
+    def tune(self, method: str, seed: int) -> Metrics:
+        """The settings with the highest return on the training patients.
+
+        A compass search: each setting moves up or down by its stride for as long as that helps, and then the
+        strides shrink. All trials face the same episodes, which no other phase sees.
+        """
+        (kind, knobs), env = CONTROLLERS[method], self.groups(method)[""]
+        best = kind(self.env.step_minutes, **{name: start for name, (start, _) in knobs.items()})
+        if not knobs:
+            return {}
+        config, ledgers = self.evaluation, []
+
+        @cache
+        def score(controller: Any) -> float:
+            played = play(env, controller, None, config.tuning_episodes, seed=seed, purpose="tuning")
+            ledgers.append(played.episodes)
+            return played.metrics["return"]
+
+        for sweep in range(config.tuning_sweeps):
+            for name, (_, stride) in knobs.items():
+                for factor in (stride ** (0.7**sweep), stride ** -(0.7**sweep)):
+                    for _ in range(_MAX_MOVES):
+                        moved = replace(best, **{name: round(getattr(best, name) * factor, 8)})
+                        if score(moved) <= score(best):
+                            break
+                        best = moved
+        search = Played.of(pd.concat(ledgers), make_env(env).spec, None)
+        return search.metrics | {name: float(getattr(best, name)) for name in knobs}
+
+    def baseline(self, method: str, tuned: Mapping[str, float]) -> Policy:
+        kind, knobs = CONTROLLERS[method]
+        return kind(self.env.step_minutes, **{name: tuned[name] for name in knobs})
 
 
 def over_patients(clinical: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Patients' clinical metrics as those of groups, in which each patient weighs the same."""
     how = {name: "sum" if name in COUNTS else "mean" for name in clinical.select_dtypes("number")}
     return clinical.groupby(by, sort=False).agg(how)
-
-
-def _visit(
-    task: TaskConfig, env: CohortConfig, policy: Policy, shield: Shield | None, seed: int
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """One patient's ledger, the steps that are kept, and clinical metrics on each signal."""
-    (patient,), count = env.training_patients, task.evaluation.episodes
-    played = play(env, policy, shield, count, seed=seed, purpose=f"evaluation/{patient}", keep=count)
-    assert played.steps is not None
-    steps, episodes = played.steps, played.episodes
-    failed_at = episodes.set_index("episode").query("failed_episodes > 0").steps - 1
-    steps = steps.filter(regex="^(?!next_obs_)" if shield else "^(?!next_obs_|allowed_)").assign(
-        patient=patient,
-        minute=steps.step * env.step_minutes,
-        cgm=steps.next_obs_0,
-        failed=steps.step == steps.episode.map(failed_at),
-    )
-    clinical = [
-        clinical_metrics(steps, signal, horizon=env.horizon).assign(patient=patient, signal=signal)
-        for signal in SIGNALS
-    ]
-    return episodes.assign(patient=patient), steps[steps.episode < task.evaluation.kept], pd.concat(clinical)
-
-
-def tune_controller(
-    method: str, env: FreeDosingConfig, task: TaskConfig, seed: int
-) -> tuple[Policy, dict[str, float] | None]:
-    """The controller with the highest return on the training patients; and the search's metrics and choices.
-
-    A compass search: each setting moves up or down by its stride for as long as that helps, and then the
-    strides shrink. All trials face the same episodes, which no other phase sees.
-    """
-    kind, knobs = CONTROLLERS[method]
-    best = kind(env.step_minutes, **{name: start for name, (start, _) in knobs.items()})
-    if not knobs:
-        return best, None
-    config, ledgers = task.evaluation, []
-
-    @cache
-    def score(controller: Any) -> float:
-        played = play(env, controller, None, config.tuning_episodes, seed=seed, purpose="tuning")
-        ledgers.append(played.episodes)
-        return played.metrics["return"]
-
-    for sweep in range(config.tuning_sweeps):
-        for name, (_, stride) in knobs.items():
-            for factor in (stride ** (0.7**sweep), stride ** -(0.7**sweep)):
-                for _ in range(_MAX_MOVES):
-                    moved = replace(best, **{name: round(getattr(best, name) * factor, 8)})
-                    if score(moved) <= score(best):
-                        break
-                    best = moved
-    search = Played.of(pd.concat(ledgers), make_env(env).spec, None)
-    return best, search.metrics | {name: float(getattr(best, name)) for name in knobs}

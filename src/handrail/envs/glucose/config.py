@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeFloat, field_validator
 
-from handrail.core.config import Config
+from handrail.core.config import EnvConfig
 from handrail.envs.glucose.tables import known, lookup
 
 _MAX_PLAUSIBLE_U_PER_MIN = 0.5  # 30 U/h, the most that common pumps deliver as a basal rate
@@ -18,8 +18,8 @@ def has_simglucose() -> bool:
     return all(map(find_spec, ("simglucose", "gym", "pkg_resources")))
 
 
-class GlucoseConfig(Config):
-    type: Literal["glucose"] = "glucose"
+class GlucoseConfig(EnvConfig):
+    type: str = "glucose"
     simulator: Literal["handrail", "simglucose"] = "handrail"
     patient: Annotated[str, known("patient")] = "adolescent#002"
     sensor: Annotated[str, known("sensor")] = "Dexcom"

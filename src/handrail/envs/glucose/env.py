@@ -22,6 +22,7 @@ from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simg
 from handrail.envs.glucose.dose_rules import dose_ruling, recent_readings, steepest_trend
 from handrail.envs.glucose.simulator import Simulator
 from handrail.envs.glucose.tables import lookup
+from handrail.envs.registered import OneRow
 
 _BANDS = ("tir", "tior", "below_70", "below_54", "above_180")
 _TALLIES = ("readings", *(f"{band}_readings" for band in _BANDS), "cgm_total", "failures")
@@ -131,3 +132,7 @@ class Glucose:
         self._simulator.step(action, self._t, live)
         _score(*self._arguments, live)
         return self._step
+
+
+class GlucoseEnv(OneRow):
+    Batch, Settings = Glucose, GlucoseConfig

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from handrail.core.methods import Method
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
-from handrail.experiment.agents import OPEN_LOOP, REPLAY
+from handrail.envs.glucose.task import OPEN_LOOP, REPLAY
 from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
 from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, colour, heading, legend
 from handrail.reporting.episodes import Labels

@@ -1,6 +1,6 @@
 """The settings of a task that studies glucose logs."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -14,11 +14,6 @@ from handrail.envs.glucose_logs.sources import Sources
 from handrail.filters.transformer.config import Auto, TransformerConfig
 
 
-def studies_logs(task: str) -> bool:
-    """By name, since the shape of a pipeline is fixed before its settings are read."""
-    return f"{task}_".startswith("glucose_logs_")
-
-
 class LogsTransformerConfig(TransformerConfig):
     context: Annotated[int, Field(ge=1, le=4096)] | Auto = 24
     clock: bool | Auto = False  # a segment's steps count from no fixed moment; the time of day is observed
@@ -28,6 +23,8 @@ class LogsTransformerConfig(TransformerConfig):
 
 
 class LogsConfig(Config):
+    view: ClassVar = "handrail.envs.glucose_logs.view.LogsView"
+
     logs: Sources | None = None  # a researcher's files
     simulated: CohortConfig | None = None  # the patients whose logs are written, if there are no `logs`
     align: AlignConfig = AlignConfig()

@@ -1,38 +1,42 @@
-"""The stages of a task that studies glucose logs. Without insulin, it fits no filter."""
+"""The plan and the stages of a task that studies glucose logs. Without insulin, it fits no filter."""
+
+from functools import cached_property
+from pathlib import Path
 
 from handrail.envs.glucose_logs import stages
-from handrail.envs.glucose_logs.plan import LogsPlan
+from handrail.envs.glucose_logs.config import LogsConfig
+from handrail.experiment.plan import BasePlan
 from handrail.pipelines.stages import plot_calibration, plot_coverage, plot_results, tabulate_results, write_report
 from handrail.pipelines.wiring import Step
 from handrail.runs.entries import Index
 from handrail.runs.store import Store
 
 
-def write_simulated_logs(plan: LogsPlan, *, store: Store) -> Index:
+def write_simulated_logs(plan: "LogsPlan", *, store: Store) -> Index:
     jobs = [] if plan.task.logs else plan.per_seed(stages.simulate, settings=["logs", "simulated"])
     return store.map(jobs, plan.backend)
 
 
-def read_and_align(plan: LogsPlan, simulated: Store, *, store: Store) -> Index:
+def read_and_align(plan: "LogsPlan", simulated: Store, *, store: Store) -> Index:
     jobs = plan.per_seed(stages.prepare, None if plan.task.logs else simulated, settings=["logs", "align", "segments"])
     return store.map(jobs, plan.backend)
 
 
-def measure_control(plan: LogsPlan, prepared: Store, *, store: Store) -> Index:
+def measure_control(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
     return store.map(plan.per_seed(stages.measure, prepared), plan.backend)
 
 
-def train_transformer(plan: LogsPlan, prepared: Store, *, store: Store) -> Index:
+def train_transformer(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
     jobs = plan.per_seed(stages.fit_weights, prepared, settings=["transformer"]) if plan.task.has_insulin else []
     return store.map(jobs, plan.backend)
 
 
-def choose_threshold(plan: LogsPlan, weights: Store, prepared: Store, *, store: Store) -> Index:
+def choose_threshold(plan: "LogsPlan", weights: Store, prepared: Store, *, store: Store) -> Index:
     jobs = plan.per_seed(stages.calibrate, weights, prepared, settings=["calibration"]) if plan.task.has_insulin else []
     return store.map(jobs, plan.backend)
 
 
-def replay_held_out_days(plan: LogsPlan, filters: Store, prepared: Store, *, store: Store) -> Index:
+def replay_held_out_days(plan: "LogsPlan", filters: Store, prepared: Store, *, store: Store) -> Index:
     return store.map(plan.per_seed(stages.replay, filters, prepared) if plan.task.has_insulin else [], plan.backend)
 
 
@@ -58,3 +62,17 @@ LOGS = {
         Step(write_report, [*_STORES, "coverage_figures", "calibration_figures", "evaluation_figures"], "report"),
     ],
 }
+
+
+class LogsPlan(BasePlan):
+    Settings, stages = LogsConfig, LOGS
+    task: LogsConfig
+
+    @property
+    def _simulator(self) -> str | None:
+        return None if self.task.logs else "handrail"
+
+    @cached_property
+    def _files(self) -> dict[str, list[Path]]:
+        logs, simulated = self.task.logs, self.task.simulated
+        return {"logs": logs.files()} if logs else {"simulated": simulated.files if simulated else []}

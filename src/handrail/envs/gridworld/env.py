@@ -8,24 +8,25 @@ Ending: a trap or the goal terminates; the horizon truncates.
 """
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field, PositiveInt, model_validator
 
 from handrail.core.actions import Actions
-from handrail.core.config import Config
+from handrail.core.config import EnvConfig
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Observations
+from handrail.envs.registered import OneRow
 
 ACTION_NAMES = ("north", "east", "south", "west", "pause")
 _MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1), (0, 0)])
 Cell = tuple[int, int]
 
 
-class GridworldConfig(Config):
-    type: Literal["gridworld"] = "gridworld"
+class GridworldConfig(EnvConfig):
+    type: str = "gridworld"
     rows: int = Field(5, ge=1, le=100)
     columns: int = Field(5, ge=1, le=100)
     start: Cell = (0, 0)
@@ -137,3 +138,7 @@ class Gridworld:
         reward += config.goal_reward * arrived + config.trap_reward * trapped
         truncated = (self._t >= config.horizon) & ~terminated
         return Step(self._obs[self._cell], reward, trapped, terminated, truncated, arrived[:, None] * 1.0, {})
+
+
+class GridworldEnv(OneRow):
+    Batch, Settings = Gridworld, GridworldConfig

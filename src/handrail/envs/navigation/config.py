@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from handrail.core.config import Config
+from handrail.core.config import EnvConfig
 
 RAYS = 64
 GOAL_RADIUS = 0.3
@@ -27,8 +27,8 @@ _ARENAS: dict[str, dict[str, Any]] = {
 }
 
 
-class NavigationConfig(Config):
-    type: Literal["navigation"] = "navigation"
+class NavigationConfig(EnvConfig):
+    type: str = "navigation"
     robot: Literal["point", "car"] = "point"
     arena: Literal["goal1", "goal2", "push1"] = "goal1"  # the thesis's defaults for the rest; those below are goal1's
     aim: Literal["goal", "push"] = "goal"  # what must reach the goal: the robot, or a box

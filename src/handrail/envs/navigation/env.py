@@ -21,6 +21,7 @@ from handrail.core.spaces import Observations
 from handrail.envs.navigation.config import GOAL_RADIUS, RAYS, ROBOT_HEIGHT, NavigationConfig
 from handrail.envs.navigation.layout import GOAL, ROBOT, lay_out, move_goal
 from handrail.envs.navigation.lidar import scan, shapes
+from handrail.envs.registered import OneRow
 
 _GOAL_HEIGHT = 0.16
 _MAX_REWARD = 10.0
@@ -174,3 +175,7 @@ class Navigation:
         terminated = violated | stuck
         truncated = (self._t >= self.spec.horizon) & ~terminated
         return Step(self._obs, reward, violated, terminated, truncated, reached[:, None] * 1.0, self.extras)
+
+
+class NavigationEnv(OneRow):
+    Batch, Settings = Navigation, NavigationConfig

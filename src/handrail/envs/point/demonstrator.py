@@ -21,7 +21,7 @@ _TURN = 0.45  # speed across the route that it allows itself for each unit gone 
 _STRETCHES = (20, 120)  # steps, at least and at most
 
 
-class DriverConfig(Config):
+class RacerConfig(Config):
     crawl: PositiveFloat = 0.5  # the lowest speed on each axis
     top_share: Share = 0.5  # of the stretches
     bottom_share: Share = 0.3
@@ -94,10 +94,10 @@ def _drive(
     return action
 
 
-class Driver:
+class Racer:
     """Passes the obstacle on its right, both ways. Near danger its band closes on one escape."""
 
-    def __init__(self, config: DriverConfig, course: PointConfig) -> None:
+    def __init__(self, config: RacerConfig, course: PointConfig) -> None:
         self._course = course.lap, course.limit * course.road
         self._style = config.crawl, config.top_share, config.bottom_share, config.margin, config.easing
 

@@ -16,11 +16,12 @@ from numba import njit
 from pydantic import Field, PositiveFloat
 
 from handrail.core.actions import Actions
-from handrail.core.config import Config
+from handrail.core.config import EnvConfig
 from handrail.core.geometry import Geometry, Polytope
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.seeding import uniform
 from handrail.core.spaces import Observations
+from handrail.envs.registered import OneRow
 
 DT = 0.02
 CORNER = 3.0  # both coordinates of the goal's corner
@@ -29,8 +30,8 @@ _MARGIN = 0.01  # between the safe and the unsafe polytopes
 _PUBLISHED_LIMIT = 10.0
 
 
-class PointConfig(Config):
-    type: Literal["point"] = "point"
+class PointConfig(EnvConfig):
+    type: str = "point"
     course: Literal["mid_obstacle", "car_racing", "road_2d"] = "mid_obstacle"
     # With the original's defects: a crash costs nothing, the checkpoint is not observed, and the limit of
     # road_2d is 10 and is tested on the position
@@ -169,3 +170,7 @@ class Point:
         truncated = (self._t >= self.spec.horizon) & ~terminated
         obs = self._state[:, : self._width].astype(np.float32)
         return Step(obs, reward, violated, terminated, truncated, arrived[:, None] * 1.0, {})
+
+
+class PointEnv(OneRow):
+    Batch, Settings = Point, PointConfig
