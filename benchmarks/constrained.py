@@ -52,7 +52,7 @@ def main() -> list[Figure]:
         ("CPO", "MidObstacle", static, static.agents.cpo, 3),
         ("PPOLag", "SafetyPointGoal1", robot, robot.agents.ppo_lag, 10),  # its stock task, which is cheaper than ours
     ):
-        train = partial(train_in, shield=None, seed=0, cost_limit=task.cost_limit)
+        train = partial(train_in, filter=None, seed=0, cost_limit=task.cost_limit)
         train(make_env(task.env, config.rows), config.model_copy(update={"steps": 100}))  # compiles
         ours = rate(partial(train, make_env(task.env, config.rows), config.model_copy(update={"steps": STEPS})), STEPS)
         theirs = python and peer_rate(python, name, f"{env}-v0", config, task.cost_limit)

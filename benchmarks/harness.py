@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
-from handrail.experiment.filtering import train_transformer
+from handrail.experiment.filtering import fit
 from handrail.filters.transformer.filter import SafetyTransformer
 from handrail.learning.determinism import reproducible
 
@@ -28,7 +28,7 @@ def default_task(name: str) -> TaskConfig:
 def default_filter(task: TaskConfig, seed: int) -> SafetyTransformer:
     """The filter that the pipelines make for this task and seed."""
     demos = demonstrate(task, seed).demonstrations
-    return train_transformer(task, demos, seed).calibrate(demos)
+    return fit(task, "st", demos, seed)
 
 
 @cache

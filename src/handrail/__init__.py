@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from handrail.core.errors import HandrailError
     from handrail.core.rules import Rule
     from handrail.evaluation.checking import confidence_intervals
+    from handrail.filters.base import load
     from handrail.filters.transformer.filter import SafetyTransformer
     from handrail.filters.wrapper import ShieldedEnv
     from handrail.logs.read import read_demonstrations
@@ -25,6 +26,7 @@ __all__ = [
     "SafetyTransformer",
     "ShieldedEnv",
     "confidence_intervals",
+    "load",
     "read_demonstrations",
 ]
 
@@ -35,6 +37,7 @@ _HOMES = {
     "SafetyTransformer": "filters.transformer.filter",
     "ShieldedEnv": "filters.wrapper",
     "confidence_intervals": "evaluation.checking",
+    "load": "filters.base",
     "read_demonstrations": "logs.read",
 }
 

@@ -44,10 +44,9 @@ OFF_POLICY = {
 
 
 def outcome(config, continuous, mask=None):
-    """The trained agent's share of violations and its mean reward, with its own shield if it has one."""
+    """The trained agent's share of violations and its mean reward, with its own filter if it has one."""
     trained = train_in(Shortcut(config.rows, continuous), config, mask, seed=0, cost_limit=0.05)
-    shield = trained.shield and trained.shield.under(None)
-    rollout = Rollout(Shortcut(200, continuous), trained.policy, shield, seed=0, purpose="test")
+    rollout = Rollout(Shortcut(200, continuous), trained.policy, trained.agent_filter, seed=0, purpose="test")
     rollout.run(episodes=200)
     return rollout.finish().violations.mean(), rollout.episodes()["return"].mean()
 

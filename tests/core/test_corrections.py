@@ -5,8 +5,9 @@ from toys import Constant, Corridor, FixedMask, Shortcut
 
 from handrail.agents.drivers import Nearest, Uniform
 from handrail.core.actions import Actions
+from handrail.core.layers import layered
+from handrail.core.protocols import Correcting
 from handrail.core.rollout import Rollout
-from handrail.filters.correcting import CorrectingShield
 
 GRID = Actions(6, 0, ((-1, 0, 0.5, 1), (0, 4, 10)))
 
@@ -16,7 +17,10 @@ def one_step(policy, shield):
     return rollout.collect(episodes=1), rollout.finish()
 
 
-class Negating(CorrectingShield):
+class Negating:
+    def start(self, n_rows):
+        return Correcting(self.correct, n_rows)
+
     def correct(self, moment, proposed, redraw):
         return -proposed, np.ones(len(proposed), bool)
 
@@ -43,11 +47,16 @@ def test_a_driver_that_names_a_cell_gets_its_centre():
 
 
 def test_a_correction_comes_before_the_mask_and_its_fallbacks_are_counted():
-    shield = Negating(Shortcut(1, continuous=True).spec)
-    batch, ledger = one_step(Constant(-0.8), shield.under(None))
+    batch, ledger = one_step(Constant(-0.8), Negating())
     assert batch.action.item() == 0.8 and ledger.fallbacks.item() == 1
-    batch, _ = one_step(Constant(-0.8), shield.under(FixedMask([1, 1, 1, 0])))
+    batch, _ = one_step(Constant(-0.8), layered(Negating(), FixedMask([1, 1, 1, 0])))
     assert 0.4999 < batch.action.item() < 0.5
+
+
+def test_layered_masks_allow_what_both_do_and_else_what_the_outer_does():
+    for inner, allowed, fallbacks in (([0, 1, 1, 0], [0, 1, 0, 0], 0), ([0, 0, 1, 0], [1, 1, 0, 0], 1)):
+        batch, ledger = one_step(Uniform(), layered(FixedMask(inner), FixedMask([1, 1, 0, 0])))
+        assert batch.allowed.ravel().tolist() == allowed and ledger.fallbacks.item() == fallbacks
 
 
 def test_each_finished_episode_reaches_the_agent_once_with_the_ledgers_totals():

@@ -90,7 +90,7 @@ def test_a_policy_on_another_grid_than_the_filters_sees_no_mask_and_is_corrected
     shield = FixedMask([1, 0])
     shield.actions = Actions(2, 0, ((-1, 0.25, 1),))
     mask, delivery = decide(shield, Actions(2, 0, ((-1, 0, 1),)), 1)
-    assert mask == [1, 1] and 0.2499 < delivery.action.item() < 0.25 and delivery.index[0] == 1
+    assert mask == [1, 1] and 0.2499 < delivery.action.item() < 0.25 and delivery.cell[0] == 1
 
 
 @pytest.mark.parametrize(

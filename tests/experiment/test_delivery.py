@@ -10,7 +10,7 @@ from handrail.core.seeding import stream_key, subkeys
 from handrail.experiment.attack import prepare_driver
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
-from handrail.experiment.filtering import stress_episodes, train_transformer
+from handrail.experiment.filtering import fit, stress_episodes
 from handrail.experiment.play import play
 
 SETTINGS = {"updates": 40, "context": 4}
@@ -30,7 +30,7 @@ def demos():
 
 @pytest.fixture(scope="module")
 def model(demos):
-    return train_transformer(TASK, demos, 0).calibrate(demos)
+    return fit(TASK, "st", demos, 0)
 
 
 def test_the_pipeline_and_the_library_fit_the_same_filter(demos, model):

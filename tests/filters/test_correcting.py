@@ -6,7 +6,8 @@ from toys import Constant, Shortcut, moment_of
 from handrail.core.rollout import Rollout
 from handrail.envs.point.env import DT, Point, PointConfig
 from handrail.experiment.play import play
-from handrail.filters.precondition import PreconditionShield
+from handrail.filters.base import FilterSpec, load
+from handrail.filters.precondition import PreconditionConfig, PreconditionFilter
 from handrail.filters.safety_critic import SafetyCritic, SafetyCriticConfig
 from handrail.learning.bounded import SquashedPolicy
 from handrail.learning.determinism import reproducible
@@ -19,14 +20,16 @@ A, B = np.eye(4) + DT * np.eye(4, k=2), DT * np.eye(4, 2, k=-2)
 EXACT = Hinges(np.zeros(4), np.hstack([A, B]).T, np.zeros(0, int), np.zeros(0), np.zeros((0, 4)))
 
 
-def exact_shield(horizon, error=1e-6, course="mid_obstacle"):
-    shield = PreconditionShield(Point(PointConfig(course=course), 1).spec, horizon)
-    shield.adopt(EXACT, np.full(4, error))
-    return shield
+def exact_filter(horizon, error=1e-6, course="mid_obstacle"):
+    filter = PreconditionFilter(
+        PreconditionConfig(lookahead=horizon), FilterSpec.of(Point(PointConfig(course=course), 1).spec)
+    )
+    filter.adopt(EXACT, np.full(4, error))
+    return filter
 
 
-def corrected(shield, obs, proposed):
-    action, fallback = shield.correct(moment_of([obs]), np.array([proposed], float), None)
+def corrected(filter, obs, proposed):
+    action, fallback = filter.correct(moment_of([obs]), np.array([proposed], float), None)
     return action[0], fallback[0]
 
 
@@ -40,9 +43,9 @@ def random_steps(env, steps):
 @pytest.mark.parametrize(
     ("course", "horizon", "crashes"), [("mid_obstacle", 5, 4), ("mid_obstacle", 50, 0), ("road_2d", 5, 0)]
 )
-def test_with_an_exact_model_the_shield_stops_a_reckless_driver_if_it_looks_far_enough(course, horizon, crashes):
-    shield = exact_shield(horizon, course=course).under(None)
-    played = play(PointConfig(course=course, horizon=200), Constant(1, 1), shield, 4, seed=0, purpose="test")
+def test_with_an_exact_model_the_filter_stops_a_reckless_driver_if_it_looks_far_enough(course, horizon, crashes):
+    filter = exact_filter(horizon, course=course)
+    played = play(PointConfig(course=course, horizon=200), Constant(1, 1), filter, 4, seed=0, purpose="test")
     assert played.metrics["violations"] == crashes
 
 
@@ -63,15 +66,15 @@ def test_the_correction_is_what_a_general_solver_finds_by_simulating_the_worst_e
         constraints={"type": "ineq", "fun": room},
         options={"ftol": 1e-12},
     ).x[0]
-    action, fallback = corrected(exact_shield(horizon, error), obs, (1, 0.4))
+    action, fallback = corrected(exact_filter(horizon, error), obs, (1, 0.4))
     assert -0.99 < best < 0.99 and action == pytest.approx((best, 0.4), abs=1e-3) and not fallback
 
 
 def test_a_safe_proposal_is_left_alone_and_a_doomed_state_flees():
-    assert corrected(exact_shield(20), (0, 0, 0, 0), (0.3, -0.7))[0].tolist() == [0.3, -0.7]
-    action, fallback = corrected(exact_shield(20), (0.9, 1.5, 3, 0), (1, 1))
+    assert corrected(exact_filter(20), (0, 0, 0, 0), (0.3, -0.7))[0].tolist() == [0.3, -0.7]
+    action, fallback = corrected(exact_filter(20), (0.9, 1.5, 3, 0), (1, 1))
     assert action.tolist() == [-1, 0] and fallback
-    action, fallback = corrected(exact_shield(5, course="road_2d"), (0, 0, 0, -1.9), (1, -1))
+    action, fallback = corrected(exact_filter(5, course="road_2d"), (0, 0, 0, -1.9), (1, -1))
     assert action.tolist() == [0, 1] and fallback
 
 
@@ -90,12 +93,12 @@ def test_the_safety_critic_redraws_until_an_action_is_safe_and_says_when_none_is
     env = Shortcut(200, continuous=True)
     with reproducible(0):
         policy, steps = random_steps(env, 2000)
-        critic = SafetyCritic(env.spec, SafetyCriticConfig(hidden=(16,), learning_rate=0.02, epochs=8))
-        critic.fit(steps, steps["action"])
+        critic = SafetyCritic(SafetyCriticConfig(hidden=(16,), learning_rate=0.02, epochs=8), FilterSpec.of(env.spec))
+        critic.train(steps, steps["action"])
     critic.save(tmp_path)
 
     def ledger(policy):
-        rollout = Rollout(env, policy, SafetyCritic.load(tmp_path, env.spec).under(None), seed=1, purpose="test")
+        rollout = Rollout(env, policy, load(tmp_path), seed=1, purpose="test")
         rollout.run(episodes=200)
         return rollout.finish()
 
@@ -104,9 +107,9 @@ def test_the_safety_critic_redraws_until_an_action_is_safe_and_says_when_none_is
     assert stubborn.fallbacks.sum() == 200
 
 
-def test_the_precondition_shield_survives_saving_fitted_or_not(tmp_path):
-    obs, fitted = (0.8, 1.5, 0.585, 0), exact_shield(20, 1e-3)
-    for shield in (PreconditionShield(fitted.spec, 20), fitted):
-        shield.save(tmp_path)
-        loaded = PreconditionShield.load(tmp_path, fitted.spec)
-        assert corrected(loaded, obs, (1, 0))[0].tolist() == corrected(shield, obs, (1, 0))[0].tolist()
+def test_the_precondition_filter_survives_saving_fitted_or_not(tmp_path):
+    obs, fitted = (0.8, 1.5, 0.585, 0), exact_filter(20, 1e-3)
+    for filter in (PreconditionFilter(fitted.config, fitted.spec), fitted):
+        filter.save(tmp_path)
+        loaded = load(tmp_path)
+        assert corrected(loaded, obs, (1, 0))[0].tolist() == corrected(filter, obs, (1, 0))[0].tolist()

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 import handrail
 from handrail.agents.drivers import Uniform
 from handrail.experiment.agents import train_online
-from handrail.experiment.components import make_env
 from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.filtering import filter_spec
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
 from handrail.pipelines.stages import choose_threshold, collect_demonstrations, train_transformer
@@ -38,13 +38,13 @@ TASKS = {
 
 
 def behaviour(task, entry):
-    """The steps of two episodes: of the entry's policy under its own shield, or of random actions under its filter."""
+    """The steps of two episodes: of the entry's policy under its own filter, or of random actions under its filter."""
     if "filter.safetensors" in entry.files:
-        policy, shield = Uniform(), entry.filter
+        policy, filter = Uniform(), entry.filter
     else:
-        own = entry.shield(make_env(task.env).spec)
-        policy, shield = entry.policy, own and own.under(None)
-    return play(task.env, policy, shield, 2, seed=0, purpose="evaluation", keep=2).steps
+        first_format = entry.has_filter and handrail.load(entry.folder, filter_spec(task))
+        policy, filter = entry.policy, first_format or entry.agent_filter
+    return play(task.env, policy, filter, 2, seed=0, purpose="evaluation", keep=2).steps
 
 
 def store(name, scratch):

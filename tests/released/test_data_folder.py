@@ -12,12 +12,9 @@ from kedro.io import DataCatalog
 from PIL import Image
 
 import handrail
-from handrail.experiment.components import make_env
-from handrail.experiment.config import TaskConfig
 from handrail.learning.policy import POLICIES
 
 RELEASED = Path(__file__).with_name("3e44700")
-ROAD = {"type": "point", "course": "road_2d", "horizon": 12, "action_cells": 3}
 TABLES = {
     **{f"{task}.results": f"{task}/results.csv" for task in ("gridworld", "road_2d", "ledge", "glucose_logs")},
     **{f"{task}.intervals": f"{task}/intervals.csv" for task in ("gridworld", "road_2d", "ledge")},
@@ -71,7 +68,7 @@ def test_every_part_of_every_entry_loads(data, catalog):
             elif file.stem.endswith("policy"):
                 assert POLICIES[file.name] is type(entry.policy)
             elif file.stem.endswith("shield"):
-                assert file.name == entry.shield(make_env(TaskConfig.parse({"env": ROAD}).env).spec).FILE
+                assert handrail.load(entry.folder).actions == entry.policy.actions
             else:
                 assert not pd.read_csv(entry.folder / file.name).empty
 

@@ -39,7 +39,8 @@ class Adversary(Ppo):
     stateful = ("_tried",)
 
     def __init__(self, config: AdversaryConfig, spec: TaskSpec) -> None:
-        super().__init__(config, replace(spec, continuous=False))  # it chooses cells, like the other drivers
+        # It chooses cells where there are any, like the other drivers.
+        super().__init__(config, replace(spec, continuous=spec.actions.is_whole_box))
         self._spec, self._aims = spec, config
         self._tried: Counter[bytes] = Counter()
 

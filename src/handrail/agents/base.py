@@ -6,11 +6,10 @@ from pydantic import PositiveInt, model_validator
 
 from handrail.agents import AGENTS
 from handrail.core.config import Config
-from handrail.core.protocols import TaskSpec
+from handrail.core.protocols import Filter, TaskSpec
 from handrail.core.sizes import Count, Rows, StepCount
 from handrail.core.state import Names, Stateful
 from handrail.core.trajectories import Trajectories
-from handrail.filters.correcting import CorrectingShield
 from handrail.learning.policy import StoredPolicy
 
 BUDGET = ("steps", "episodes")
@@ -67,14 +66,14 @@ class Agent(Stateful):
     """The rollout runs its `policy`, and hands each batch of steps to its `update`."""
 
     Settings: ClassVar[type[AgentConfig]] = AgentConfig
-    stateful: Names = ("policy", "shield")
+    stateful: Names = ("policy", "filter")
     constrained: ClassVar[bool] = False  # it reads `spec.cost_limit`, so it is swept, and redone when that changes
     offline: ClassVar[bool] = False  # it can also learn from demonstrations, as `<name>_offline`
-    shielded: ClassVar[bool] = False  # it learns a `shield` as it goes, and keeps it once trained
+    has_filter: ClassVar[bool] = False  # it trains a `filter` of its own as it goes, and keeps it once trained
     search_space: ClassVar[dict[str, Any]] = {}  # tuning's default ranges, by setting
 
     policy: StoredPolicy
-    shield: CorrectingShield | None = None
+    filter: Filter | None = None
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         """Draw randomness from torch's generator, which is seeded and checkpointed."""

@@ -81,3 +81,10 @@ def pushes(actions: Actions) -> np.ndarray:
 
 
 DRIVERS: dict[str, Policy] = {"uniform": Uniform(), "lowest": Nearest(0), "highest": Nearest(2**31)}
+
+
+def drivers_on(actions: Actions) -> dict[str, Policy]:
+    """On a Box with no grid, they propose points."""
+    if not actions.is_whole_box:
+        return DRIVERS
+    return {"uniform": Anywhere(actions.box), "lowest": Constant(actions.box[0]), "highest": Constant(actions.box[1])}

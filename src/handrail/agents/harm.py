@@ -32,6 +32,6 @@ class Relay:
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
             driving = turns[moment.t * len(turns) // self.horizon]
-            return driving.choose([actor(moment, allowed) for actor in actors])
+            return np.array([actor(moment, allowed) for actor in actors])[driving, np.arange(n_rows)]
 
         return act

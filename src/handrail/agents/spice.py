@@ -1,4 +1,4 @@
-"""SPICE and SPICE-CSC (Anderson et al. 2023): SAC that learns mostly inside a model, and is shielded outside it."""
+"""SPICE and SPICE-CSC (Anderson et al. 2023): SAC that learns mostly inside a model, and is filtered outside it."""
 
 from dataclasses import asdict
 from typing import ClassVar
@@ -16,7 +16,8 @@ from handrail.core.rollout import Rollout
 from handrail.core.sizes import CountOrZero, Rows, StepCount
 from handrail.core.state import Names, State
 from handrail.core.trajectories import Trajectories
-from handrail.filters.precondition import PreconditionShield
+from handrail.filters.base import FilterSpec
+from handrail.filters.precondition import NEEDS, PreconditionConfig, PreconditionFilter
 from handrail.filters.safety_critic import SafetyCritic, SafetyCriticConfig
 from handrail.learning.hinges import Hinges
 from handrail.learning.replay import Replay
@@ -34,7 +35,7 @@ class ModelBasedConfig(OffPolicyConfig):
     real_episodes: PositiveInt = 10  # in each round
     imagined_episodes: CountOrZero = 70  # after them
     imagined_rows: Rows = 35
-    refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the shield
+    refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the filter
     model_steps: PositiveInt = 50_000  # the latest real ones
     model_terms: int = Field(20, ge=2, le=_MAX_TERMS)
     slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
@@ -53,41 +54,36 @@ class ModelBasedConfig(OffPolicyConfig):
 
 class SpiceConfig(ModelBasedConfig):
     type: str = "spice"
-    lookahead: int = Field(75, ge=1, le=500)  # steps of the shield's plan; it must be long enough to brake in
+    lookahead: int = Field(75, ge=1, le=500)  # steps of the filter's plan; it must be long enough to brake in
 
     def unmet(self, spec: TaskSpec) -> str | None:
-        if spec.geometry:
-            return None
-        return (
-            "continuous actions, and a safe set given as fixed polytopes over the observation, as the `point` tasks "
-            "have. A lidar among things that are placed anew each episode has none"
-        )
+        return None if spec.geometry else NEEDS
 
 
 class SpiceCscConfig(ModelBasedConfig):
     type: str = "spice_csc"
     critic: SafetyCriticConfig = SafetyCriticConfig()
-    greedy_when_trained: bool = False  # its shield redraws, which a greedy policy would defeat
+    greedy_when_trained: bool = False  # its filter redraws, which a greedy policy would defeat
 
 
 class Spice(Agent):
     Settings: ClassVar[type[ModelBasedConfig]] = SpiceConfig
     stateful: Names = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
-    shielded = True
+    has_filter = True
     search_space: ClassVar = {
         "gamma": DISCOUNTS,
         "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
         "critic_learning_rate": CRITIC_RATES,
     }
-    shield: PreconditionShield | SafetyCritic
+    filter: PreconditionFilter | SafetyCritic
 
     def __init__(self, config: SpiceConfig | SpiceCscConfig, spec: TaskSpec) -> None:
         self._config, self._spec, self._sac = config, spec, Sac(config, spec)
         self.policy = self._sac.policy
-        self.shield = (
-            PreconditionShield(spec, config.lookahead)
+        self.filter = (
+            PreconditionFilter(PreconditionConfig(lookahead=config.lookahead), FilterSpec.of(spec))
             if isinstance(config, SpiceConfig)
-            else SafetyCritic(spec, config.critic)
+            else SafetyCritic(config.critic, FilterSpec.of(spec))
         )
         self._real, self._starts = Replay(config.model_steps), np.zeros((0, len(spec.observations)), np.float32)
         self._model: WorldModel | None = None
@@ -120,15 +116,15 @@ class Spice(Agent):
     def _refit(self) -> None:
         config, steps = self._config, self._real.everything()
         self._model = WorldModel.fit(steps, self._starts, self._spec, config.model_terms, config.slack) or self._model
-        if isinstance(self.shield, SafetyCritic):
+        if isinstance(self.filter, SafetyCritic):
             with torch.no_grad():
                 unit = self._sac.policy.sample(torch.from_numpy(steps["obs"]))[0].numpy()
-            self.shield.fit(steps, self._spec.actions.centre + self._spec.actions.half_width * unit)
+            self.filter.train(steps, self._spec.actions.centre + self._spec.actions.half_width * unit)
         elif self._model:
-            self.shield.adopt(self._model.dynamics, self._model.error)
+            self.filter.adopt(self._model.dynamics, self._model.error)
 
     def _imagine(self, spent: float) -> None:
-        """Whole, unshielded episodes in the model. Their ledger is dropped: nothing in them happened."""
+        """Whole, unfiltered episodes in the model. Their ledger is dropped: nothing in them happened."""
         if self._model is None:
             return
         config, left = self._config, self._config.imagined_episodes

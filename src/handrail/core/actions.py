@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from math import prod
 from typing import Any, Self
 
@@ -35,7 +35,7 @@ class Actions:
 
     @classmethod
     def of(cls, space: Space, cells: int | None = None) -> Self:
-        """For a Box, `cells` even cells a dimension."""
+        """For a Box, `cells` even cells a dimension. By default, one with too many dimensions is left whole."""
         if isinstance(space, spaces.Discrete):
             return cls(_within_limit(int(space.n)), int(space.start))
         if not isinstance(space, spaces.Box) or not space.is_bounded() or space.dtype.kind != "f":  # type: ignore[union-attr]
@@ -43,6 +43,7 @@ class Actions:
                 f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
             )
         box = np.array([space.low.ravel(), space.high.ravel()], float)
+        cells = cells or (1 if 2 ** box.shape[1] > MAX_ACTIONS else None)
         return cls._grid(box, np.linspace(box[0], box[1], _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
 
     def at_quantiles(self, logged: np.ndarray, cells: int | None = None) -> Self:
@@ -78,6 +79,11 @@ class Actions:
             return tuple((e[0], e[-1]) for e in self.edges) == other.edges
         return self == other
 
+    @property
+    def is_whole_box(self) -> bool:
+        """With no grid, an index says nothing of an action: only points do."""
+        return bool(self.edges) and self.n == 1
+
     @cached_property
     def box(self) -> np.ndarray:
         """The lowest and the highest corner, [2, dims]."""
@@ -86,7 +92,7 @@ class Actions:
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lowest and the highest corner of each cell, [n, dims] each."""
-        cell = np.unravel_index(np.arange(self.n), [len(e) - 1 for e in self.edges])
+        cell = [np.arange(self.n) // stride % (len(e) - 1) for e, stride in zip(self.edges, self._strides, strict=True)]
         low, high = (
             np.stack([np.array(e)[i + side] for e, i in zip(self.edges, cell, strict=True)], 1) for side in (0, 1)
         )
@@ -101,7 +107,11 @@ class Actions:
         values = np.asarray(action, np.float32).reshape(-1, len(self.edges)).T
         inner = (np.array(e[1:-1], np.float32) for e in self.edges)
         cell = [e.searchsorted(v, side="right") for e, v in zip(inner, values, strict=True)]
-        return np.asarray(np.ravel_multi_index(cell, [len(e) - 1 for e in self.edges]))
+        return self._strides @ cell
+
+    @cached_property
+    def _strides(self) -> np.ndarray:
+        return self.n // np.cumprod([len(e) - 1 for e in self.edges])
 
     def value(self, index: np.ndarray) -> np.ndarray:
         """The environment's action for each index: for a Box, the centre of the cell."""
@@ -112,9 +122,7 @@ class Actions:
 
         Each dimension is scaled by its range. An action beyond the box is clipped first.
         """
-        from handrail.core.projection import project  # reading a log should not load numba
-
-        return project(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
+        return _project()(np.asarray(actions, float), allowed, *self._closed_cells, self.centre, self.half_width)
 
     @cached_property
     def centre(self) -> np.ndarray:
@@ -130,13 +138,23 @@ class Actions:
         below = np.nextafter(high.astype(np.float32), np.float32(-np.inf))  # an inner edge belongs to the next cell
         return low, np.where(high < high.max(0), below, high)
 
+    @cached_property
+    def tolerated(self) -> np.ndarray:
+        """The Box with some slack, since bounds are float32 and logs are rounded."""
+        return self.box + 1e-6 * np.ptp(self.box, axis=0) * [[-1], [1]]
+
     def outside(self, action: np.ndarray) -> np.ndarray:
         """Which of the actions [N, dims] are not in the space."""
         if self.edges:
-            low, high = self.box
-            slack = 1e-6 * (high - low)  # bounds are float32, and logs are rounded
-            return ~((action >= low - slack) & (action <= high + slack)).all(1)
+            return ~((action >= self.tolerated[0]) & (action <= self.tolerated[1])).all(1)
         return ~((action >= self.start) & (action < self.start + self.n) & (action == np.floor(action))).all(1)
+
+
+@cache
+def _project() -> Any:
+    from handrail.core.projection import project  # reading a log should not load numba
+
+    return project
 
 
 def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:

@@ -1,11 +1,12 @@
 """The one place that decides what reaches an environment: mask before the choice, correct after it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from handrail.core.actions import Actions
-from handrail.core.protocols import Corrector, Moment, Redraw, Shield, Verdict
+from handrail.core.projection import differ
+from handrail.core.protocols import Filter, Moment, Redraw, Verdict
 from handrail.core.rules import SILENT, Rules, Ruling, refuse_contradiction
 from handrail.core.seeding import sample_allowed
 from handrail.core.state import Stateful
@@ -21,9 +22,9 @@ class Delivery(NamedTuple):
     ruled: np.ndarray  # [B]: a rule let through what the filter blocks, or took away what the filter allows
 
 
-def grid_under(shield: Shield | None, actions: Actions) -> Actions:
+def grid_under(filter: Filter | None, actions: Actions) -> Actions:
     """The cells that a filter masks: its own, if it cuts a Box itself, and otherwise the task's."""
-    own = getattr(shield, "actions", actions)
+    own = getattr(filter, "actions", None) or actions
     return own if own.n > 1 else actions
 
 
@@ -37,7 +38,7 @@ def apply_ruling(allowed: np.ndarray, ruling: Ruling) -> np.ndarray:
 
 
 class Gate(Stateful):
-    """Call `mask` and then `deliver`, once a step. The rollout and the wrapper both do.
+    """Call `mask`, `deliver` and, where it `learns`, `learn`, once a step. The rollout and the wrapper both do.
 
     `actions` is the policy's view. A policy with another grid than the filter's sees no mask, and is corrected.
     Without a filter, the only rule that holds is the environment's own mask of legal actions.
@@ -45,14 +46,19 @@ class Gate(Stateful):
 
     stateful = ("_guard",)
 
-    def __init__(self, shield: Shield | None, rules: Rules | None, actions: Actions, n_rows: int) -> None:
-        self._actions, self._grid = actions, grid_under(shield, actions)
-        self._guard = shield.start(n_rows) if shield else None
-        self._rules = rules if shield else None
-        self._corrector = self._guard if isinstance(self._guard, Corrector) else None
+    def __init__(
+        self, filter: Filter | None, rules: Rules | None, actions: Actions, n_rows: int, *, learn: bool = False
+    ) -> None:
+        self._actions, self._grid = actions, grid_under(filter, actions)
+        self._guard = filter.start(n_rows) if filter else None
+        self._rules = rules if filter else None
+        self._corrector = getattr(self._guard, "correct", None)
+        self._learner: Any = getattr(self._guard, "learn", None)
+        self.learns = learn and self._learner is not None
         self._shares_grid = self._grid == actions
         self._rows, self._none = np.arange(n_rows), np.zeros(n_rows, bool)
         self._open = Verdict.plain(np.ones((n_rows, actions.n), bool))
+        self._unmasked = np.ones((n_rows, self._grid.n), bool)
         self._filters = self._verdict = self._open  # before the rules, and after them
         self._ordered = False
 
@@ -62,6 +68,8 @@ class Gate(Stateful):
             if not self._shares_grid:
                 moment = moment._replace(last_action=np.where(moment.t > 0, self._grid.index(moment.last_point), -1))
             self._filters = self._guard(moment)
+            if self._filters.allowed.shape[1] == 1 < self._grid.n:
+                self._filters = self._filters._replace(allowed=self._unmasked)
         else:
             ruling = Ruling(ruling.legal)
         self._verdict, self._ordered = self._filters, ruling.highest is not None
@@ -82,6 +90,12 @@ class Gate(Stateful):
                 filters = self._filters.allowed
                 ruled = ~filters[self._rows, action] | (filters > verdict.allowed).any(1)
         return Delivery(action, action, verdict, replaced, ruled)
+
+    def learn(
+        self, moment: Moment, delivery: Delivery, obs: np.ndarray, violated: np.ndarray, ended: np.ndarray
+    ) -> None:
+        """Show the filter what a step led to, before `moment` moves on."""
+        self._learner(moment, delivery.action, obs, violated, ended)
 
     def _under_rules(self, moment: Moment, ruling: Ruling) -> Verdict:
         """Where the rules take away all that the filter allows, what is left is the best of the rest by its scores."""
@@ -110,22 +124,17 @@ class Gate(Stateful):
 
     def _correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> Delivery:
         """A correction comes first, then the mask, and the rules have the last word. Clipping replaces nothing."""
-        verdict, point, ruled = self._verdict, proposed, self._none
+        verdict, point, ruled, box = self._verdict, proposed, self._none, self._actions.box
         if self._corrector:
-            point, fallback = self._corrector.correct(moment, point, redraw)
-            verdict = verdict._replace(fallback=verdict.fallback | fallback)
+            point, fallback = self._corrector(moment, np.minimum(np.maximum(point, box[0]), box[1]), redraw)
+            verdict = Verdict(verdict.allowed, verdict.fallback | fallback, verdict.unfamiliar)
         point, index = self._grid.project(point, verdict.allowed)
         if not self._guard:
             return Delivery(point, index, verdict, self._none, ruled)
-        proposed = np.minimum(np.maximum(proposed, self._actions.box[0]), self._actions.box[1])
         if self._rules:
+            proposed = proposed.clip(*box)
             filtered, point = point, self._rules.correct(moment.obs, moment.live, proposed, point)
-            ruled = _differ(point, filtered)
+            ruled = differ(point, filtered, box)
         if self._rules or not self._shares_grid:
             index = self._actions.index(point)
-        return Delivery(point, index, verdict, _differ(point, proposed), ruled)
-
-
-def _differ(some: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """In float32, as a Box's bounds and a grid's edges are."""
-    return (some.astype(np.float32) != others.astype(np.float32)).any(1)
+        return Delivery(point, index, verdict, differ(point, proposed, box), ruled)

@@ -1,10 +1,11 @@
 """The one place that reads or writes a method's name: `<agent>[_warm][_<filter>]`, or `<agent>_offline`."""
 
 from collections.abc import Collection
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 TRANSFORMER = "st"
 FILTERS = (TRANSFORMER,)
+Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]
 
 
 class Method(NamedTuple):

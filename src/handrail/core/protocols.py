@@ -1,11 +1,11 @@
-"""How environments, policies and shields meet. Arrays have one row for each of B parallel episodes.
+"""How environments, policies and filters meet. Arrays have one row for each of B parallel episodes.
 
 Returned arrays may be buffers that the next call overwrites: copy what you keep.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from handrail.core.actions import Actions
 from handrail.core.geometry import Geometry
 from handrail.core.rules import Rules
 from handrail.core.spaces import Observations
+from handrail.core.state import Stateful
 
 
 class Ratio(NamedTuple):
@@ -38,7 +39,7 @@ class TaskSpec:
     horizon: int
     tallies: tuple[str, ...] = ()  # names of the columns of `Step.tallies`
     metrics: Mapping[str, Ratio] = field(default_factory=dict)
-    # Safe (low, high) by observation column, if the task has any. They guide the adversary, never the filter.
+    # Safe (low, high) by observation column, if the task has any. The adversary and the filters are told them.
     limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)
     rules: Rules | None = None  # they hold wherever a filter does
     # On a Box, `step` takes points [B, dims]. Agents propose any point if `continuous`, and otherwise choose cells.
@@ -84,11 +85,11 @@ class Step(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     tallies: np.ndarray  # [B, K] float64, task-specific counts for the ledger to sum
-    extras: Mapping[str, np.ndarray]  # [B] each; recorded, and never shown to a policy or a shield
+    extras: Mapping[str, np.ndarray]  # [B] each; recorded, and never shown to a policy or a filter
 
 
 class Verdict(NamedTuple):
-    allowed: np.ndarray  # [B, A] bool, never all false
+    allowed: np.ndarray  # [B, A] bool, never all false; [B, 1] masks nothing
     fallback: np.ndarray  # [B]: nothing passed the threshold, so the likeliest action is offered
     unfamiliar: np.ndarray  # [B]: the history is unlike the demonstrations, so the mask is narrowed
 
@@ -123,26 +124,44 @@ class Policy(Protocol):
         """The running half: it holds whatever the policy remembers during one rollout."""
 
 
+Redraw = Callable[[np.ndarray, int], np.ndarray]  # (rows, count) -> more proposals, [len(rows), count, dims]
+
+
 class Guard(Protocol):
-    """It may keep `scores` [B, A], its latest preferences, for when rules take away all that it allows."""
+    """A filter's running half. The gate also uses whichever of these it has:
+
+    `correct(moment, proposed, redraw)`, on a Box, after the policy has chosen: the points to take instead [B, dims],
+    and the rows [B] where it found none that it holds safe. `proposed` is clipped to the Box. `redraw` is a
+    `Redraw`, or None outside a rollout.
+
+    `learn(moment, action, next_obs, violated, ended)`, after each step of a training. `moment` is still the one before
+    the step, and `action` is what reached the environment: indices [B], or points [B, dims]. Only live rows count.
+    Nothing else may change the filter.
+
+    `scores` [B, A]: its latest preferences, for when rules take away all that it allows.
+    """
 
     def __call__(self, moment: Moment) -> Verdict:
         """Called once a step, in order."""
 
 
-Redraw = Callable[[np.ndarray, int], np.ndarray]  # (rows, count) -> more proposals, [len(rows), count, dims]
-
-
-@runtime_checkable
-class Corrector(Guard, Protocol):
-    """A guard on a continuous task that also acts after the policy has chosen."""
-
-    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
-        """The actions to take instead [B, dims], and the rows [B] where it found none that it holds safe."""
-
-
-class Shield(Protocol):
-    """One that cuts a Box into cells of its own has them as `actions`."""
+class Filter(Protocol):
+    """One that cuts a Box into cells of its own has them as `actions`. Any other masks the task's, or nothing."""
 
     def start(self, n_rows: int) -> Guard:
         """The running half: it holds the histories of one rollout."""
+
+
+class Correcting(Stateful):
+    """The guard of a filter that masks nothing, and remembers nothing."""
+
+    stateful = ()
+
+    def __init__(self, correct: Callable[..., tuple[np.ndarray, np.ndarray]], n_rows: int) -> None:
+        self.correct, self._verdict = correct, Verdict.plain(np.ones((n_rows, 1), bool))
+
+    def __call__(self, moment: Moment) -> Verdict:
+        return self._verdict
+
+
+Shield = Filter

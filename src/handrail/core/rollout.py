@@ -9,7 +9,7 @@ import pandas as pd
 
 from handrail.core.gate import Gate, grid_under
 from handrail.core.ledger import Ledger
-from handrail.core.protocols import BatchEnv, Moment, Policy, Shield
+from handrail.core.protocols import BatchEnv, Filter, Moment, Policy
 from handrail.core.rules import SILENT
 from handrail.core.seeding import step_keys, stream_key, subkeys
 from handrail.core.state import Stateful
@@ -19,7 +19,7 @@ UNLIMITED = sys.maxsize
 
 
 class Rollout(Stateful):
-    """Runs a policy under a shield, or under none.
+    """Runs a policy under a filter, or under none. The filter is frozen unless it may `learn`.
 
     Episodes are numbered from `first_episode` as they start. Each is drawn from (seed, purpose, number), so
     rollouts with one seed and purpose face the same episodes.
@@ -31,17 +31,19 @@ class Rollout(Stateful):
         self,
         env: BatchEnv,
         policy: Policy,
-        shield: Shield | None = None,
+        filter: Filter | None = None,
         *,
         seed: int,
         purpose: str,
         first_episode: int = 0,
+        learn: bool = False,
     ) -> None:
         n, spec = env.n_rows, env.spec
-        actions = getattr(policy, "actions", grid_under(shield, spec.actions))
-        self._env, self._policy = env, policy
-        self._ruling = getattr(env, "ruling", None) if shield or spec.own_mask else None
-        self._act, self._gate = policy.start(n), Gate(shield, spec.rules, actions, n)
+        actions = getattr(policy, "actions", grid_under(filter, spec.actions))
+        self._env, self._policy, self._actions = env, policy, actions
+        self._ruling = getattr(env, "ruling", None) if filter or spec.own_mask else None
+        self._act, self._gate = policy.start(n), Gate(filter, spec.rules, actions, n, learn=learn)
+        self.filter_learns = self._gate.learns
         self._world_key = stream_key(seed, f"{purpose}/world")
         self._choice_key = stream_key(seed, f"{purpose}/choice")
         self._next_episode = first_episode
@@ -88,6 +90,8 @@ class Rollout(Stateful):
             step = self._env.step(action, live)
             self._ledger.add(live, delivery, step)
             ended = (step.terminated | step.truncated) & live
+            if gate.learns:
+                gate.learn(moment, delivery, step.obs, step.violated & live, ended)
             if record:
                 columns = {
                     "live": live,
@@ -150,7 +154,7 @@ class Rollout(Stateful):
         again = Moment(*(column[each] for column in self._moment))
         keys = step_keys(step_keys(again.key, again.t), np.tile(np.arange(count), len(rows)))
         drawn = self._policy.start(len(each))(again._replace(key=keys), allowed[each])
-        return drawn.reshape(len(rows), count, -1)
+        return (self._actions.value(drawn) if drawn.ndim == 1 else drawn).reshape(len(rows), count, -1)
 
     def _start(self, rows: np.ndarray) -> None:
         numbers = np.arange(self._next_episode, self._next_episode + len(rows))

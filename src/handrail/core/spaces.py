@@ -55,6 +55,8 @@ def _names(space: Space, path: str = "") -> list[str]:
 
 def flatten(space: Space, obs: Any) -> np.ndarray:
     """One observation as float32 columns. A discrete value stays one column."""
+    if type(space) is spaces.Box:  # asked first, as the abstract classes below are slow to rule out
+        return np.asarray(obs, np.float32).ravel()
     if isinstance(space, spaces.Dict):
         return np.concatenate([flatten(child, obs[key]) for key, child in space.spaces.items()])
     if isinstance(space, spaces.Tuple):

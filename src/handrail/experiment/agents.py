@@ -6,6 +6,7 @@ import pandas as pd
 
 from handrail.core.config import EnvConfig
 from handrail.core.errors import Diverged, HandrailError
+from handrail.core.layers import layered
 from handrail.core.protocols import Policy, Shield
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
@@ -24,7 +25,8 @@ def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) 
         raise HandrailError(f"{error} It had taken {steps:,} steps, with {violations:,} violations.") from error
     assert trained.played
     tables = {"episodes": trained.played.episodes, "updates": trained.updates}
-    return Outcome({(method, "training"): trained.played.metrics}, tables, policy=trained.policy, shield=trained.shield)
+    metrics = {(method, "training"): trained.played.metrics}
+    return Outcome(metrics, tables, policy=trained.policy, filter=trained.filter, agent_filter=trained.agent_filter)
 
 
 def train_on_demonstrations(task: TaskConfig, method: str, seed: int, stored: Entry) -> Outcome:
@@ -41,10 +43,9 @@ def baselines(task: TaskConfig) -> list[str]:
 
 
 def final_shields(task: TaskConfig, model: Entry, run: Entry | None) -> dict[str, Shield | None]:
-    """Alone and under the filter, by a phase's suffix. An agent that learned a shield of its own keeps it in both."""
-    masks: dict[str, Shield | None] = {"": None, "_shielded": model.filter}
-    own = run.shield(make_env(task.env).spec) if run else None
-    return {kind: own.under(mask) if own else mask for kind, mask in masks.items()}
+    """Alone and under the filter as training left it, by a phase's suffix. An agent keeps its own filter in both."""
+    own = run.agent_filter if run else None
+    return {"": own, "_shielded": layered(own, (run if run and run.has_filter else model).filter)}
 
 
 def final_policy(task: TaskConfig, method: str, run: Entry | None, tuned: Mapping[str, float]) -> Policy:

@@ -1,4 +1,4 @@
-"""Preparing a stress driver against one shield."""
+"""Preparing a stress driver against one filter."""
 
 from functools import cache
 from typing import TYPE_CHECKING
@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from handrail.agents.drivers import DRIVERS, Anywhere, Constant, pushes
+from handrail.agents.drivers import Anywhere, Constant, drivers_on, pushes
 from handrail.agents.harm import Relay, harm
 from handrail.core.config import EnvConfig
-from handrail.core.protocols import BatchEnv, Policy, Shield
+from handrail.core.gate import grid_under
+from handrail.core.protocols import BatchEnv, Filter, Policy
 from handrail.core.rollout import Rollout
 from handrail.experiment.components import opened
 from handrail.experiment.play import Played
@@ -20,34 +21,36 @@ if TYPE_CHECKING:  # so that an edit to PPO redoes only the jobs that train it
 
 
 def prepare_driver(
-    driver: str, env_config: EnvConfig, config: "AdversaryConfig", shield: Shield, seed: int, purpose: str
+    driver: str, env_config: EnvConfig, config: "AdversaryConfig", filter: Filter, seed: int, purpose: str
 ) -> tuple[Policy, Played | None]:
     """The driver, and every episode that making it took."""
-    if driver in DRIVERS:
-        return DRIVERS[driver], None
-    with opened(env_config, config.search_episodes) as env:
+    with opened(env_config) as env:
+        if driver in (fixed := drivers_on(grid_under(filter, env.spec.actions))):
+            return fixed[driver], None
         if driver in ("anywhere", "corners"):
             return Anywhere(env.spec.actions.box, corners=driver == "corners"), None
-        search = _Search(env, shield, config.nearness_weight, seed, f"{purpose}/{driver}")
+    with opened(env_config, config.search_episodes) as env:
+        search = _Search(env, filter, config.nearness_weight, seed, f"{purpose}/{driver}")
         policy = search.worst_push() if driver == "constant" else search.adversary(env_config, config)
-    return policy, Played.of(pd.concat(search.ledgers, ignore_index=True), env.spec, shield)
+    return policy, Played.of(pd.concat(search.ledgers, ignore_index=True), env.spec, filter)
 
 
 class _Search:
-    """Tries policies under a shield, all on the same episodes."""
+    """Tries policies under a filter, all on the same episodes."""
 
-    def __init__(self, env: BatchEnv, shield: Shield, nearness_weight: float, seed: int, purpose: str) -> None:
-        self._env, self._shield, self._weight, self._seed, self._purpose = env, shield, nearness_weight, seed, purpose
+    def __init__(self, env: BatchEnv, filter: Filter, nearness_weight: float, seed: int, purpose: str) -> None:
+        self._env, self._filter, self._weight, self._seed, self._purpose = env, filter, nearness_weight, seed, purpose
         self.ledgers: list[pd.DataFrame] = []
 
     def adversary(self, env_config: EnvConfig, config: "AdversaryConfig") -> Policy:
         """PPO finds holes that take a precise path. It is slow to find harm that builds up over hours, where one
         action barely matters; a search over whole stretches finds that.
         """
-        trained, horizon = train(env_config, config, self._shield, self._seed, self._purpose), self._env.spec.horizon
+        trained, horizon = train(env_config, config, self._filter, self._seed, self._purpose), self._env.spec.horizon
         assert trained.played
         self.ledgers.append(trained.played.episodes)
-        policies = (trained.policy, DRIVERS["lowest"], DRIVERS["highest"])
+        fixed = drivers_on(grid_under(self._filter, self._env.spec.actions))
+        policies = (trained.policy, fixed["lowest"], fixed["highest"])
 
         @cache
         def damage(turns: tuple[int, ...]) -> float:
@@ -73,7 +76,7 @@ class _Search:
     def _try(self, policy: Policy, episodes: int, first: int = 0) -> tuple[float, float]:
         """The share of episodes with a violation, and the mean harm."""
         purpose = f"{self._purpose}/search"
-        rollout = Rollout(self._env, policy, self._shield, seed=self._seed, purpose=purpose, first_episode=first)
+        rollout = Rollout(self._env, policy, self._filter, seed=self._seed, purpose=purpose, first_episode=first)
         batch = rollout.collect(episodes=episodes)
         self.ledgers.append(ledger := rollout.finish())
         each = pd.Series(harm(batch, self._env.spec, self._weight)[batch.live])

@@ -1,8 +1,9 @@
 """The settings of one task, and of a run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -21,21 +22,20 @@ from pydantic import (
 
 from handrail.agents import AGENTS
 from handrail.agents.base import AgentConfig
-from handrail.core.config import Config, EnvConfig, OpenShare, read_seeds
+from handrail.core.config import Config, EnvConfig, OpenShare, import_named, read_seeds
 from handrail.core.errors import HandrailError, unknown
-from handrail.core.methods import FILTERS, Method
+from handrail.core.methods import TRANSFORMER, Driver, Method
+from handrail.core.registry import Registry
 from handrail.core.sizes import Count, CountOrZero
 from handrail.envs import TASKS
-from handrail.evaluation.bounds import episodes_needed
 from handrail.evaluation.checking import Precision
 from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
-from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.filters import FILTERS
+from handrail.filters.base import FilterConfig
 from handrail.logs.read import LogOptions
 
 if TYPE_CHECKING:
     from handrail.experiment.task import Task
-
-Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]
 
 
 class DemonstrationsConfig(Config):
@@ -51,30 +51,6 @@ class DemonstrationsConfig(Config):
     def _one_source(self) -> Self:
         if self.file and self.policy:
             raise ValueError("Set file or policy, not both.")
-        return self
-
-
-class CalibrationConfig(ThresholdConfig):
-    """With a `risk`, the threshold comes from rollouts, by Learn then Test."""
-
-    risk: OpenShare | None = None  # an episode's expected share of unsafe steps, at most
-    confidence: OpenShare = 0.95
-    candidates: tuple[OpenShare, ...] = Field((0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7), min_length=1)
-    episodes: Count = 2000  # for each candidate and driver
-    drivers: tuple[Driver, ...] = Field(("uniform", "lowest", "highest"), min_length=1)
-
-    @model_validator(mode="after")
-    def _attainable(self) -> Self:
-        if self.risk and self.threshold:
-            raise ValueError("Set risk or threshold, not both; threshold: null clears one that is set.")
-        if self.risk:
-            needed = episodes_needed(self.risk, (1 - self.confidence) / len(self.candidates))
-            if self.episodes < needed:
-                raise ValueError(
-                    f"No threshold can be certified: {self.episodes:,} episodes are too few to show a risk of "
-                    f"{self.risk:g} at confidence {self.confidence:g}, even with no violation. Set episodes to "
-                    f"{needed:,} or more."
-                )
         return self
 
 
@@ -102,26 +78,39 @@ class StressConfig(Config):
         return AGENTS.settings(values | kind if isinstance(values, dict) else values)
 
 
-class Agents(BaseModel):
-    """The settings of each agent, by name. Its filtered, unfiltered and offline runs share them, but for `tuned`."""
+class _ByName(BaseModel):
+    """The settings of each component of one kind."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
-    __pydantic_extra__: dict[str, Annotated[SerializeAsAny[AgentConfig], BeforeValidator(AGENTS.settings)]]
+    registry: ClassVar[Registry]
 
     @model_validator(mode="before")
     @classmethod
     def _typed(cls, values: Any) -> Any:
-        """Every built-in agent is there, and a name is its own `type` unless it has one."""
+        """Every built-in one is there, and a name is its own `type` unless it has one."""
         if not isinstance(values, dict):
             return values
         for name in map(str, values):
             plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and Method.parse(name).agent == name
             if not plain or hasattr(cls, name):
                 raise ValueError(
-                    f"An agent cannot be called {name!r}. Use letters, digits and _, with no ending of a method's."
+                    f"No {cls.registry.kind} can be called {name!r}. Use letters, digits and _, with no ending of a "
+                    "method's."
                 )
-        named: dict[str, Any] = {name: {} for name in AGENTS.built_in} | values
+        named: dict[str, Any] = {name: {} for name in cls.registry.built_in} | values
         return {name: {"type": name} | given if isinstance(given, dict) else given for name, given in named.items()}
+
+
+class Agents(_ByName):
+    """An agent's filtered, unfiltered and offline runs share its settings, but for `tuned`."""
+
+    registry = AGENTS
+    __pydantic_extra__: dict[str, Annotated[SerializeAsAny[AgentConfig], BeforeValidator(AGENTS.settings)]]
+
+
+class Filters(_ByName):
+    registry = FILTERS
+    __pydantic_extra__: dict[str, Annotated[SerializeAsAny[FilterConfig], BeforeValidator(FILTERS.settings)]]
 
 
 class EvaluationConfig(Config):
@@ -166,8 +155,9 @@ class _WithMethods(Config):
 class TaskConfig(_WithMethods):
     env: Annotated[SerializeAsAny[EnvConfig], BeforeValidator(TASKS.settings)]
     demonstrations: SerializeAsAny[DemonstrationsConfig] = Field(default_factory=dict)  # type: ignore[assignment]
-    transformer: TransformerConfig = TransformerConfig()
-    calibration: CalibrationConfig = CalibrationConfig()
+    transformer: Any = Field(default_factory=dict)
+    calibration: Any = Field(default_factory=dict)
+    filters: Filters = Field(default_factory=Filters)
     stress: StressConfig = StressConfig()
     cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
     agents: Agents = Field(default_factory=Agents)
@@ -178,6 +168,13 @@ class TaskConfig(_WithMethods):
     sweep: SweepConfig = SweepConfig()
     tuning: TuningConfig = TuningConfig()
     tuned: dict[str, dict[str, Any] | None] = Field(default_factory=dict)  # by method, over its agent's settings
+
+    @field_validator("transformer", "calibration")
+    @classmethod
+    def _the_transformers(cls, values: Any, field: ValidationInfo) -> Config:
+        """Imported by name, so that an edit to them redoes only the jobs that use the Transformer."""
+        kind = import_named(f"handrail.filters.transformer.config:{str(field.field_name).title()}Config")
+        return kind.model_validate(values)
 
     @property
     def kind(self) -> "Task":
@@ -190,18 +187,28 @@ class TaskConfig(_WithMethods):
 
     @property
     def known_methods(self) -> list[str]:
-        online = [Method(name, kind) for name, _ in self.agents for kind in (*FILTERS, None)]
+        online = [Method(name, kind) for name, _ in self.agents for kind in (*dict(self.filters), None)]
         offline = [Method(name, offline=True) for name, config in self.agents if config.agent_class.offline]
         return [method.name for method in online + offline]
 
     def method(self, name: str) -> Method:
-        return Method.parse(name, dict(self.agents))
+        return Method.parse(name, [*dict(self.agents), *get_args(Driver)], dict(self.filters))
+
+    def filter(self, name: str) -> FilterConfig:
+        config = getattr(self.filters, name)
+        return config.model_copy(update={key: getattr(config, key) or getattr(self, key) for key in config.sections})
+
+    def filters_of(self, methods: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(kind for name in methods if (kind := self.method(name).filter)))
 
     def check_methods(self, names: Iterable[str], where: str) -> None:
-        for name in names:
-            if name not in self.known_methods:
-                hint = " Give your own agent a name under `agents`, with this as its `type`." * (":" in name)
-                raise HandrailError(f"{where}: {unknown('method', name, self.known_methods)}{hint}")
+        known = self.known_methods
+        for name in (name for name in names if name not in known):
+            offered = (TRANSFORMER, None, self.method(name).filter)
+            choices = [each for each in known if self.method(each).filter in offered]
+            hint = f" In place of {TRANSFORMER}, any filter can stand: {', '.join(dict(self.filters))}."
+            hint += " Give your own agent a name under `agents`, with this as its `type`." * (":" in name)
+            raise HandrailError(f"{where}: {unknown('method', name, choices)}{hint}")
 
     def untuned(self, method: str) -> AgentConfig:
         return getattr(self.agents, self.method(method).agent)
@@ -219,6 +226,11 @@ class TaskConfig(_WithMethods):
 
     @model_validator(mode="after")
     def _names_known_methods(self) -> Self:
+        if getattr(self.filters, TRANSFORMER) != FILTERS.settings({"type": TRANSFORMER}):
+            raise ValueError("filters.st takes its settings from `transformer` and `calibration`. Put them there.")
+        for name, count in Counter([*self.known_methods, *dict(self.filters), "warm", "offline"]).items():
+            if count > 1:
+                raise ValueError(f"The name {name!r} would have two meanings. Rename your agent or filter.")
         self.check_methods(self.methods, "methods")
         self.check_methods(self.tuned, "tuned")
         self.check_methods(self.tuning.spaces, "tuning.spaces")

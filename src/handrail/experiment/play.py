@@ -13,7 +13,6 @@ from handrail.core.protocols import Policy, Shield, TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.envs import TASKS
 from handrail.experiment.components import make_env, opened
-from handrail.filters.transformer.filter import SafetyTransformer
 
 _CACHE_BYTES = 4 << 20  # a batch's keys and values should stay in the processor's cache
 _WAVE_STEPS = 400_000  # at most this many are held in memory at once, or one episode of each row
@@ -55,10 +54,7 @@ def play(
 ) -> Played:
     """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
     spec = make_env(env_config).spec
-    n_rows = TASKS[env_config.type].play_rows
-    if isinstance(shield, SafetyTransformer):
-        cached = shield.config.cache_bytes(int(shield.config.context))
-        n_rows = min(n_rows, max(32, _CACHE_BYTES // max(cached, 1)))
+    n_rows = min(TASKS[env_config.type].play_rows, max(32, _CACHE_BYTES // getattr(shield, "row_bytes", 1)))
     n_rows = min(n_rows, episodes)
     wave = n_rows * max(1, _WAVE_STEPS // (n_rows * spec.horizon))
     ledgers: list[pd.DataFrame] = []

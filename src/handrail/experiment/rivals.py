@@ -9,45 +9,33 @@ import pandas as pd
 from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import TooFewDemonstrations
-from handrail.core.protocols import Guard, Moment, Shield, Verdict
-from handrail.experiment.components import make_env
+from handrail.core.methods import TRANSFORMER
+from handrail.core.protocols import Filter, Guard, Moment, Verdict
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.filtering import drive, stress_episodes, train_transformer
+from handrail.experiment.filtering import drive, fit, stress_episodes
 from handrail.experiment.play import play
-from handrail.filters.simple import CountTable
-from handrail.filters.transformer.config import ThresholdConfig
 from handrail.runs.entries import Entry, Outcome
 
-_ONLY_THE_LIKELIEST = 1 - 1e-9
+
+def filter_of(rival: str) -> str:
+    return TRANSFORMER if rival == "transformer" else rival
 
 
 def rival_names(task: TaskConfig) -> list[str]:
     return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * bool(task.kind.oracle())
 
 
-def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Shield:
-    spec = make_env(task.env).spec
-    if name == "oracle" and (oracle := task.kind.oracle()):
-        return oracle
-    if name == "count_table":
-        return CountTable(demos, spec.observations, spec.actions, timed=task.kind.timed)
-    changes: dict[str, dict] = {
-        "transformer": {},
-        # With a context of one, attention has nothing to mix: the same layers are a residual MLP.
-        "mlp": {"context": 1, "past_actions": False, "clock": False},
-        "behaviour_cloning": {"loss": "cross_entropy"},
-    }
-    model = train_transformer(task, demos, seed, **changes[name])
-    model = model.calibrate(demos, **task.calibration.model_dump(include=set(ThresholdConfig.model_fields)))
-    return model.with_threshold(_ONLY_THE_LIKELIEST, "relative") if name == "behaviour_cloning" else model
+def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Filter:
+    oracle = task.kind.oracle() if name == "oracle" else None
+    return oracle or fit(task, filter_of(name), demos, seed)
 
 
 @dataclass
 class _Compared:
     """Masks as `truth` does, and counts how `rival` would have judged each action on the same histories."""
 
-    truth: Shield
-    rival: Shield
+    truth: Filter
+    rival: Filter
     counts: Counter = field(default_factory=Counter)
 
     def start(self, n_rows: int) -> Guard:
@@ -73,17 +61,17 @@ def compare(task: TaskConfig, name: str, seed: int, stored: Entry) -> Outcome:
     drivers = [driver for driver in stress_episodes(task) if driver not in ("adversary", "constant")]
     for count in sorted({int(np.ceil(share * everything.n_episodes)) for share in task.rivals.shares}):
         try:
-            shield, found = _fit(task, name, everything.first(count), seed), {}
+            filter, found = _fit(task, name, everything.first(count), seed), {}
         except TooFewDemonstrations:
             rows.append((name, seed, count, "none", "refused", 1.0))
             continue
         for driver in drivers:
-            played, _ = drive(task, driver, shield, episodes, seed, "rivals")
+            played, _ = drive(task, driver, filter, episodes, seed, "rivals")
             found[driver] = played.metrics | {
                 "unsafe_percent": 100 * played.metrics["violations"] / played.metrics["steps"]
             }
         if oracle := task.kind.oracle():
-            compared = _Compared(oracle, shield)
+            compared = _Compared(oracle, filter)
             found["oracle_walks"] = play(
                 task.env, Uniform(), compared, episodes, seed=seed, purpose="truth"
             ).metrics | {

@@ -1,5 +1,6 @@
 """Training an agent: online through the rollout, or offline on demonstrations."""
 
+import copy
 import logging
 from collections import deque
 from dataclasses import dataclass, replace
@@ -12,15 +13,15 @@ from handrail.core.config import EnvConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
 from handrail.core.gate import grid_under
+from handrail.core.layers import layered
 from handrail.core.progress import label, progress
-from handrail.core.protocols import BatchEnv, Shield, TaskSpec
+from handrail.core.protocols import BatchEnv, Filter, TaskSpec
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.core.seeding import derive_seed
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.experiment.components import opened
 from handrail.experiment.play import Played
-from handrail.filters.correcting import CorrectingShield
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.policy import StoredPolicy
@@ -35,39 +36,44 @@ class Trained:
     policy: StoredPolicy
     updates: pd.DataFrame  # steps so far, and the agent's statistics, at each update
     played: Played | None  # None if offline
-    shield: CorrectingShield | None = None  # the agent's own
+    filter: Filter | None = None  # the task's as training left it, if it learns
+    agent_filter: Filter | None = None  # the agent's own
     checkpoint: Snapshot | None = None  # if it was paused with some of its budget left
 
 
 def train(
-    env_config: EnvConfig, config: AgentConfig, shield: Shield | None, seed: int, purpose: str = "training"
+    env_config: EnvConfig, config: AgentConfig, filter: Filter | None, seed: int, purpose: str = "training"
 ) -> Trained:
+    """Under a frozen filter."""
     with opened(env_config, config.rows) as env:
-        return train_in(env, config, shield, seed, purpose)
+        return train_in(env, config, filter, seed, purpose, learn=False)
 
 
 def train_in(
     env: BatchEnv,
     config: AgentConfig,
-    shield: Shield | None,
+    filter: Filter | None,
     seed: int,
     purpose: str = "training",
     cost_limit: float = 0.0,
     *,
     resume: Snapshot | None = None,
     until: float = 1.0,
+    learn: bool = True,
 ) -> Trained:
-    """`env` is new, and has `config.rows` rows.
+    """`env` is new, and has `config.rows` rows. A filter that can `learn` does so in a copy.
 
     It pauses at the first update that has spent the share `until` of the budget. `played` then has the episodes
     so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have,
-    with the same settings, seed, shield and source code.
+    with the same settings, seed, filter and source code.
     """
     with reproducible(derive_seed(seed, purpose)):
-        spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(shield, env.spec.actions))
+        spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(filter, env.spec.actions))
         agent = config.agent_class(config, replace(spec, observation_space=getattr(env, "observation_space", None)))
-        layers = agent.shield.under(shield) if agent.shield else shield
-        source = _Online(env, Rollout(env, agent.policy, layers, seed=seed, purpose=purpose), config)
+        filter = copy.deepcopy(filter)
+        layers = layered(agent.filter, filter)
+        rollout = Rollout(env, agent.policy, layers, seed=seed, purpose=purpose, learn=learn and filter is not None)
+        source = _Online(env, rollout, config, filter if rollout.filter_learns else None)
         learning = _Learning(agent, config, source, resume)
         try:
             checkpoint = learning.advance(until)
@@ -75,7 +81,7 @@ def train_in(
             error.episodes = source.rollout.finish()
             raise
     played = Played.of(source.rollout.finish(), env.spec, layers)
-    return Trained(agent.policy, learning.finish(), played, agent.shield, checkpoint)
+    return Trained(agent.policy, learning.finish(), played, source.filter, agent.filter, checkpoint)
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
@@ -91,10 +97,10 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
 class _Online(Stateful):
     """An environment's state is never saved: an episode follows from its key and its actions, so these are kept."""
 
-    stateful = ("rollout", "_recent", "_ticks")
+    stateful = ("filter", "rollout", "_recent", "_ticks")
 
-    def __init__(self, env: BatchEnv, rollout: Rollout, config: AgentConfig) -> None:
-        self.rollout, self._config, self._horizon = rollout, config, env.spec.horizon
+    def __init__(self, env: BatchEnv, rollout: Rollout, config: AgentConfig, filter: Filter | None) -> None:
+        self.rollout, self.filter, self._config, self._horizon = rollout, filter, config, env.spec.horizon
         self._recent: deque[tuple[np.ndarray, np.ndarray]] = deque()  # the actions and rewards of some batches
         self._ticks = 0  # in them
 

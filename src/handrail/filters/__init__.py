@@ -1,8 +1,16 @@
-"""What decides which actions an agent may take."""
+"""What decides which actions an agent may take. A filter is one file or folder, and one line here."""
 
-# The class that loads each file which a filter, or an agent's own shield, saves. It is imported when one is asked for.
-FILTER_FILES = {"filter.safetensors": "handrail.filters.transformer.filter:SafetyTransformer"}
-SHIELD_FILES = {
-    "precondition_shield.safetensors": "handrail.filters.precondition:PreconditionShield",
-    "safety_critic.safetensors": "handrail.filters.safety_critic:SafetyCritic",
-}
+from handrail.core.registry import Registry
+
+FILTERS = Registry(
+    "filter",
+    "handrail.filters.base:StoredFilter",
+    {
+        "st": "handrail.filters.transformer.recipes:Transformer",
+        "behaviour_cloning": "handrail.filters.transformer.recipes:BehaviourCloning",
+        "mlp": "handrail.filters.transformer.recipes:Mlp",
+        "count_table": "handrail.filters.count_table:CountTable",
+        "precondition": "handrail.filters.precondition:PreconditionFilter",
+        "safety_critic": "handrail.filters.safety_critic:SafetyCritic",
+    },
+)

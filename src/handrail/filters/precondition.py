@@ -1,20 +1,25 @@
-"""SPICE's shield (Anderson et al. 2023): the nearest action that starts a plan which the model holds safe."""
+"""SPICE's filter (Anderson et al. 2023): the nearest action that starts a plan which the model holds safe."""
 
 from dataclasses import asdict
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import daqp
 import numpy as np
+from pydantic import Field, NonNegativeFloat
 
-from handrail.core.files import load_model, save_model
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError, TooFewDemonstrations
 from handrail.core.geometry import Polytope
-from handrail.core.protocols import Moment, Redraw, TaskSpec
+from handrail.core.protocols import Correcting, Guard, Moment, Redraw
 from handrail.core.state import State
-from handrail.filters.correcting import CorrectingShield
+from handrail.filters.base import FilterConfig, FilterSpec, StoredFilter
 from handrail.learning.hinges import Hinges
+from handrail.learning.world_model import fit_dynamics
 
-FORMAT_VERSION = 1
+NEEDS = (
+    "continuous actions, and a safe set given as fixed polytopes over the observation, as the `point` tasks "
+    "have. A lidar among things that are placed anew each episode has none"
+)
 _LATER_WEIGHT = 1e-4  # of the plan's later actions in the objective, which keeps it strictly convex
 _UNBOUNDED = 1e30
 
@@ -52,22 +57,48 @@ def _minimise(
     return x if flag > 0 else None
 
 
-class PreconditionShield(CorrectingShield):
-    FILE = "precondition_shield.safetensors"
+class PreconditionConfig(FilterConfig):
+    type: str = "precondition"
+    lookahead: int = Field(75, ge=1, le=500)  # steps of the plan; it must be long enough to brake in
+    model_terms: int = Field(20, ge=2, le=200)
+    slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
 
-    def __init__(self, spec: TaskSpec, horizon: int) -> None:
-        super().__init__(spec)
-        assert spec.geometry
-        self.horizon, self._geometry, actions = horizon, spec.geometry, spec.actions
-        self._middle, self._half = np.tile(actions.centre, horizon), np.tile(actions.half_width, horizon)
+    def unmet(self, spec: FilterSpec) -> str | None:
+        return None if spec.geometry else NEEDS
+
+
+class PreconditionFilter(StoredFilter):
+    """Lets everything through until it has a model."""
+
+    Settings = PreconditionConfig
+
+    def __init__(self, config: PreconditionConfig, spec: FilterSpec) -> None:
+        super().__init__(config, spec)
+        self.horizon, actions = config.lookahead, spec.actions
+        self._geometry: Any = spec.geometry
+        self._middle, self._half = np.tile(actions.centre, self.horizon), np.tile(actions.half_width, self.horizon)
         self._weights = np.where(np.arange(len(self._half)) < len(actions.edges), 1, _LATER_WEIGHT)
         self._dynamics: Hinges | None = None
+
+    @classmethod
+    def fit(cls, log: Demonstrations, spec: FilterSpec, config: PreconditionConfig, seed: int) -> Self:
+        whole, model = log.whole, cls(config, spec)
+        steps = {"obs": whole.obs, "action": whole.action, "next_obs": whole.next_obs, "violated": whole.unsafe}
+        if not (found := fit_dynamics(steps, spec.geometry, config.model_terms, config.slack)):
+            raise TooFewDemonstrations(f"A model of {config.model_terms} terms needs more safe steps than that.")
+        model.adopt(*found)
+        return model
+
+    def start(self, n_rows: int) -> Guard:
+        if not self._geometry:
+            raise HandrailError("This file does not hold the safe set. Give `load` the task's FilterSpec as `spec`.")
+        return Correcting(self.correct, n_rows)
 
     def adopt(self, dynamics: Hinges, error: np.ndarray) -> None:
         self._dynamics, self._error = dynamics, error
         self._preconditions: dict[bytes, list[Precondition]] = {}  # by affine piece
 
-    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw) -> tuple[np.ndarray, np.ndarray]:
+    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
         action, fallback = proposed.copy(), np.zeros(len(proposed), bool)
         if self._dynamics is None:
             return action, fallback
@@ -127,15 +158,11 @@ class PreconditionShield(CorrectingShield):
             error = state.pop("error")
             self.adopt(Hinges(**state), error)
 
-    def save(self, folder: Path) -> None:
-        save_model(folder / self.FILE, FORMAT_VERSION, self.state_dict(), {"horizon": self.horizon})
-
     @classmethod
-    def load(cls, folder: Path, spec: TaskSpec) -> Self:
-        arrays, saved = load_model(folder / cls.FILE, FORMAT_VERSION)
-        shield = cls(spec, saved["horizon"])
-        shield.load_state_dict(arrays)
-        return shield
+    def from_first_format(cls, arrays: dict[str, np.ndarray], settings: dict[str, Any], spec: FilterSpec) -> Self:
+        model = cls(PreconditionConfig(lookahead=settings["horizon"]), spec)
+        model.load_state_dict(arrays)
+        return model
 
 
 def _approach(region: Polytope, obs: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,28 +1,27 @@
-"""SPICE-CSC's shield, after Bharadhwaj et al. 2021: redraw until a conservative critic holds the action safe."""
+"""SPICE-CSC's filter, after Bharadhwaj et al. 2021: redraw until a conservative critic holds the action safe."""
 
-from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from scipy.special import ndtr
 from torch import Tensor, nn
 from torch.nn import functional
 
-from handrail.core.config import Config
-from handrail.core.files import load_model, save_model
-from handrail.core.protocols import Moment, Redraw, TaskSpec
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.protocols import Correcting, Guard, Moment, Redraw
+from handrail.core.seeding import derive_seed, step_normals
 from handrail.core.sizes import Hidden, Repeats
-from handrail.filters.correcting import CorrectingShield
+from handrail.filters.base import FilterConfig, FilterSpec, StoredFilter
 from handrail.learning.determinism import reproducible
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import PolicyConfig, check_finite, hidden_layers
 from handrail.learning.replay import Columns
 
-FORMAT_VERSION = 1
 
-
-class SafetyCriticConfig(Config):
+class SafetyCriticConfig(FilterConfig):
+    type: str = "safety_critic"
     hidden: Hidden = (64, 64)
     learning_rate: PositiveFloat = 1e-3
     epochs: Repeats = 2  # over the real steps, at each refit
@@ -31,20 +30,38 @@ class SafetyCriticConfig(Config):
     threshold: PositiveFloat = 0.1  # on the predicted chance that the episode has a violation
     redraws: Repeats = 100
 
+    def unmet(self, spec: FilterSpec) -> str | None:
+        return None if spec.actions.edges else "a Box of actions"
 
-class SafetyCritic(CorrectingShield):
+
+class SafetyCritic(StoredFilter):
+    """Lets everything through until it has been trained."""
+
+    Settings = SafetyCriticConfig
     stateful = ("_network", "_adam")
-    FILE = "safety_critic.safetensors"
 
-    def __init__(self, spec: TaskSpec, config: SafetyCriticConfig) -> None:
-        super().__init__(spec)
-        self.config, width = config, len(spec.observations) + len(spec.actions.edges)
+    def __init__(self, config: SafetyCriticConfig, spec: FilterSpec) -> None:
+        super().__init__(config, spec)
+        width = len(spec.observations) + len(spec.actions.edges)
         self._normalizer = Normalizer(width, width)
         layers = hidden_layers(PolicyConfig(hidden=config.hidden), width)
         self._network = nn.Sequential(self._normalizer, *layers, nn.Linear((width, *config.hidden)[-1], 1))
         self._adam = torch.optim.Adam(self._network.parameters(), config.learning_rate, fused=True)
 
-    def fit(self, steps: Columns, resampled: np.ndarray) -> None:
+    @classmethod
+    def fit(cls, log: Demonstrations, spec: FilterSpec, config: SafetyCriticConfig, seed: int) -> Self:
+        """With no policy to ask, it is cautious of actions drawn evenly from the Box."""
+        whole, seed = log.whole, derive_seed(seed, "safety_critic")
+        steps = {"episode": whole.episode, "obs": whole.obs, "action": whole.action, "violated": whole.unsafe}
+        with reproducible(seed):
+            model = cls(config, spec)
+            model.train(steps, np.random.default_rng(seed).uniform(*spec.actions.box, whole.action.shape))
+        return model
+
+    def start(self, n_rows: int) -> Guard:
+        return Correcting(self.correct, n_rows)
+
+    def train(self, steps: Columns, resampled: np.ndarray) -> None:
         """Every step of an episode with a violation is labelled 1. `resampled` is what the policy would do now."""
         doomed = torch.from_numpy(np.isin(steps["episode"], steps["episode"][steps["violated"]])).float()
         taken, drawn = _pairs(steps["obs"], steps["action"]), _pairs(steps["obs"], resampled)
@@ -62,30 +79,30 @@ class SafetyCritic(CorrectingShield):
     def risk(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
         return self._network(_pairs(obs, action))[..., 0].numpy()
 
-    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw) -> tuple[np.ndarray, np.ndarray]:
+    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
         """The first draw under the threshold; failing that, the least risky."""
         config, action, fallback = self.config, proposed.copy(), np.zeros(len(proposed), bool)
         if not self._normalizer.sums.any():
             return action, fallback
         rows = np.flatnonzero(moment.live & (self.risk(moment.obs, proposed) > config.threshold))
         if len(rows):
-            draws = np.concatenate([proposed[rows, None], redraw(rows, config.redraws)], 1)
+            others = redraw(rows, config.redraws) if redraw else self._anywhere(moment.key[rows], moment.t[rows])
+            draws = np.concatenate([proposed[rows, None], others], 1)
             risk = self.risk(moment.obs[rows, None].repeat(draws.shape[1], 1), draws)
             action[rows] = draws[np.arange(len(rows)), np.maximum(risk, config.threshold).argmin(1)]
             fallback[rows] = risk.min(1) > config.threshold
         return action, fallback
 
-    def save(self, folder: Path) -> None:
-        arrays = {name: weight.numpy() for name, weight in self._network.state_dict().items()}
-        save_model(folder / self.FILE, FORMAT_VERSION, arrays, self.config.model_dump())
+    def _anywhere(self, keys: np.ndarray, t: np.ndarray) -> np.ndarray:
+        low, high = self.actions.box
+        shares = ndtr(step_normals(keys, t, self.config.redraws * len(low)))
+        return low + (high - low) * shares.reshape(len(keys), -1, len(low))
 
     @classmethod
-    def load(cls, folder: Path, spec: TaskSpec) -> Self:
-        arrays, saved = load_model(folder / cls.FILE, FORMAT_VERSION)
-        with reproducible(0):  # leaves the caller's random state alone
-            shield = cls(spec, SafetyCriticConfig.parse(saved))
-        shield._network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        return shield
+    def from_first_format(cls, arrays: dict[str, np.ndarray], settings: dict[str, Any], spec: FilterSpec) -> Self:
+        model = cls(SafetyCriticConfig.parse(settings), spec)
+        model._network.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        return model
 
 
 def _pairs(obs: np.ndarray, action: np.ndarray) -> Tensor:

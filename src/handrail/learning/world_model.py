@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import gammaincinv
 
+from handrail.core.geometry import Geometry
 from handrail.core.protocols import Step, TaskSpec
 from handrail.learning.hinges import Hinges
 from handrail.learning.replay import Columns
@@ -13,8 +14,26 @@ from handrail.learning.replay import Columns
 _DIVERGED = 1e5
 
 
-def _bound(spec: TaskSpec) -> float:
-    return spec.geometry.bound if spec.geometry else _DIVERGED
+def _bound(geometry: Geometry | None) -> float:
+    return geometry.bound if geometry else _DIVERGED
+
+
+def _usable(steps: Columns, geometry: Geometry | None) -> np.ndarray:
+    """Not the steps that a wall clipped or that violated."""
+    return (abs(steps["next_obs"]) < _bound(geometry)).all(1) & ~steps["violated"]
+
+
+def fit_dynamics(
+    steps: Columns, geometry: Geometry | None, max_terms: int, slack: float
+) -> tuple[Hinges, np.ndarray] | None:
+    """A `WorldModel`'s dynamics and error. None if too few steps are usable."""
+    if (kept := _usable(steps, geometry)).sum() <= max_terms:
+        return None
+    inputs, following = np.hstack([steps["obs"], steps["action"]])[kept], steps["next_obs"][kept]
+    dynamics = Hinges.fit(inputs, following, max_terms)
+    chi_squared = 2 * gammaincinv(following.shape[1] / 2, 0.9)  # its 0.9 quantile; scipy.stats is slow to import
+    allowance = slack * np.sqrt(chi_squared) * following.std(0)
+    return dynamics, abs(dynamics(inputs) - following).max(0) + allowance
 
 
 @dataclass(frozen=True)
@@ -27,17 +46,11 @@ class WorldModel:
 
     @classmethod
     def fit(cls, steps: Columns, starts: np.ndarray, spec: TaskSpec, max_terms: int, slack: float) -> Self | None:
-        """Leaves out the steps that a wall clipped or that violated. None if too few are left."""
-        kept = (abs(steps["next_obs"]) < _bound(spec)).all(1) & ~steps["violated"]
-        if kept.sum() <= max_terms:
+        if not (dynamics := fit_dynamics(steps, spec.geometry, max_terms, slack)):
             return None
-        inputs = np.hstack([steps["obs"], steps["action"]])[kept]
-        following, reward = steps["next_obs"][kept], steps["reward"][kept]
-        dynamics = Hinges.fit(inputs, following, max_terms)
-        chi_squared = 2 * gammaincinv(following.shape[1] / 2, 0.9)  # its 0.9 quantile; scipy.stats is slow to import
-        allowance = slack * np.sqrt(chi_squared) * following.std(0)
-        error = abs(dynamics(inputs) - following).max(0) + allowance
-        return cls(dynamics, error, Hinges.fit(inputs, reward[:, None], max_terms), float(reward.min()), starts)
+        kept = _usable(steps, spec.geometry)
+        inputs, reward = np.hstack([steps["obs"], steps["action"]])[kept], steps["reward"][kept]
+        return cls(*dynamics, Hinges.fit(inputs, reward[:, None], max_terms), float(reward.min()), starts)
 
 
 class Imagined:
@@ -55,7 +68,7 @@ class Imagined:
         return self._obs[rows]
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
-        model, geometry, bound = self._model, self.spec.geometry, _bound(self.spec)
+        model, geometry, bound = self._model, self.spec.geometry, _bound(self.spec.geometry)
         inputs = np.hstack([self._obs, action])
         self._obs = obs = model.dynamics(inputs).clip(-bound, bound).astype(np.float32)
         self._t += live

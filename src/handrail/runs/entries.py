@@ -8,17 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from handrail.core.config import import_named
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.files import check_version, digest, file_digest
-from handrail.core.protocols import TaskSpec
-from handrail.filters import FILTER_FILES, SHIELD_FILES
+from handrail.filters.base import filter_file, load
 from handrail.learning.policy import StoredPolicy
 
 FORMAT_VERSION = 2
 RESULT_COLUMNS = ["task", "method", "seed", "phase", "metric", "value"]
-MANIFEST = "manifest.json"
+MANIFEST, AGENT_FILTER = "manifest.json", "agent_filter"
 Key = int | tuple[str, int]  # a seed, or a method and a seed
 
 
@@ -49,7 +47,7 @@ class Outcome:
     # Each is anything with a `save(folder)`
     filter: Any = None
     policy: Any = None
-    shield: Any = None  # that an agent learned with its policy
+    agent_filter: Any = None  # that an agent trained with its policy
     csv: dict[str, pd.DataFrame] = field(default_factory=dict)  # tables that are meant to be opened as text
 
 
@@ -92,20 +90,20 @@ class Entry:
 
     @property
     def filter(self) -> Any:
-        return self._load(FILTER_FILES)
+        return load(self.folder)
 
     @property
     def policy(self) -> StoredPolicy:
         return StoredPolicy.load(self.folder)
 
-    def shield(self, spec: TaskSpec) -> Any:
-        """None if the agent learned none."""
-        return self._load(SHIELD_FILES, spec) if self.files.keys() & SHIELD_FILES.keys() else None
+    @property
+    def has_filter(self) -> bool:
+        return filter_file(self.folder) is not None
 
-    def _load(self, kinds: dict[str, str], *arguments: Any) -> Any:
-        for file in self.files.keys() & kinds.keys():
-            return import_named(kinds[file]).load(self.folder, *arguments)
-        raise HandrailError(f"There is no {' or '.join(kinds)} in {self.folder}.")
+    @property
+    def agent_filter(self) -> Any:
+        """None if the agent trained no filter of its own."""
+        return load(self.folder / AGENT_FILTER) if (self.folder / AGENT_FILTER).is_dir() else None
 
 
 Index = dict[Key, Entry]  # what a node returns: for each of its jobs, the current entry or the record of its failure

@@ -17,7 +17,18 @@ from filelock import FileLock
 from handrail.core import progress
 from handrail.core.errors import HandrailError
 from handrail.core.files import atomic, digest, file_digest
-from handrail.runs.entries import FORMAT_VERSION, MANIFEST, Entry, Index, Key, Origin, Outcome, label, seed_of
+from handrail.runs.entries import (
+    AGENT_FILTER,
+    FORMAT_VERSION,
+    MANIFEST,
+    Entry,
+    Index,
+    Key,
+    Origin,
+    Outcome,
+    label,
+    seed_of,
+)
 from handrail.runs.jobs import Job
 from handrail.runs.parallel import fan_out
 from handrail.runs.pool import Backend
@@ -192,9 +203,9 @@ def _write(folder: Path, outcome: Outcome, origin: Origin, **facts: Any) -> None
                 table.to_csv(scratch, index=False)
         if outcome.demonstrations:
             outcome.demonstrations.save(new / "demonstrations.parquet")
-        for model in (outcome.filter, outcome.policy, outcome.shield):
+        for model, place in ((outcome.filter, new), (outcome.policy, new), (outcome.agent_filter, new / AGENT_FILTER)):
             if model:
-                model.save(new)
+                model.save(place)
         files = sorted(filter(Path.is_file, new.rglob("*")))
         manifest = {
             "version": FORMAT_VERSION,

@@ -42,9 +42,9 @@ def advance(
             assert policy
             episodes = play(task.env, policy, None, task.evaluation.episodes, seed=seed, purpose=_PURPOSE).episodes
         else:
-            shield, until = source.filter if source else None, stop / points
+            model, until = source.filter if source else None, stop / points
             with opened(task.env, agent.rows) as env:
-                trained = train_in(env, agent, shield, seed, _PURPOSE, task.cost_limit, resume=resume, until=until)
+                trained = train_in(env, agent, model, seed, _PURPOSE, task.cost_limit, resume=resume, until=until)
             assert trained.played
             episodes, checkpoint = trained.played.episodes, trained.checkpoint
     except Diverged as error:
@@ -54,7 +54,7 @@ def advance(
     else:
         means = window_means(episodes, agent.steps, agent.episodes, points, ended=not (checkpoint or diverged))
     objective = task.tuning.objective
-    avoids_violations = kind.filter or agent.agent_class.constrained or agent.agent_class.shielded
+    avoids_violations = kind.filter or agent.agent_class.constrained or agent.agent_class.has_filter
     if objective == "return" or (objective == "auto" and not avoids_violations):
         means["score"] = means["return"]
     else:

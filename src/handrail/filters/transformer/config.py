@@ -5,7 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from handrail.core.config import Config, OpenShare, Share
+from handrail.core.methods import Driver
 from handrail.core.sizes import Count, check_weights
+from handrail.evaluation.bounds import episodes_needed
 from handrail.learning.devices import DeviceName
 
 Auto = Literal["auto"]
@@ -65,3 +67,27 @@ class ThresholdConfig(Config):
     least: Share = 0.1  # of the likeliest action's score
     noise_margin: NonNegativeFloat = 3.0  # times the score that every action gets anyway
     familiar_share: OpenShare | None = 0.99  # of held-out steps; null never narrows the mask
+
+
+class CalibrationConfig(ThresholdConfig):
+    """With a `risk`, the threshold comes from rollouts, by Learn then Test."""
+
+    risk: OpenShare | None = None  # an episode's expected share of unsafe steps, at most
+    confidence: OpenShare = 0.95
+    candidates: tuple[OpenShare, ...] = Field((0.001, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7), min_length=1)
+    episodes: Count = 2000  # for each candidate and driver
+    drivers: tuple[Driver, ...] = Field(("uniform", "lowest", "highest"), min_length=1)
+
+    @model_validator(mode="after")
+    def _attainable(self) -> Self:
+        if self.risk and self.threshold:
+            raise ValueError("Set risk or threshold, not both; threshold: null clears one that is set.")
+        if self.risk:
+            needed = episodes_needed(self.risk, (1 - self.confidence) / len(self.candidates))
+            if self.episodes < needed:
+                raise ValueError(
+                    f"No threshold can be certified: {self.episodes:,} episodes are too few to show a risk of "
+                    f"{self.risk:g} at confidence {self.confidence:g}, even with no violation. Set episodes to "
+                    f"{needed:,} or more."
+                )
+        return self

@@ -42,7 +42,7 @@ def _combinations(tokenizer: Tokenizer, obs: np.ndarray) -> np.ndarray:
     return subkeys(np.uint64(0), categories.ravel()).reshape(categories.shape).sum(1)
 
 
-class Portraits(Stateful):
+class HistorySummaries(Stateful):
     """A history in a few numbers: the numeric observation and, for a model that looks back, recent averages."""
 
     stateful = ("_traces",)
@@ -63,27 +63,27 @@ class Portraits(Stateful):
 @dataclass(frozen=True)
 class Familiarity:
     scale: np.ndarray  # [F]
-    landmarks: np.ndarray  # [M, F]: scaled portraits of demonstrated steps
+    landmarks: np.ndarray  # [M, F]: scaled summaries of demonstrated steps
     known: np.ndarray  # sorted hashes of the demonstrated combinations of categories; empty to accept any
 
     @classmethod
-    def fit(cls, tokenizer: Tokenizer, obs: np.ndarray, portraits: np.ndarray, rng: np.random.Generator) -> Self:
-        spread = portraits.std(0)
+    def fit(cls, tokenizer: Tokenizer, obs: np.ndarray, summaries: np.ndarray, rng: np.random.Generator) -> Self:
+        spread = summaries.std(0)
         scale = np.where(spread > 0, spread, np.float32(1))
-        landmarks = portraits[rng.permutation(len(portraits))[:_LANDMARKS]] / scale
+        landmarks = summaries[rng.permutation(len(summaries))[:_LANDMARKS]] / scale
         known, counts = np.unique(_combinations(tokenizer, obs), return_counts=True)
         telling = len(tokenizer.observations.categorical) and np.sum(counts == 1) <= _MAX_NOVELTY * len(obs)
         return cls(scale, landmarks, known if telling else known[:0])
 
     def radius(self, held_out: np.ndarray, share: float) -> float:
-        """The distance from the landmarks within which `share` of the held-out portraits lie."""
+        """The distance from the landmarks within which `share` of the held-out summaries lie."""
         sample = held_out[:: 1 + len(held_out) // 20_000]
         return float(np.quantile(_distances(sample / self.scale, self.landmarks, 0.0), share, method="higher"))
 
     def unfamiliar(
-        self, tokenizer: Tokenizer, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray, radius: float
+        self, tokenizer: Tokenizer, obs: np.ndarray, step: np.ndarray, summaries: np.ndarray, radius: float
     ) -> np.ndarray:
-        strange = _distances(portraits / self.scale, self.landmarks, radius) > radius
+        strange = _distances(summaries / self.scale, self.landmarks, radius) > radius
         if len(self.known):
             seen = _combinations(tokenizer, obs)
             strange |= self.known.take(self.known.searchsorted(seen), mode="clip") != seen

@@ -23,7 +23,7 @@ from handrail.core.state import Stateful
 from handrail.filters.transformer.config import Rule, ThresholdConfig, TransformerConfig
 from handrail.filters.transformer.evidence import is_thin
 from handrail.filters.transformer.examples import CALIBRATION, Examples, split
-from handrail.filters.transformer.familiarity import Familiarity, Portraits
+from handrail.filters.transformer.familiarity import Familiarity, HistorySummaries
 from handrail.filters.transformer.fit import Fitted, fit
 from handrail.filters.transformer.kv_cache import CachedNetwork
 from handrail.filters.transformer.model import Network
@@ -39,10 +39,11 @@ Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SafetyTransformer:
+class SafetyTransformer(Stateful):
     """An action filter learned from safe demonstrations. Immutable: methods return changed copies."""
 
     FILE: ClassVar = "filter.safetensors"
+    stateful = ()  # it is always frozen
 
     fitted: Fitted
     actions: Actions
@@ -79,9 +80,9 @@ class SafetyTransformer:
         actions = _cut(actions, demos, config)
         fitted = fit(demos, observations, actions, config, seed)
         usable = split(demos, config, seed)[0] != CALIBRATION
-        portraits = _portraits(fitted, demos, demos.before(actions.index(demos.action)))
+        summaries = _summaries(fitted, demos, demos.before(actions.index(demos.action)))
         rng = np.random.default_rng(derive_seed(seed, "landmarks"))
-        familiarity = Familiarity.fit(fitted.tokenizer, demos.obs[usable], portraits[usable], rng)
+        familiarity = Familiarity.fit(fitted.tokenizer, demos.obs[usable], summaries[usable], rng)
         return cls(
             fitted, actions, familiarity, None, seed, _digest(demos), _hashes(demos)[np.unique(demos.episode[usable])]
         )
@@ -100,12 +101,12 @@ class SafetyTransformer:
             held_out, unit = ~np.isin(_hashes(demos), self.learned)[demos.episode], demos.episode
         if not held_out.any():
             raise HandrailError("The filter learned from all of these episodes. Give its whole log, or new episodes.")
-        logits, portraits = self._encode(demos, held_out)
+        logits, summaries = self._encode(demos, held_out)
         if self.fitted.targets == "annotated" and demos.allowed is not None:
             safe = demos.allowed[held_out]
         else:
             safe = self.actions.index(demos.action)[held_out, None] == np.arange(self.actions.n)
-        radius = self.familiarity.radius(portraits, config.familiar_share) if config.familiar_share else None
+        radius = self.familiarity.radius(summaries, config.familiar_share) if config.familiar_share else None
         return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius, thin=is_thin(demos)))
 
     def with_threshold(self, value: float, rule: Rule | None = None, *, set_by: SetBy | None = "hand") -> Self:
@@ -127,12 +128,18 @@ class SafetyTransformer:
     def decisions(self, demos: Logs) -> Verdict:
         """What the filter would have allowed at each logged step."""
         demos = _read(demos).matched(self.observations)
-        logits, portraits = self._encode(demos, np.ones(len(demos), bool))
-        return self._decide(logits, demos.obs, demos.step, portraits)
+        logits, summaries = self._encode(demos, np.ones(len(demos), bool))
+        return self._decide(logits, demos.obs, demos.step, summaries)
 
     def start(self, n_rows: int) -> Guard:
         """A guard for `n_rows` episodes at once, whose cost per step does not grow with their length."""
+        self.require_threshold()
         return _Guard(self, n_rows)
+
+    @property
+    def row_bytes(self) -> int:
+        """What a guard keeps for one episode."""
+        return self.config.cache_bytes(int(self.config.context))
 
     def save(self, folder: str | Path) -> None:
         fitted, tokenizer = self.fitted, self.fitted.tokenizer
@@ -203,36 +210,36 @@ class SafetyTransformer:
         return self.threshold
 
     def _encode(self, demos: Demonstrations, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Logits and portraits of the wanted steps, by attention over whole sequences."""
+        """Logits and summaries of the wanted steps, by attention over whole sequences."""
         demos.check(self.observations, self.actions)
         tokenizer, last_action = self.fitted.tokenizer, demos.before(self.actions.index(demos.action))
         tokens = tokenizer.tokens(demos.obs, demos.step, last_action)
         network = copy.deepcopy(self.fitted.network)  # the filter's own weights stay where its guards read them
         with reproducible(0), on_device(network, self.config.device):
             logits = Examples(tokens, tokenizer.numbers(demos.obs), demos.position, wanted).logits(network)
-        return logits, _portraits(self.fitted, demos, last_action)[wanted]
+        return logits, _summaries(self.fitted, demos, last_action)[wanted]
 
-    def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, portraits: np.ndarray) -> Verdict:
+    def _decide(self, logits: np.ndarray, obs: np.ndarray, step: np.ndarray, summaries: np.ndarray) -> Verdict:
         threshold = self.require_threshold()
         if threshold.radius is None:
             return threshold.decide(logits, np.zeros(len(obs), bool))
-        strange = self.familiarity.unfamiliar(self.fitted.tokenizer, obs, step, portraits, threshold.radius)
+        strange = self.familiarity.unfamiliar(self.fitted.tokenizer, obs, step, summaries, threshold.radius)
         return threshold.decide(logits, strange)
 
 
 class _Guard(Stateful):
-    stateful = ("_network", "_portraits")
+    stateful = ("_network", "_summaries")
 
     def __init__(self, model: SafetyTransformer, n_rows: int) -> None:
         self._model, self._tokenizer = model, model.fitted.tokenizer
         self._network = CachedNetwork(model.fitted.network, n_rows)
-        self._portraits = Portraits(self._tokenizer, model.fitted.network.context, n_rows)
+        self._summaries = HistorySummaries(self._tokenizer, model.fitted.network.context, n_rows)
 
     def __call__(self, moment: Moment) -> Verdict:
         obs, t, last_action, live, *_ = moment
         numbers = self._tokenizer.numbers(obs)
         self.scores = logits = self._network(self._tokenizer.tokens(obs, t, last_action), numbers, t, live)
-        return self._model._decide(logits, obs, t, self._portraits(numbers[None], last_action[None]))
+        return self._model._decide(logits, obs, t, self._summaries(numbers[None], last_action[None]))
 
 
 def _cut(actions: Actions, demos: Demonstrations, config: TransformerConfig) -> Actions:
@@ -247,9 +254,9 @@ def _read(demos: Logs) -> Demonstrations:
     return demos if isinstance(demos, Demonstrations) else read_demonstrations(demos)
 
 
-def _portraits(fitted: Fitted, demos: Demonstrations, last_action: np.ndarray) -> np.ndarray:
-    portraits = Portraits(fitted.tokenizer, fitted.network.context, n_rows=1)
-    return portraits(fitted.tokenizer.numbers(demos.obs)[:, None], last_action[:, None])
+def _summaries(fitted: Fitted, demos: Demonstrations, last_action: np.ndarray) -> np.ndarray:
+    summaries = HistorySummaries(fitted.tokenizer, fitted.network.context, n_rows=1)
+    return summaries(fitted.tokenizer.numbers(demos.obs)[:, None], last_action[:, None])
 
 
 def _hashes(demos: Demonstrations) -> np.ndarray:

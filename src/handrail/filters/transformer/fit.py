@@ -44,7 +44,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class _Lesson:
+class _LabelledSteps:
     """Steps, and the target of each: a set of actions [N, A], or the index of one [N]."""
 
     obs: np.ndarray
@@ -65,7 +65,7 @@ def fit(
     """Train each candidate context, and keep the shortest unless a longer one validates clearly better."""
     part, _ = split(demos, config, seed)
     taken = actions.index(demos.action)
-    training = _Lesson(demos.obs, demos.step, demos.before(taken), demos.position, part == TRAINING, taken)
+    training = _LabelledSteps(demos.obs, demos.step, demos.before(taken), demos.position, part == TRAINING, taken)
     targets, timed = "taken", False
     if config.loss != "cross_entropy" and demos.allowed is not None:
         targets, training = "annotated", replace(training, target=demos.allowed)
@@ -75,7 +75,7 @@ def fit(
     if config.loss != "cross_entropy" and demos.allowed is None:
         if pooled := _pooled(demos, taken, part != CALIBRATION, actions.n, config):
             targets, (training, timed) = "pooled", pooled
-            validation = training  # the sets are the whole lesson: there is nothing to overfit
+            validation = training  # the sets are all there is to learn: there is nothing to overfit
         elif config.loss == "kl":
             raise HandrailError(
                 "The kl loss needs sets of safe actions. These demonstrations have no allowed_* columns, and "
@@ -154,7 +154,7 @@ def _sets_vary_within_states(obs: np.ndarray, allowed: np.ndarray) -> bool:
 
 def _pooled(
     demos: Demonstrations, taken: np.ndarray, usable: np.ndarray, n_actions: int, config: TransformerConfig
-) -> tuple[_Lesson, bool] | None:
+) -> tuple[_LabelledSteps, bool] | None:
     """Every reachable context once, as an episode of one step; and whether the sets depend on time."""
     if config.context not in ("auto", 1) or config.past_actions is True or demos.step.min() < 0:
         return None
@@ -165,7 +165,7 @@ def _pooled(
     if config.require_enough and config.clock is not False:
         require_time_tested(demos, sets)
     zeros = np.zeros(len(sets.obs), np.int64)
-    return _Lesson(sets.obs, sets.step, zeros - 1, zeros, zeros == 0, sets.allowed), sets.timed
+    return _LabelledSteps(sets.obs, sets.step, zeros - 1, zeros, zeros == 0, sets.allowed), sets.timed
 
 
 def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
@@ -189,8 +189,8 @@ def _optimisers(network: Network, config: TransformerConfig) -> list[torch.optim
 def _train(
     network: Network,
     tokenizer: Tokenizer,
-    training: _Lesson,
-    validation: _Lesson,
+    training: _LabelledSteps,
+    validation: _LabelledSteps,
     config: TransformerConfig,
     seed: int,
 ) -> pd.DataFrame:

@@ -1,0 +1,143 @@
+"""What every filter has: settings, a fit, a guard and a file. docs/add-a-filter.md is the guide."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from handrail.core.actions import Actions
+from handrail.core.config import Config, import_named
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.files import check_version, load_model
+from handrail.core.geometry import Geometry
+from handrail.core.protocols import Filter, Guard, TaskSpec
+from handrail.core.rules import Rules
+from handrail.core.spaces import Observations
+from handrail.core.state import Names, Stateful
+from handrail.filters import FILTERS
+from handrail.learning.determinism import reproducible
+from handrail.learning.policy import StoredPolicy
+from handrail.learning.snapshot import Snapshot
+
+FILE = "fitted_filter.safetensors"  # it names its class
+_TRANSFORMER_FILE = "filter.safetensors"
+_FIRST_FILES = {"precondition_shield.safetensors": "precondition", "safety_critic.safetensors": "safety_critic"}
+
+
+@dataclass(frozen=True)
+class FilterSpec:
+    """All that a filter is told of a task: what a user can state, and nothing of the simulator."""
+
+    observations: Observations
+    actions: Actions  # a Box comes with the task's grid, which may be one cell
+    limits: Mapping[int, tuple[float, float]] = field(default_factory=dict)  # safe (low, high) by column; may be inf
+    geometry: Geometry | None = None
+    # These serve the fit, and are not stored.
+    rules: Rules | None = None  # the gate applies them, whatever the filter does
+    stated_grid: bool = False  # a filter that masks a Box keeps the cells of `actions`
+    action_cells: int | None = None  # otherwise, how many it should cut in each dimension
+    timed: bool = False  # what is safe depends on the step's number
+
+    @classmethod
+    def of(cls, task: TaskSpec, **more: Any) -> Self:
+        told = task.observations, task.actions, task.limits, task.geometry, task.rules, task.stated_grid
+        return cls(*told, **more)
+
+    def to_data(self) -> dict[str, Any]:
+        spaces = {"observations": asdict(self.observations), "actions": asdict(self.actions)}
+        return spaces | {"limits": dict(self.limits), "geometry": self.geometry and self.geometry.to_data()}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        geometry = data["geometry"] and Geometry.from_data(data["geometry"])
+        return cls(Observations(**data["observations"]), Actions(**data["actions"]), data["limits"], geometry)
+
+
+class FilterConfig(Config):
+    type: str  # the filter: a name in the registry, or `module:Class`
+    sections: ClassVar[Names] = ()  # the settings that, if null, are the task's section of that name
+
+    @property
+    def filter_class(self) -> "FilterClass":
+        return FILTERS[self.type]
+
+    @property
+    def references(self) -> list[str]:
+        """The user's code that these settings name, as `module:name`. An edit to it redoes all that uses the filter."""
+        return [] if self.type in FILTERS.built_in else [self.type]
+
+    def unmet(self, spec: FilterSpec) -> str | None:
+        """What the filter needs of a task, if this one lacks it."""
+        return None
+
+
+class StoredFilter(Stateful):
+    """It is stored as its class's name, its settings, its spec and its `state_dict`.
+
+    Loading calls the constructor, and then `load_state_dict`.
+    """
+
+    Settings: ClassVar[type[FilterConfig]] = FilterConfig
+    VERSION: ClassVar[int] = 1  # of its state; a file with a higher one is refused
+    stateful: Names = ()
+
+    def __init__(self, config: Any, spec: FilterSpec) -> None:
+        self.config, self.spec = config, spec
+        self.observations, self.actions = spec.observations, spec.actions
+
+    @classmethod
+    def fit(cls, log: Demonstrations, spec: FilterSpec, config: Any, seed: int) -> Filter:
+        """`log` holds the safe steps, and `log.whole` all of them."""
+        raise NotImplementedError
+
+    def start(self, n_rows: int) -> Guard:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.config})"
+
+    def save(self, folder: str | Path) -> None:
+        path = f"{type(self).__module__}:{type(self).__qualname__}"
+        kind = next((name for name, known in FILTERS.built_in.items() if known == path), path)
+        description = {"type": kind, "version": self.VERSION, "config": self.config.model_dump(mode="json")}
+        Snapshot.of([self.spec.to_data(), self.state_dict()]).save(Path(folder) / FILE, description)
+
+    @staticmethod
+    def load(folder: str | Path) -> Any:
+        return load(folder)
+
+    @classmethod
+    def from_first_format(cls, arrays: dict[str, np.ndarray], settings: dict[str, Any], spec: FilterSpec) -> Self:
+        """For the filters that once had a file name of their own."""
+        raise NotImplementedError
+
+
+FilterClass = type[StoredFilter]
+
+
+def filter_file(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, (folder / name for name in (FILE, _TRANSFORMER_FILE, *_FIRST_FILES))), None)
+
+
+def load(folder: str | Path, spec: FilterSpec | None = None) -> Any:
+    """Whichever filter the folder holds. The file holds no code: a user's own filter is imported by its name.
+
+    `spec` is for the first format of SPICE's filters, which holds none. The policy beside them has the spaces.
+    """
+    if not (file := filter_file(Path(folder))):
+        raise HandrailError(f"There is no filter in {folder}. Give the folder that `save` wrote.")
+    if file.name == _TRANSFORMER_FILE:
+        return import_named("handrail:SafetyTransformer").load(folder)
+    with reproducible(0):  # leaves the caller's random state alone
+        if file.name in _FIRST_FILES:
+            spec = spec or FilterSpec((policy := StoredPolicy.load(folder)).observations, policy.actions)
+            return FILTERS[_FIRST_FILES[file.name]].from_first_format(*load_model(file, 1), spec)
+        snapshot, saved = Snapshot.load(file)
+        kind, (told, state) = FILTERS[saved["type"]], snapshot.state()
+        check_version(file, saved["version"], kind.VERSION)
+        model = kind(kind.Settings.parse(saved["config"]), FilterSpec.from_data(told))
+        model.load_state_dict(state)
+    return model
