@@ -183,7 +183,8 @@ class TaskConfig(_WithMethods):
 
     @property
     def view(self) -> str:
-        return self.kind.view
+        """As `module:Class`."""
+        return re.sub(r"\.(\w+)$", r":\1", self.kind.view)
 
     @property
     def known_methods(self) -> list[str]:

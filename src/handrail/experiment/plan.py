@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel
 
 from handrail.agents.drivers import Uniform
-from handrail.core.config import Config
+from handrail.core.config import Config, import_named
 from handrail.core.errors import HandrailError
 from handrail.core.files import digest, file_digest
 from handrail.core.protocols import TaskSpec
@@ -181,6 +181,7 @@ class Plan(BasePlan):
         )
 
     def _check(self) -> None:
+        import_named(self.task.view)
         if not self.task.demonstrations.file:
             make_demonstrator(self.task)
         if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks

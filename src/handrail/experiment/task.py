@@ -50,6 +50,8 @@ class Task:
 
     def validate(self) -> None:
         """Raise a `ValueError` for settings that do not fit together."""
+        if not hasattr(self, "Env"):
+            raise ValueError(f"{type(self).__name__} has no `Env`. Set it to the class of its batched environment.")
         if not (self.source.file or self.source.policy) and type(self).demonstrator is Task.demonstrator:
             raise ValueError("Say where demonstrations come from: set demonstrations.file or demonstrations.policy.")
         if self.source.annotated and not self.oracle():

@@ -25,7 +25,7 @@ _WARNING = '<p id="outdated" class="notice warning"'
 
 
 def view_of(findings: Findings) -> Any:
-    return import_named(":".join(findings.task.view.rsplit(".", 1)))(findings)
+    return import_named(findings.task.view)(findings)
 
 
 def shown_by(view: Any) -> list[Plot]:

@@ -1,4 +1,4 @@
-"""The plots and tables of any task. A type of environment adds its own by extending `View`."""
+"""The plots and tables of any task. A task adds its own by extending `View`."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar
@@ -58,6 +58,23 @@ class View:
         trained = self.findings.by_method("training_runs", "offline_runs")
         methods = [m for m in self.findings.by_method("evaluations") if (m, "evaluation") in self.findings.measured]
         return sorted(methods, key=lambda method: method not in trained)
+
+    @property
+    def evaluations(self) -> dict[str, list[Entry]]:
+        """Of those methods, lowest seed first."""
+        return {method: self.findings.by_method("evaluations")[method] for method in self.evaluated}
+
+    @property
+    def firsts(self) -> dict[str, Entry]:
+        return {method: entries[0] for method, entries in self.evaluations.items()}
+
+    @property
+    def finals(self) -> list[Entry]:
+        return [entry for entries in self.evaluations.values() for entry in entries]
+
+    @property
+    def filtered(self) -> list[str]:
+        return [method for method in self.evaluated if Method.parse(method).filter]
 
     @property
     def compared(self) -> list[str]:
@@ -172,7 +189,7 @@ class View:
             "outcomes",
             "Each policy alone and under the filter",
             "Dots are means over seeds, and lines their range.",
-            with_log([entry for method in self.evaluated for entry in by_method("evaluations")[method]]),
+            with_log(self.finals),
             lambda: curves.outcomes(self.findings, self.evaluated),
         )
         yield from guarantees.plots(self.findings, self.evaluated)

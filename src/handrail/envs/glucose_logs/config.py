@@ -23,7 +23,7 @@ class LogsTransformerConfig(TransformerConfig):
 
 
 class LogsConfig(Config):
-    view: ClassVar = "handrail.envs.glucose_logs.view.LogsView"
+    view: ClassVar = "handrail.envs.glucose_logs.view:LogsView"
 
     logs: Sources | None = None  # a researcher's files
     simulated: CohortConfig | None = None  # the patients whose logs are written, if there are no `logs`
