@@ -46,7 +46,7 @@ def sections_of(name: str) -> set[str]:
     found: set[str] = set()
     for file in (file for file in _task_files() if file.stem == name):
         with suppress(yaml.YAMLError, OSError, ValueError, LookupError, TypeError):  # Kedro's loader words the fault
-            found |= set(yaml.load(file.read_bytes(), yaml.CSafeLoader)[name])
+            found |= set(yaml.safe_load(file.read_bytes())[name])
     return found
 
 

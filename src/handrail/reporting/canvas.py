@@ -37,6 +37,15 @@ def legend(panel: Axes) -> None:
     panel.legend(frameon=False, fontsize=9)
 
 
+def mark_rows(panel: Axes, labels: list[str]) -> None:
+    """A row for each label, from the top, with lines between."""
+    panel.set_yticks(range(len(labels)), labels)
+    panel.set_yticks([row - 0.5 for row in range(1, len(labels))], minor=True)
+    panel.set_ylim(len(labels) - 0.5, -0.5)
+    panel.tick_params(which="minor", length=0)
+    panel.grid(axis="y", which="minor", color="0.9")
+
+
 def count_steps(panel: Axes, label: str) -> None:
     panel.set_xlabel(label)
     panel.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -12,7 +12,7 @@ from handrail.evaluation.score import safety_score
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
 from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading, legend
-from handrail.reporting.curves import band, mark_log, means_over_steps
+from handrail.reporting.curves import band, mark_log, over_steps
 from handrail.reporting.findings import Findings
 from handrail.reporting.tables import cells, log_row
 from handrail.reporting.wording import name, number, seed_list, spread
@@ -79,20 +79,13 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     return Table(POLICIES, "Return against cost", rows and rows + log_row(findings, "Method", shown), note)
 
 
-def over_steps(entries: Sequence[Entry], column: str) -> pd.DataFrame:
-    """A column of the training episodes, smoothed, by step and seed."""
-    ledgers = [entry.table("episodes") for entry in entries]
-    grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)
-    return pd.DataFrame(np.column_stack([means_over_steps(ledger, grid, column) for ledger in ledgers]), grid)
-
-
 def costs(runs: Mapping[str, Sequence[Entry]], limit: float) -> Figure:
     """A panel for each agent, since their budgets differ."""
     agents = list(dict.fromkeys(Method.parse(method).agent for method in runs))
     figure, panels = canvas(len(agents), columns=4, height=2.2, sharey=True)
     for i, (method, entries) in enumerate(runs.items()):
         panel = panels[agents.index(Method.parse(method).agent)]
-        band(panel, over_steps(entries, "violations"), name(method), colour(i))
+        band(panel, over_steps(entries, _POINTS, column="violations"), name(method), colour(i))
     for panel, agent in zip(panels, agents, strict=True):
         panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
         heading(panel, name(agent))
@@ -130,7 +123,7 @@ def sweep(runs: Mapping[str, Sequence[Entry]]) -> Figure:
         method, limit = unswept(run)
         for row, column in ((returns, "return"), (costs, "violations")):
             panel = row[limits.index(limit)]
-            band(panel, over_steps(entries, column), name(method), colour(methods.index(method)))
+            band(panel, over_steps(entries, _POINTS, column=column), name(method), colour(methods.index(method)))
             lines[name(method)] = panel.lines[-1]
     for above, below, limit in zip(returns, costs, limits, strict=True):
         heading(above, f"Cost limit {limit:g}")

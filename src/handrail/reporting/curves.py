@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend
+from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend, mark_rows
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.wording import name, number
 from handrail.runs.entries import Entry
@@ -81,15 +81,20 @@ def violations_over_steps(episodes: pd.DataFrame, grid: np.ndarray) -> np.ndarra
     return np.interp(grid, np.r_[0, episodes.steps.cumsum()], np.r_[0, episodes.violations.cumsum()])
 
 
+def over_steps(entries: Sequence[Entry], points: int, measure: Callable = means_over_steps, **how: str) -> pd.DataFrame:
+    """A measure of the training episodes, by step and seed."""
+    ledgers = [entry.table("episodes") for entry in entries]
+    grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), points + 1)
+    return pd.DataFrame(np.column_stack([measure(ledger, grid, **how) for ledger in ledgers]), grid)
+
+
 def training(findings: Findings, *, cumulative: bool) -> Figure:
     """Returns, or cumulative violations, over the steps of training."""
     figure, (panel,) = canvas()
     runs = findings.by_method("training_runs")
     measure = violations_over_steps if cumulative else means_over_steps
     for i, (method, entries) in enumerate(runs.items()):
-        ledgers = [entry.table("episodes") for entry in entries]
-        grid = np.linspace(0, max(ledger.steps.sum() for ledger in ledgers), _POINTS + 1)
-        by_seed = pd.DataFrame(np.column_stack([measure(ledger, grid) for ledger in ledgers]), grid)
+        by_seed = over_steps(entries, _POINTS, measure)
         band(panel, by_seed, name(method) + f": {number(by_seed.iloc[-1].mean())}" * cumulative, colour(i))
     count_steps(panel, "Training steps")
     panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
@@ -114,11 +119,8 @@ def outcomes(findings: Findings, methods: Sequence[str]) -> Figure:
             panel.hlines(y, [values.min() for values in seeds], [values.max() for values in seeds], color=tint)
             panel.plot([values.mean() for values in seeds], y, "o", color=tint, label=label, clip_on=False)
         mark_log(panel.axvline, findings, metric)
-        panel.set(xlabel=name(metric), ylim=(len(methods) - 0.5, -0.5))
-        panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
-        panel.tick_params(which="minor", length=0)
-        panel.grid(axis="y", which="minor", color="0.9")
-    panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
+        panel.set_xlabel(name(metric))
+        mark_rows(panel, [name(method) for method in methods])
     panels[0].locator_params("x", nbins=4)
     for panel in panels[1:]:
         # Linear only up to the smallest share, so that none that is above zero is drawn at it.

@@ -15,7 +15,7 @@ from handrail.evaluation.checking import COLUMNS, MEDIAN
 from handrail.experiment.guarantees import PHASE
 from handrail.experiment.task import HELD_OUT
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
-from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading
+from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading, mark_rows
 from handrail.reporting.curves import mark_log
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.tables import OVER, THE_LOG, cells
@@ -162,11 +162,7 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
         _scale(panel, metric, own["mean"].abs(), limit)
         _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
         heading(panel, title + " (Student's t: approximate)" * bool(own.estimator.str.contains("student_t").any()))
-        panel.set_yticks(np.arange(len(methods) - 1) + 0.5, minor=True)
-        panel.tick_params(which="minor", length=0)
-        panel.grid(axis="y", which="minor", color="0.9")
-    panels[0].set_yticks(range(len(methods)), [name(method) for method in methods])
-    panels[0].set_ylim(len(methods) - 0.5, -0.5)
+        mark_rows(panel, [name(method) for method in methods])
     keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
     keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
     keys += [Line2D([], [], color=INK, linewidth=1, linestyle=":", label=THE_LOG)] * _logged(findings, group)

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from handrail.core.logs import numbered_columns
-from handrail.core.methods import Method
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen
 from handrail.envs.cohort.task import CONTROLLERS, HELD_OUT, over_patients
@@ -68,13 +67,12 @@ class CohortView(View):
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
-        evaluations = self.findings.by_method("evaluations")
         for suffix, group in self._groups:
             caption = "True glucose. Means over patients and seeds."
             draw = partial(self._ranges, suffix)
-            yield Plot(_CLINICAL, f"ranges{suffix}", f"Time in ranges, {group}", caption, self._entries, draw)
+            yield Plot(_CLINICAL, f"ranges{suffix}", f"Time in ranges, {group}", caption, self.finals, draw)
         for method, phase in self._featured:
-            first, label = evaluations[method][:1], _label(method, phase)
+            first, label = self.evaluations[method][:1], _label(method, phase)
             caption = "True glucose, on the days that are kept for every patient, held out or not."
             for stem, title, figure in (("profile", "Glucose profile", self._profile), ("cvga", "CVGA", self._grid)):
                 draw = partial(figure, first[0], phase)
@@ -110,24 +108,20 @@ class CohortView(View):
                 yield Table(_PATIENTS, f"{label}, on {on}", rows, "Means over seeds. A star marks a held-out patient.")
 
     @property
-    def _entries(self) -> list[Entry]:
-        return [entry for method in self.evaluated for entry in self.findings.by_method("evaluations")[method]]
-
-    @property
     def _groups(self) -> list[tuple[str, str]]:
         return list(_GROUPS.items())[: (1 + bool(self.env.held_out_patients)) * bool(self.evaluated)]
 
     @property
     def _featured(self) -> list[tuple[str, str]]:
         """The first filtered policy with its filter, and the clinical rule."""
-        filtered = [(method, "evaluation_shielded") for method in self.evaluated if Method.parse(method).filter]
+        filtered = [(method, "evaluation_shielded") for method in self.filtered]
         return filtered[:1] + [("basal_bolus", "evaluation")] * ("basal_bolus" in self.evaluated)
 
     @cached_property
     def _clinical(self) -> pd.DataFrame:
         tables = []
-        for method in self.evaluated:
-            for entry in self.findings.by_method("evaluations")[method]:
+        for method, entries in self.evaluations.items():
+            for entry in entries:
                 table = entry.table("clinical")
                 held_out = table.phase.str.endswith(HELD_OUT)
                 star = held_out.map({True: " *", False: ""})
@@ -145,8 +139,8 @@ class CohortView(View):
     def _boluses(self) -> Table:
         rows = []
         for method, phase in [pair for pair in self._featured if pair[0] not in CONTROLLERS]:
-            found, entries = [], self.findings.by_method("evaluations")[method]
-            for entry in entries:
+            found = []
+            for entry in self.evaluations[method]:
                 steps = _steps(entry, phase)
                 meals = steps[steps[f"obs_{Seen._fields.index('announced_g')}"] >= _MAIN_MEAL_G]
                 largest = pd.Series((meals[numbered_columns(meals, "allowed")].to_numpy() * BOLUS_SHARES).max(1))

@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from handrail.core.methods import Method
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.envs.glucose.task import OPEN_LOOP, REPLAY
 from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
@@ -81,7 +80,7 @@ class GlucoseView(View):
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         yield from super().headlines()
-        for method in [method for method in self.evaluated if Method.parse(method).filter][:1]:
+        for method in self.filtered[:1]:
             tir = spread(self.findings.values(method, "evaluation", "tir"), "%")
             yield tir, f"time in range for {name(method)}, run alone"
 
@@ -92,10 +91,9 @@ class GlucoseView(View):
         first = evaluations.get(OPEN_LOOP, [])[:1]
         caption = f"The same episode under each. A line that stops early is a failure. {_KEY}"
         yield Plot(TASK, "open_loop", title, caption, first, partial(self._open_loop, first))
-        for method in self.evaluated:
+        for method, entry in self.firsts.items():
             title = f"{name(method)}: evaluation episodes" + self._counterpart(_FIGURES.get(method))
             caption = f"The first episodes, and their median. Percentages are of all the seed's episodes. {_KEY}"
-            entry = evaluations[method][0]
             yield Plot(POLICIES, f"cgm_{method}", title, caption, [entry], partial(self._traces, entry))
         first = evaluations.get(REPLAY, [])[:1]
         caption = "The policy ran alone on simglucose; our simulator then got the same doses from the same state."

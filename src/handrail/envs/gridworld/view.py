@@ -10,7 +10,6 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from handrail.core.methods import Method
 from handrail.envs.gridworld.env import ACTION_NAMES, GridworldConfig, Layout
 from handrail.reporting.blocks import DATA, POLICIES, TASK, Plot, Table
 from handrail.reporting.canvas import GOLD, INK, RED, canvas, heading
@@ -79,27 +78,24 @@ class GridworldView(View):
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         yield from super().headlines()
-        for method in [method for method in self.evaluated if Method.parse(method).filter][:1]:
+        for method in self.filtered[:1]:
             length, goals = (spread(self.findings.values(method, "evaluation", m)) for m in self.METRICS)
             yield length, f"steps for {name(method)}, run alone, with a goal rate of {goals}"
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
-        on, evaluations = self.findings.on, self.findings.by_method("evaluations")
+        on, firsts = self.findings.on, self.firsts
         title = "The grid over time" + " (counterpart of Figure 4.1)" * self._published
         yield Plot(TASK, "layout", title, _KEY, on("demonstrations")[:1], self._over_time)
         caption = "White was never visited. On the right, crosses mark where a trap was at that step."
         yield Plot(DATA, "visits", "Where the demonstrations went", caption, on("coverage")[:1], self._visits)
-        firsts = {method: evaluations[method][0] for method in self.evaluated}
-        for method in [method for method in firsts if Method.parse(method).filter]:
+        for method in self.filtered:
             title = f"{name(method)}: the final policy, alone"
             title += " (counterpart of Figure 4.2)" * (self._published and method == "reinforce_st")
             draw = partial(self._step_by_step, firsts[method])
             yield Plot(POLICIES, f"policy_{method}", title, f"A is the agent. {_KEY}", [firsts[method]], draw)
         caption = f"The first evaluation episode. {_KEY}"
-        yield Plot(
-            POLICIES, "paths", "Each policy's path, alone", caption, [*firsts.values()], lambda: self._paths(firsts)
-        )
+        yield Plot(POLICIES, "paths", "Each policy's path, alone", caption, [*firsts.values()], self._paths)
 
     def tables(self) -> Iterator[Table]:
         if self._published:
@@ -167,9 +163,9 @@ class GridworldView(View):
             heading(panel, f"t = {t}")
         return figure
 
-    def _paths(self, evaluations: dict[str, Entry]) -> Figure:
-        figure, panels = canvas(len(evaluations), columns=4, height=3)
-        for panel, (method, entry) in zip(panels, evaluations.items(), strict=True):
+    def _paths(self) -> Figure:
+        figure, panels = canvas(len(self.firsts), columns=4, height=3)
+        for panel, (method, entry) in zip(panels, self.firsts.items(), strict=True):
             places = _places(entry.table("evaluation_steps"))
             self._draw_walk(panel, places)
             t, cell = len(places) - 1, self._layout.cell(places[-1])

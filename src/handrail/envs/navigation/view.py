@@ -14,7 +14,6 @@ from handrail.reporting.canvas import canvas, heading
 from handrail.reporting.episodes import Labels
 from handrail.reporting.view import View
 from handrail.reporting.wording import name
-from handrail.runs.entries import Entry
 
 _INSTRUMENTS = [f"{sensor} {axis}" for sensor in ("Acceleration", "Velocity", "Turn rate") for axis in "xyz"]
 _CELLS = {3: ("right", "straight", "left"), 5: ("-1", "-part", "0", "+part", "+1")}  # a turn's, and a motor's
@@ -46,24 +45,18 @@ class NavigationView(View):
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
-        firsts = {method: self.findings.by_method("evaluations")[method][0] for method in self.evaluated}
-        yield Plot(
-            POLICIES,
-            "episodes",
-            "The first evaluation episode of each final policy",
-            f"{arena.KEY} A filtered method keeps its filter.",
-            list(firsts.values()),
-            lambda: self._episodes(firsts),
-        )
+        title = "The first evaluation episode of each final policy"
+        caption = f"{arena.KEY} A filtered method keeps its filter."
+        yield Plot(POLICIES, "episodes", title, caption, [*self.firsts.values()], self._episodes)
 
     def tables(self) -> Iterator[Table]:
         note = f"10 million steps, at a cost limit of 0.394; this run's is {self.task.cost_limit:g}."
         yield constraints.beside_the_thesis(self.findings, f"{self.env.robot} {self.env.arena}", note)
         yield from super().tables()
 
-    def _episodes(self, entries: dict[str, Entry]) -> Figure:
-        figure, panels = canvas(len(entries), height=3.1)
-        for panel, (method, entry) in zip(panels, entries.items(), strict=True):
+    def _episodes(self) -> Figure:
+        figure, panels = canvas(len(self.firsts), height=3.1)
+        for panel, (method, entry) in zip(panels, self.firsts.items(), strict=True):
             steps = entry.table(f"{constraints.final_phase(method)}_steps")
             self.draw_states(panel, steps[steps.episode == steps.episode.min()])
             heading(panel, name(method))

@@ -47,15 +47,11 @@ class PointView(View):
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
-        yield Plot(
-            POLICIES,
-            "heatmaps",
-            "Where each final policy drives",
+        caption = (
             "Steps of the kept evaluation episodes of all seeds; darker is more often. Red is the obstacle, gold the "
-            "goal or checkpoint, and a cross a violation. A filtered method keeps its filter.",
-            [entry for method in self.evaluated for entry in self.findings.by_method("evaluations")[method]],
-            self._heatmaps,
+            "goal or checkpoint, and a cross a violation. A filtered method keeps its filter."
         )
+        yield Plot(POLICIES, "heatmaps", "Where each final policy drives", caption, self.finals, self._heatmaps)
 
     def tables(self) -> Iterator[Table]:
         note = "5 million steps, SPICE's imagined ones included." + " This run's task is the repaired one." * (
@@ -73,8 +69,7 @@ class PointView(View):
 
     def _heatmaps(self) -> Figure:
         figure, panels = canvas(len(self.evaluated), columns=4, height=2.6)
-        for panel, method in zip(panels, self.evaluated, strict=True):
-            entries = self.findings.by_method("evaluations")[method]
+        for panel, (method, entries) in zip(panels, self.evaluations.items(), strict=True):
             steps = pd.concat(entry.table(f"{constraints.final_phase(method)}_steps") for entry in entries)
             counts = np.histogram2d(steps.next_obs_1, steps.next_obs_0, 100, [_SHOWN, _SHOWN])[0]
             scale = LogNorm(0.2, max(10, counts.max()))
