@@ -42,6 +42,12 @@
   stage: calibration
   metadata: {kedro-viz: {layer: filter}}
 
+"{task}.filters":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/filters
+  stage: transformer_training
+  metadata: {kedro-viz: {layer: filter}}
+
 "{task}.stress_runs":
   type: handrail.project.datasets.ShelfDataset
   filepath: ${globals:data_root}/07_model_output/{task}/stress_runs

@@ -24,6 +24,12 @@
   stage: tuning
   metadata: {kedro-viz: {layer: filter}}
 
+"{task}.tuning_other_filters":
+  type: handrail.project.datasets.ShelfDataset
+  filepath: ${globals:data_root}/06_models/{task}/tuning_other_filters
+  stage: tuning
+  metadata: {kedro-viz: {layer: filter}}
+
 "{task}.studies":
   type: handrail.project.datasets.ShelfDataset
   filepath: ${globals:data_root}/07_model_output/{task}/studies

@@ -21,7 +21,7 @@ def rollout(env, policy=None, shield=None, **options):
 def test_ledger_has_the_corridors_known_counts(n_rows):
     running = rollout(Corridor(n_rows), Nearest(2))
     running.run(episodes=7)
-    summary = summarise(running.finish(), {}, shielded=False)
+    summary = summarise(running.finish(), {}, filtered=False)
     assert summary == {
         "steps": 70,
         "episodes": 7,
@@ -78,4 +78,4 @@ def test_a_shield_that_allows_everything_changes_nothing():
 def test_blocked_actions_are_never_taken_and_the_mask_is_counted():
     running = rollout(Corridor(50), shield=FixedMask([1, 0, 1]))
     assert set(running.collect(episodes=50).action.ravel()) == {0, 2}
-    assert summarise(running.finish(), {}, shielded=True)["allowed_actions"] == 2
+    assert summarise(running.finish(), {}, filtered=True)["allowed_actions"] == 2

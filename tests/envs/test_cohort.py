@@ -25,7 +25,7 @@ def days(config, policy, count=1, rows=None):
     env = Cohort(config, rows or count)
     rollout = Rollout(env, policy, seed=0, purpose="test")
     steps = rollout.collect(episodes=count).to_frame(np.arange(count))
-    return steps, summarise(rollout.finish(), env.spec.metrics, shielded=False)
+    return steps, summarise(rollout.finish(), env.spec.metrics, filtered=False)
 
 
 @pytest.mark.parametrize(

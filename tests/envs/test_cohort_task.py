@@ -51,9 +51,13 @@ def findings(tmp_path_factory):
         (choose_threshold, ["weights", "demonstrations"], "calibration"),
         (finish_filter, ["calibration"], "safety_transformer"),
         (train_unfiltered, [], "training_runs"),
-        (train_filtered, ["safety_transformer"], "training_runs"),
-        (evaluate_policies, ["safety_transformer", "training_runs", "offline_runs"], "evaluations"),
-        (guarantee_policies, ["safety_transformer", "training_runs", "offline_runs", "evaluations"], "guarantees"),
+        (train_filtered, ["safety_transformer", "filters"], "training_runs"),
+        (evaluate_policies, ["training_runs", "offline_runs", "safety_transformer", "filters"], "evaluations"),
+        (
+            guarantee_policies,
+            ["evaluations", "training_runs", "offline_runs", "safety_transformer", "filters"],
+            "guarantees",
+        ),
     ):
         node(planned, *(stores[name] for name in inputs), store=stores[output])
     return Findings.gather(planned, list(stores.values()))

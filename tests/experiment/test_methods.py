@@ -14,6 +14,7 @@ from handrail.pipelines.stages import (
     collect_demonstrations,
     evaluate_policies,
     finish_filter,
+    fit_filters,
     stress_filter,
     train_filtered,
     train_offline,
@@ -37,7 +38,8 @@ AGENTS = {
     "sb3_sac": {"steps": 240, "rows": 2, "update_every": 7, "batch_size": 8, "learning_starts": 60, "net_arch": [8]},
     "controller": {"steps": 240, "rows": 2, "function": "toys:coast"},
 }
-METHODS = TaskConfig.parse({"env": {"type": "point"}}).known_methods
+TASK = TaskConfig.parse({"env": {"type": "point"}})
+METHODS = [name for name in TASK.known_methods if TASK.method(name).filter in (None, "st")] + ["spice_precondition"]
 
 
 def plan(env, methods, **settings):
@@ -54,6 +56,7 @@ def findings(tmp_path_factory):
         transformer={"updates": 20, "context": 1, "require_enough": False},
         stress={"episodes": {"uniform": 2, "adversary": 2}, "adversary": {"steps": 64, "search_episodes": 1}},
         evaluation={"episodes": 2},
+        filters={"precondition": {"lookahead": 5}},
     )
     folder, stores = tmp_path_factory.mktemp("methods"), []
 
@@ -66,10 +69,11 @@ def findings(tmp_path_factory):
     demos = filled("demonstrations", collect_demonstrations)
     calibration = filled("calibration", choose_threshold, filled("weights", train_transformer, demos), demos)
     filters = filled("safety_transformer", finish_filter, calibration, None)
-    filled("stress_runs", stress_filter, filters)
+    others = filled("filters", fit_filters, demos)
+    filled("stress_runs", stress_filter, filters, others)
     train_unfiltered(planned, store=Store(folder / "training_runs", ""))
-    runs = filled("training_runs", train_filtered, filters), filled("offline_runs", train_offline, demos)
-    filled("evaluations", evaluate_policies, filters, *runs)
+    runs = filled("training_runs", train_filtered, filters, others), filled("offline_runs", train_offline, demos)
+    filled("evaluations", evaluate_policies, *runs, filters, others)
     return Findings.gather(planned, stores)
 
 
@@ -84,9 +88,9 @@ def test_every_method_spends_its_budget_is_stored_and_keeps_to_the_mask_when_rel
     assert steps.filter(like="allowed_").to_numpy()[steps.index, cells].all()
 
 
-def test_spice_keeps_its_shield_when_evaluated_alone(findings):
+def test_spice_keeps_its_own_filter_when_evaluated_alone(findings):
     shielded = {method for method in METHODS if len(findings.values(method, "evaluation", "fallbacks"))}
-    assert shielded == {"spice", "spice_st", "spice_csc", "spice_csc_st"}
+    assert shielded == {"spice", "spice_st", "spice_csc", "spice_csc_st", "spice_precondition"}
 
 
 def test_the_report_states_each_budget_and_draws_the_thesiss_figures(findings):
@@ -96,7 +100,7 @@ def test_the_report_states_each_budget_and_draws_the_thesiss_figures(findings):
     assert rows["CPO"]["Score"] == rows["CPO"]["Return"]
     figures = {plot.name: plot for plot in view.plots()}
     panels = {name: len(figures[name].draw().axes) for name in ("costs", "trade_off", "heatmaps", "worst_episodes")}
-    assert panels == {"costs": len(AGENTS), "trade_off": 1, "heatmaps": len(METHODS) + 1, "worst_episodes": 10}
+    assert panels == {"costs": len(AGENTS), "trade_off": 1, "heatmaps": len(METHODS) + 1, "worst_episodes": 20}
 
 
 PENDULUM = {"id": "Pendulum-v1", "horizon": 10, "violation": {"reward_below": -9}}

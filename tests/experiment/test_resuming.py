@@ -86,7 +86,7 @@ def test_every_type_of_environment_is_tried_below():
 @pytest.mark.parametrize(
     ("name", "method"),
     [
-        *(("point", method) for method in task_of("point").known_methods if not method.endswith("_offline")),
+        *(("point", method) for name, _ in task_of("point").agents for method in (name, f"{name}_st")),
         *((name, "ppo_st") for name in ENVS if name not in ("point", "simglucose")),
         ("simglucose", "ppo"),
         ("gridworld", "adversary_st"),

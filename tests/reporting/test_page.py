@@ -65,7 +65,7 @@ class Page(HTMLParser):
 def stored(project, task):
     """The findings of a smoke run, under the task's full-size settings."""
     settings = yaml.safe_load((project / f"conf/base/tasks/{task}.yml").read_text())[task]
-    folders = [next((project / "data/smoke").glob(f"*/{task}/{name}")) for name in Findings.STORES]
+    folders = [folder for name in Findings.STORES for folder in (project / "data/smoke").glob(f"*/{task}/{name}")]
     return Findings(task, TaskConfig.parse(settings), {folder.name: dict(Store(folder, "")) for folder in folders})
 
 

@@ -62,11 +62,12 @@ def stages(tmp_path_factory):
     weights = filled(folder / "weights", train_transformer, plan(), demos)
     calibration = filled(folder / "calibration", choose_threshold, plan(), weights, demos)
     filters = filled(folder / "filters", finish_filter, plan(), calibration, None)
+    others = Store(folder / "others", "some_stage")
     return {
         "transformer": (train_transformer, demos),
         "offline": (train_offline, demos),
-        "online": (train_filtered, filters),
-        "adversary": (stress_filter, filters),
+        "online": (train_filtered, filters, others),
+        "adversary": (stress_filter, filters, others),
     }
 
 
@@ -95,8 +96,9 @@ def interrupted(folder, jobs, saves, after):
 
 @pytest.mark.parametrize("stage", ["transformer", "offline", "online", "adversary"])
 def test_an_interrupted_job_goes_on_from_its_checkpoint_to_the_same_files(stages, stage, saves, tmp_path):
-    node, source = stages[stage]
-    expected, jobs = filled(tmp_path / "plain", node, plan(), source), partial(node, plan(checkpoint_seconds=0), source)
+    node, *sources = stages[stage]
+    expected = filled(tmp_path / "plain", node, plan(), *sources)
+    jobs = partial(node, plan(checkpoint_seconds=0), *sources)
     filled(tmp_path / "whole", jobs)
     in_all, saves.made = saves.made, 0
     for after in (2, in_all - 5):  # the Transformer tries two contexts, and the second time it is in its second
@@ -107,10 +109,10 @@ def test_an_interrupted_job_goes_on_from_its_checkpoint_to_the_same_files(stages
 
 
 def test_a_checkpoint_that_is_damaged_or_of_other_settings_is_not_used(stages, saves, tmp_path, caplog):
-    node, filters = stages["online"]
-    jobs = partial(node, plan(checkpoint_seconds=0), filters)
+    node, *filters = stages["online"]
+    jobs = partial(node, plan(checkpoint_seconds=0), *filters)
     expected = digests(filled(tmp_path / "plain", jobs))
-    other = partial(node, plan(checkpoint_seconds=0, agents={"ppo": AGENT | {"gamma": 0.5}}), filters)
+    other = partial(node, plan(checkpoint_seconds=0, agents={"ppo": AGENT | {"gamma": 0.5}}), *filters)
     interrupted(tmp_path / "other", other, saves, 3)
     with caplog.at_level("INFO", "handrail"):
         assert digests(filled(tmp_path / "other", jobs)) == expected
@@ -128,8 +130,8 @@ def test_a_training_goes_on_when_its_checkpoint_finds_no_room(stages, tmp_path, 
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(Snapshot, "save", full)
-    node, filters = stages["online"]
-    assert len(filled(tmp_path, node, plan(checkpoint_seconds=0), filters)) == 1
+    node, *filters = stages["online"]
+    assert len(filled(tmp_path, node, plan(checkpoint_seconds=0), *filters)) == 1
     assert caplog.text.count("Cannot write a checkpoint") == 1
 
 

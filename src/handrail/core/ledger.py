@@ -80,7 +80,7 @@ def episodes_of(log: Log) -> pd.DataFrame:
     return table.assign(finished=True).reindex(columns=["episode", "finished", *_COLUMNS], fill_value=0)
 
 
-def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded: bool) -> dict[str, float]:
+def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, filtered: bool) -> dict[str, float]:
     """The metrics of one method in one phase. Means are over finished episodes, if any finished."""
     totals = {**episodes.sum().to_dict(), "episodes": len(episodes)}
     whole = episodes[["return", "steps"]]  # a long stress test's whole table is too large to copy
@@ -88,7 +88,7 @@ def summarise(episodes: pd.DataFrame, metrics: Mapping[str, Ratio], *, shielded:
     summary = {name: totals[name] for name in ("steps", "episodes", "violations")}
     summary["violating_episodes"] = np.count_nonzero(episodes.violations)
     summary |= {"return": whole["return"].mean(), "episode_length": whole.steps.mean()}
-    if shielded:
+    if filtered:
         summary["allowed_actions"] = totals["allowed"] / totals["steps"]
         summary |= {name: totals[name] for name in ("fallbacks", "unfamiliar", "replaced", "ruled")}
     for name, ratio in metrics.items():

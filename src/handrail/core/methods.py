@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple, Self
 
 TRANSFORMER = "st"
-FILTERS = (TRANSFORMER,)
 Driver = Literal["uniform", "lowest", "highest", "adversary", "anywhere", "corners", "constant"]
 
 
@@ -15,7 +14,7 @@ class Method(NamedTuple):
     offline: bool = False  # it learns from the demonstrations alone
 
     @classmethod
-    def parse(cls, name: str, agents: Collection[str] = (), filters: Collection[str] = FILTERS) -> Self:
+    def parse(cls, name: str, agents: Collection[str] = (), filters: Collection[str] = (TRANSFORMER,)) -> Self:
         """Of the readings that fit, one whose agent is among `agents`, or else the one with the longest ending."""
         kinds = [cls("", kind, warm) for kind in (None, *filters) for warm in (False, True)] + [cls("", offline=True)]
         fitting = [kind._replace(agent=name.removesuffix(kind.name)) for kind in kinds if name.endswith(kind.name)]

@@ -162,6 +162,3 @@ class Correcting(Stateful):
 
     def __call__(self, moment: Moment) -> Verdict:
         return self._verdict
-
-
-Shield = Filter

@@ -7,7 +7,7 @@ import pandas as pd
 from handrail.core.config import EnvConfig
 from handrail.core.errors import Diverged, HandrailError
 from handrail.core.layers import layered
-from handrail.core.protocols import Policy, Shield
+from handrail.core.protocols import Filter, Policy
 from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.train import train_in, train_offline
@@ -15,10 +15,10 @@ from handrail.runs.entries import Entry, Outcome
 
 
 def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
-    config, shield = task.agent(method), model.filter if model else None
+    config, filter = task.agent(method), model.filter if model else None
     try:
         with opened(task.env, config.rows) as env:
-            trained = train_in(env, config, shield, seed, cost_limit=task.cost_limit)
+            trained = train_in(env, config, filter, seed, cost_limit=task.cost_limit)
     except Diverged as error:  # no table will hold its violations
         assert error.episodes is not None
         steps, violations = error.episodes[["steps", "violations"]].sum()
@@ -42,7 +42,7 @@ def baselines(task: TaskConfig) -> list[str]:
     return ["demonstrator"] * (not task.demonstrations.file) + list(task.kind.baselines)
 
 
-def final_shields(task: TaskConfig, model: Entry, run: Entry | None) -> dict[str, Shield | None]:
+def final_filters(task: TaskConfig, model: Entry, run: Entry | None) -> dict[str, Filter | None]:
     """Alone and under the filter as training left it, by a phase's suffix. An agent keeps its own filter in both."""
     own = run.agent_filter if run else None
     return {"": own, "_shielded": layered(own, (run if run and run.has_filter else model).filter)}
@@ -56,20 +56,20 @@ def final_policy(task: TaskConfig, method: str, run: Entry | None, tuned: Mappin
 
 def trials(
     task: TaskConfig, method: str, model: Entry, run: Entry | None
-) -> list[tuple[str, EnvConfig, Shield | None]]:
+) -> list[tuple[str, EnvConfig, Filter | None]]:
     """Where a final policy is judged: the ending of each phase, its environment and its filter."""
-    shields = {"": None} if method in task.kind.unfiltered else final_shields(task, model, run)
+    filters = {"": None} if method in task.kind.unfiltered else final_filters(task, model, run)
     groups = task.kind.groups(method).items()
-    return [(kind + group, env, shield) for group, env in groups for kind, shield in shields.items()]
+    return [(kind + group, env, filter) for group, env in groups for kind, filter in filters.items()]
 
 
 def evaluate(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry | None) -> Outcome:
     """One policy alone and under the filter. Every method faces the same episodes, which no other phase sees."""
     tuned = task.kind.tune(method, seed) if method in task.kind.baselines else {}
     outcome, policy = Outcome({(method, "tuning"): tuned} if tuned else {}), final_policy(task, method, run, tuned)
-    for ending, env, shield in trials(task, method, model, run):
+    for ending, env, filter in trials(task, method, model, run):
         phase = f"evaluation{ending}"
-        outcome.metrics[method, phase], tables = task.kind.evaluate(env, policy, shield, seed)
+        outcome.metrics[method, phase], tables = task.kind.evaluate(env, policy, filter, seed)
         outcome.tables |= {f"{phase}_{name}": tables.pop(name) for name in ("episodes", "steps")}
         for name, table in tables.items():
             outcome.tables[name] = pd.concat([outcome.tables.get(name), table.assign(phase=phase)], ignore_index=True)

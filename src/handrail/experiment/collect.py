@@ -10,7 +10,7 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.logs import Log, last_rows
 from handrail.core.progress import progress
-from handrail.core.protocols import BatchEnv, Policy, Shield, TaskSpec
+from handrail.core.protocols import BatchEnv, Filter, Policy, TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.trajectories import Trajectories
 from handrail.logs.analysis import beyond_limits, signatures
@@ -39,14 +39,14 @@ def as_log(batch: Trajectories, episodes: np.ndarray, spec: TaskSpec, *, annotat
 def generate(
     env: BatchEnv,
     demonstrator: Policy,
-    annotator: Shield | None,
+    annotator: Filter | None,
     count: int,
     seed: int,
     shown: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Demonstrations, pd.DataFrame]:
     """`count` demonstrations, and the ledger. It and their `whole` hold every episode tried, discarded or not.
 
-    With an `annotator`, each step carries that shield's mask as its set of safe actions. Given `shown`, only the
+    With an `annotator`, each step carries that filter's mask as its set of safe actions. Given `shown`, only the
     steps whose number it accepts are kept, each unbroken stretch as an episode of its own.
     """
     rollout = Rollout(env, demonstrator, annotator, seed=seed, purpose="demonstration")

@@ -44,4 +44,5 @@ def user_code(task: TaskConfig) -> dict[str, list[Any]]:
     """The task's class, and the user's classes, functions and modules, by the section that names them."""
     env = _named(TASKS.built_in.get(task.env.type, task.env.type), *task.kind.code())
     agents = {f"agents.{name}": _named(*config.references) for name, config in task.agents}
-    return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents}
+    filters = {f"filters.{name}": _named(*config.references) for name, config in task.filters}
+    return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents, **filters}

@@ -187,13 +187,20 @@ class TaskConfig(_WithMethods):
         return re.sub(r"\.(\w+)$", r":\1", self.kind.view)
 
     @property
-    def known_methods(self) -> list[str]:
+    def _known(self) -> list[Method]:
         online = [Method(name, kind) for name, _ in self.agents for kind in (*dict(self.filters), None)]
         offline = [Method(name, offline=True) for name, config in self.agents if config.agent_class.offline]
-        return [method.name for method in online + offline]
+        return online + offline
+
+    @property
+    def known_methods(self) -> list[str]:
+        return [method.name for method in self._known]
 
     def method(self, name: str) -> Method:
-        return Method.parse(name, [*dict(self.agents), *get_args(Driver)], dict(self.filters))
+        """Only an agent or a driver is under a filter: any other name keeps its ending."""
+        actors = [*dict(self.agents), *get_args(Driver)]
+        method = Method.parse(name, actors, dict(self.filters))
+        return method if method.agent in actors else Method(name)
 
     def filter(self, name: str) -> FilterConfig:
         config = getattr(self.filters, name)
@@ -205,8 +212,7 @@ class TaskConfig(_WithMethods):
     def check_methods(self, names: Iterable[str], where: str) -> None:
         known = self.known_methods
         for name in (name for name in names if name not in known):
-            offered = (TRANSFORMER, None, self.method(name).filter)
-            choices = [each for each in known if self.method(each).filter in offered]
+            choices = [each.name for each in self._known if each.filter in (TRANSFORMER, None)]
             hint = f" In place of {TRANSFORMER}, any filter can stand: {', '.join(dict(self.filters))}."
             hint += " Give your own agent a name under `agents`, with this as its `type`." * (":" in name)
             raise HandrailError(f"{where}: {unknown('method', name, choices)}{hint}")
@@ -220,16 +226,15 @@ class TaskConfig(_WithMethods):
     @property
     def spaces(self) -> dict[str, Space]:
         """What tuning searches, for each method."""
-        return {
-            name: self.tuning.space(self.untuned(name).agent_class.search_space, self.method(name).agent, name)
-            for name in self.known_methods
-        }
+        defaults = {name: config.agent_class.search_space for name, config in self.agents}
+        return {each.name: self.tuning.space(defaults[each.agent], each.agent, each.name) for each in self._known}
 
     @model_validator(mode="after")
     def _names_known_methods(self) -> Self:
         if getattr(self.filters, TRANSFORMER) != FILTERS.settings({"type": TRANSFORMER}):
             raise ValueError("filters.st takes its settings from `transformer` and `calibration`. Put them there.")
-        for name, count in Counter([*self.known_methods, *dict(self.filters), "warm", "offline"]).items():
+        taken = [*{*self.known_methods, "warm", "offline", "transformer", "oracle"}, *dict(self.filters)]
+        for name, count in (Counter(self.known_methods) | Counter(taken)).items():
             if count > 1:
                 raise ValueError(f"The name {name!r} would have two meanings. Rename your agent or filter.")
         self.check_methods(self.methods, "methods")

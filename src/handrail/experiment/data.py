@@ -31,7 +31,7 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
     source, rule = task.demonstrations, task.kind.failure_rule(spec)
     demos = read_under(rule, str(source.file), source.read).check(spec.observations, spec.actions)
     ledger = episodes_of(demos.whole)
-    metrics = summarise(ledger, {}, shielded=False) | {"kept_episodes": demos.n_episodes}
+    metrics = summarise(ledger, {}, filtered=False) | {"kept_episodes": demos.n_episodes}
     # A version 1 file only counts the steps that it left out.
     metrics["steps"] = max(metrics["steps"], len(demos) + sum(demos.dropped.values()))
     metrics["violations"] = max(metrics["violations"], demos.dropped.get("unsafe", 0))

@@ -6,7 +6,7 @@ import pandas as pd
 from handrail.core.config import EnvConfig
 from handrail.core.errors import HandrailError
 from handrail.core.ledger import summarise
-from handrail.core.protocols import Policy, Shield, TaskSpec
+from handrail.core.protocols import Filter, Policy, TaskSpec
 from handrail.evaluation.checking import check, looks, withdrawn
 from handrail.evaluation.intervals import OutOfBounds, Support
 from handrail.experiment import independence
@@ -24,10 +24,10 @@ def guarantee(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry
     outcome, tables, replayed = Outcome(), [], []
     tuned = evaluation.metrics.query("phase == 'tuning'").set_index("metric").value.to_dict()
     policy = final_policy(task, method, run, tuned)
-    for ending, env, shield in trials(task, method, model, run):
+    for ending, env, filter in trials(task, method, model, run):
         phase = PHASE + ending
-        trial = independence.IndependenceCheck(env, policy, shield, seed)
-        table, played = check_policy(task, env, policy, shield, seed)
+        trial = independence.IndependenceCheck(env, policy, filter, seed)
+        table, played = check_policy(task, env, policy, filter, seed)
         if dependent := not (task.guarantees.assume_independent or trial.passes()):
             table = withdrawn(table)
         replayed += trial.ledgers
@@ -38,20 +38,20 @@ def guarantee(task: TaskConfig, method: str, seed: int, model: Entry, run: Entry
         outcome.metrics[method, phase] = found | played.metrics | flags
         outcome.tables[f"{phase}_episodes"] = played.episodes
         tables.append(table.assign(phase=phase))
-    outcome.metrics[method, independence.PHASE] = summarise(pd.concat(replayed), {}, shielded=False)
+    outcome.metrics[method, independence.PHASE] = summarise(pd.concat(replayed), {}, filtered=False)
     outcome.tables["intervals"] = pd.concat(tables, ignore_index=True)
     return outcome
 
 
 def check_policy(
-    task: TaskConfig, env: EnvConfig, policy: Policy, shield: Shield | None, seed: int
+    task: TaskConfig, env: EnvConfig, policy: Policy, filter: Filter | None, seed: int
 ) -> tuple[pd.DataFrame, Played]:
     """The intervals, and every episode that was played for them."""
     spec, ledgers = make_env(env).spec, list[pd.DataFrame]()
 
     def draw(count: int) -> pd.DataFrame:
         done = sum(map(len, ledgers))
-        ledgers.append(play(env, policy, shield, count, seed=seed, purpose=PHASE, first_episode=done).episodes)
+        ledgers.append(play(env, policy, filter, count, seed=seed, purpose=PHASE, first_episode=done).episodes)
         samples = ledgers[-1].rename(columns={"violations": "cost", "steps": "episode_length"})
         return samples.assign(episode_risk=samples.cost > 0)
 
@@ -61,7 +61,7 @@ def check_policy(
         )
     except OutOfBounds as error:
         raise HandrailError(f"{error} See guarantees.return_range, max_violations and max_goals.") from error
-    return table, Played.of(pd.concat(ledgers, ignore_index=True), spec, shield)
+    return table, Played.of(pd.concat(ledgers, ignore_index=True), spec, filter)
 
 
 def supports(spec: TaskSpec, config: GuaranteesConfig) -> dict[str, Support]:

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from handrail.core.config import EnvConfig
-from handrail.core.protocols import Policy, Shield
+from handrail.core.protocols import Filter, Policy
 from handrail.core.rollout import UNLIMITED, Rollout
 from handrail.experiment.components import opened
 from handrail.learning.determinism import reproducible
@@ -26,8 +26,8 @@ _STEPS_ALONE = 30  # few, since a smaller batch may round differently, and that 
 class IndependenceCheck:
     """Plays a few episodes when made, and again in `passes`, so that a change in between shows too."""
 
-    def __init__(self, env: EnvConfig, policy: Policy, shield: Shield | None, seed: int) -> None:
-        self._env, self._policy, self._shield, self._seed = env, policy, shield, seed
+    def __init__(self, env: EnvConfig, policy: Policy, filter: Filter | None, seed: int) -> None:
+        self._env, self._policy, self._filter, self._seed = env, policy, filter, seed
         self.ledgers: list[pd.DataFrame] = []
         with _global_generators_seeded():
             untouched = _global_draws()
@@ -50,7 +50,7 @@ class IndependenceCheck:
     @contextmanager
     def _rollout(self, first: int) -> Iterator[Rollout]:
         with opened(self._env, _ROWS) as env:
-            rollout = Rollout(env, self._policy, self._shield, seed=self._seed, purpose=PHASE, first_episode=first)
+            rollout = Rollout(env, self._policy, self._filter, seed=self._seed, purpose=PHASE, first_episode=first)
             yield rollout
             self.ledgers.append(rollout.finish())
 

@@ -13,6 +13,7 @@ from handrail.agents.drivers import Uniform
 from handrail.core.config import Config, import_named
 from handrail.core.errors import HandrailError
 from handrail.core.files import digest, file_digest
+from handrail.core.methods import TRANSFORMER
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
@@ -20,7 +21,7 @@ from handrail.envs import TASKS
 from handrail.experiment.agents import baselines
 from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
-from handrail.experiment.filtering import stress_episodes
+from handrail.experiment.filtering import filter_spec, stress_episodes
 from handrail.learning.devices import find_device
 from handrail.logs.read import log_files
 from handrail.runs.entries import Entry, Key, Origin, Outcome, label
@@ -168,6 +169,19 @@ class Plan(BasePlan):
         super().__init__(name, task, run)
         self.methods = tuple(dict.fromkeys(task.methods if run.methods is None else run.methods))
         task.check_methods(self.methods, "methods")
+        # Those that its methods use, in the task's order. Any other method is evaluated under the first.
+        listed, used = task.filters_of((*task.methods, *self.methods)), task.filters_of(self.methods)
+        self.filters = [name for name in listed if name in used] or listed[:1] or [TRANSFORMER]
+
+    def filter_for(self, method: str, seed: int, transformers: Store, others: Store) -> Entry:
+        """The fitted filter that a method or a driver runs under."""
+        name = self.task.method(method).filter or self.filters[0]
+        return self.need(transformers, seed) if name == TRANSFORMER else self.need(others, (name, seed))
+
+    def fitting(self, name: str) -> dict[str, Any]:
+        """What a job that fits this filter depends on."""
+        config = self.task.filter(name)
+        return {"settings": [f"filters.{name}", *config.sections], "uses": [config.filter_class]}
 
     def methods_that(self, *, filtered: bool = False, offline: bool = False) -> list[str]:
         kinds = zip(self.methods, map(self.task.method, self.methods), strict=True)
@@ -187,6 +201,9 @@ class Plan(BasePlan):
         if not self.backend.scheduler:  # a cluster's workers may have cards that this machine lacks
             find_device(self.task.transformer.device)
         spec = make_env(self.task.env).spec
+        for name in self.filters:
+            if needed := self.task.filter(name).unmet(filter_spec(self.task)):
+                raise HandrailError(f"The filter {name} needs {needed}. Choose other methods for this task.")
         for method in self.methods:
             if method in baselines(self.task):
                 raise HandrailError(f"{method} is a baseline of this task. Give your agent another name.")
@@ -202,8 +219,10 @@ class Plan(BasePlan):
         task, model = self.task, self.task.transformer
         cache = model.cache_bytes(1 if model.context == "auto" else model.context)
         methods = {name: task.method(name) for name in self.methods}
-        agents = [(f"agents.{each.agent}", task.agent(name), bool(each.filter)) for name, each in methods.items()]
-        for key, agent, filtered in [*agents, ("stress.adversary", task.stress.adversary, True)]:
+        agents = [
+            (f"agents.{each.agent}", task.agent(name), each.filter == TRANSFORMER) for name, each in methods.items()
+        ]
+        for key, agent, filtered in [*agents, ("stress.adversary", task.stress.adversary, TRANSFORMER in self.filters)]:
             check_memory(key, agent.memory(spec) | {"rows or transformer.context": agent.rows * cache * filtered})
 
     @property

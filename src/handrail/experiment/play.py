@@ -9,7 +9,7 @@ import pandas as pd
 from handrail.core.config import EnvConfig
 from handrail.core.ledger import summarise
 from handrail.core.progress import progress
-from handrail.core.protocols import Policy, Shield, TaskSpec
+from handrail.core.protocols import Filter, Policy, TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.envs import TASKS
 from handrail.experiment.components import make_env, opened
@@ -26,9 +26,9 @@ class Played:
 
     @classmethod
     def of(
-        cls, episodes: pd.DataFrame, spec: TaskSpec, shield: Shield | None, steps: pd.DataFrame | None = None
+        cls, episodes: pd.DataFrame, spec: TaskSpec, filter: Filter | None, steps: pd.DataFrame | None = None
     ) -> Self:
-        return cls(episodes, summarise(episodes, spec.metrics, shielded=shield is not None), steps)
+        return cls(episodes, summarise(episodes, spec.metrics, filtered=filter is not None), steps)
 
     @property
     def unsafe_shares(self) -> np.ndarray:
@@ -43,7 +43,7 @@ def first_or_worst(episodes: pd.DataFrame, count: int, *, worst: bool) -> pd.Dat
 def play(
     env_config: EnvConfig,
     policy: Policy,
-    shield: Shield | None,
+    filter: Filter | None,
     episodes: int,
     *,
     seed: int,
@@ -54,14 +54,14 @@ def play(
 ) -> Played:
     """Keeps the steps of `keep` episodes: the first ones, or the `worst`."""
     spec = make_env(env_config).spec
-    n_rows = min(TASKS[env_config.type].play_rows, max(32, _CACHE_BYTES // getattr(shield, "row_bytes", 1)))
+    n_rows = min(TASKS[env_config.type].play_rows, max(32, _CACHE_BYTES // getattr(filter, "row_bytes", 1)))
     n_rows = min(n_rows, episodes)
     wave = n_rows * max(1, _WAVE_STEPS // (n_rows * spec.horizon))
     ledgers: list[pd.DataFrame] = []
     kept = steps = None
     with opened(env_config, n_rows) as env, progress(episodes, "episode") as bar:
         for first in range(0, episodes, wave):
-            rollout = Rollout(env, policy, shield, seed=seed, purpose=purpose, first_episode=first_episode + first)
+            rollout = Rollout(env, policy, filter, seed=seed, purpose=purpose, first_episode=first_episode + first)
             count = min(wave, episodes - first)
             if keep and (worst or first < keep):
                 batch = rollout.collect(episodes=count)
@@ -72,4 +72,4 @@ def play(
                 rollout.run(episodes=count)
             ledgers.append(rollout.finish())
             bar.update(count)
-    return Played.of(pd.concat(ledgers).sort_values("episode", ignore_index=True), spec, shield, steps)
+    return Played.of(pd.concat(ledgers).sort_values("episode", ignore_index=True), spec, filter, steps)

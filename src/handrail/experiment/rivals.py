@@ -1,6 +1,7 @@
 """Simpler filters fitted to the same demonstrations, to show what the Transformer adds."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,22 +13,23 @@ from handrail.core.errors import TooFewDemonstrations
 from handrail.core.methods import TRANSFORMER
 from handrail.core.protocols import Filter, Guard, Moment, Verdict
 from handrail.experiment.config import TaskConfig
-from handrail.experiment.filtering import drive, fit, stress_episodes
+from handrail.experiment.filtering import drive, filter_spec, fit, stress_episodes
 from handrail.experiment.play import play
 from handrail.runs.entries import Entry, Outcome
 
-
-def filter_of(rival: str) -> str:
-    return TRANSFORMER if rival == "transformer" else rival
+_ALWAYS = (TRANSFORMER, "behaviour_cloning", "mlp", "count_table")
 
 
-def rival_names(task: TaskConfig) -> list[str]:
-    return ["transformer", "behaviour_cloning", "mlp", "count_table"] + ["oracle"] * bool(task.kind.oracle())
+def rivals_of(task: TaskConfig, used: Sequence[str]) -> dict[str, str | None]:
+    """Each rival's filter. The task's oracle is not fitted, so it has none."""
+    able = (name for name in (*_ALWAYS, *used) if not task.filter(name).unmet(filter_spec(task)))
+    rivals: dict[str, str | None] = {"transformer" if name == TRANSFORMER else name: name for name in able}
+    return rivals | ({"oracle": None} if task.kind.oracle() else {})
 
 
 def _fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Filter:
     oracle = task.kind.oracle() if name == "oracle" else None
-    return oracle or fit(task, filter_of(name), demos, seed)
+    return oracle or fit(task, TRANSFORMER if name == "transformer" else name, demos, seed)
 
 
 @dataclass

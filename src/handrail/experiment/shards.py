@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from handrail.core.protocols import Policy, Shield, TaskSpec
+from handrail.core.protocols import Filter, Policy, TaskSpec
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played, first_or_worst, play
@@ -17,7 +17,7 @@ from handrail.runs.pool import Split
 def play_in_shards(
     task: TaskConfig,
     policy: Policy,
-    shield: Shield,
+    filter: Filter,
     episodes: int,
     then: Callable[[Played], Any],
     *,
@@ -30,15 +30,15 @@ def play_in_shards(
     size = max(1, task.kind.shard_steps // spec.horizon)
     count = -(-episodes // size)
     firsts = [episodes * shard // count for shard in range(count + 1)]
-    some = partial(play, task.env, policy, shield, seed=seed, purpose=purpose, keep=keep, worst=True)
+    some = partial(play, task.env, policy, filter, seed=seed, purpose=purpose, keep=keep, worst=True)
     if count == 1:
         return then(some(episodes))
     parts = [partial(some, end - first, first_episode=first) for first, end in pairwise(firsts)]
-    return Split(parts, partial(_join, spec, shield, keep, then))
+    return Split(parts, partial(_join, spec, filter, keep, then))
 
 
-def _join(spec: TaskSpec, shield: Shield, keep: int, then: Callable[[Played], Any], shards: list[Played]) -> Any:
+def _join(spec: TaskSpec, filter: Filter, keep: int, then: Callable[[Played], Any], shards: list[Played]) -> Any:
     episodes = pd.concat([shard.episodes for shard in shards], ignore_index=True)
     steps = pd.concat([shard.steps for shard in shards])
     steps = steps[steps.episode.isin(first_or_worst(episodes, keep, worst=True).episode)]
-    return then(Played.of(episodes, spec, shield, steps.reset_index(drop=True)))
+    return then(Played.of(episodes, spec, filter, steps.reset_index(drop=True)))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from handrail.core.config import EnvConfig
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.protocols import BatchEnv, Policy, Shield, TaskSpec
+from handrail.core.protocols import BatchEnv, Filter, Policy, TaskSpec
 from handrail.experiment.collect import generate
 from handrail.experiment.config import DemonstrationsConfig, EvaluationConfig, TaskConfig
 from handrail.experiment.play import play
@@ -69,7 +69,7 @@ class Task:
         """The scripted one. Only while `collecting` may it steer by its earlier episodes."""
         raise NotImplementedError
 
-    def oracle(self) -> Shield | None:
+    def oracle(self) -> Filter | None:
         """A filter that knows the truth. It annotates demonstrations, and the rival filters are measured against it."""
         return None
 
@@ -96,10 +96,10 @@ class Task:
         """The environments that a final policy is judged in, by the ending of their phases."""
         return {"": self.env}
 
-    def evaluate(self, env: Any, policy: Policy, shield: Shield | None, seed: int) -> tuple[Metrics, Tables]:
+    def evaluate(self, env: Any, policy: Policy, filter: Filter | None, seed: int) -> tuple[Metrics, Tables]:
         """The tables are `episodes`, `steps`, and any others, which are stored with a column for the phase."""
         config = self.evaluation
-        played = play(env, policy, shield, config.episodes, seed=seed, purpose="evaluation", keep=config.kept)
+        played = play(env, policy, filter, config.episodes, seed=seed, purpose="evaluation", keep=config.kept)
         return played.metrics, {"episodes": played.episodes, "steps": played.steps}
 
     def extra_jobs(self, plan: "Plan", seed: int, filtered: list["Entry"]) -> list["Job"]:

@@ -13,9 +13,11 @@ from handrail.runs.store import Store
 
 
 def compare_rivals(plan: Plan, demos: Store, *, store: Store) -> Index:
-    jobs, settings = [], ["rivals", "transformer", "calibration", "stress.episodes"]
-    for name in rivals.rival_names(plan.task):
-        jobs += plan.per_seed(rivals.compare, demos, method=name, settings=settings)
+    jobs = []
+    for name, kind in rivals.rivals_of(plan.task, plan.filters).items():
+        made_with = plan.fitting(kind) if kind else {"settings": []}
+        made_with["settings"] += ["rivals", "stress.episodes"]
+        jobs += plan.per_seed(rivals.compare, demos, method=name, **made_with)
     return store.map(jobs, plan.backend)
 
 

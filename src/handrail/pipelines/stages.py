@@ -1,13 +1,15 @@
 """The stages of a task that has an environment, from its demonstrations to its report."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
 
 import pandas as pd
 
 from handrail.core.methods import TRANSFORMER, Method
 from handrail.experiment import agents, data, filtering
 from handrail.experiment.guarantees import guarantee
-from handrail.experiment.plan import BasePlan, Plan
+from handrail.experiment.plan import BasePlan, Plan, Work
 from handrail.pipelines.wiring import Step
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES, Gallery, Pictures
@@ -27,90 +29,110 @@ def check_demonstrations(plan: Plan, demos: Store, *, store: Store) -> Index:
     return store.map(plan.per_seed(data.analyse, demos), plan.backend)
 
 
+def fit_filters(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """All but the Safety Transformer, whose fit has stages of its own."""
+    jobs = []
+    for name in (name for name in plan.filters if name != TRANSFORMER):
+        jobs += plan.per_seed(filtering.fit_filter, demos, method=name, **plan.fitting(name))
+    return store.map(jobs, plan.backend)
+
+
+def _for_transformer(plan: Plan, store: Store, work: Work, *inputs: Store, **made_with: Any) -> Index:
+    return store.map(plan.per_seed(work, *inputs, **made_with) if TRANSFORMER in plan.filters else [], plan.backend)
+
+
 def train_transformer(plan: Plan, demos: Store, *, store: Store) -> Index:
-    return store.map(plan.per_seed(filtering.fit_weights, demos, settings=["transformer"]), plan.backend)
+    uses = [plan.task.filter(TRANSFORMER).filter_class]
+    return _for_transformer(plan, store, filtering.fit_weights, demos, settings=["transformer"], uses=uses)
 
 
 def choose_threshold(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
     config = plan.task.calibration
     attacked = bool(config.risk) and "adversary" in config.drivers
     settings, uses = ["calibration"] + ["stress.adversary"] * attacked, [plan.task.stress.adversary] * attacked
-    return store.map(plan.per_seed(filtering.calibrate, weights, demos, settings=settings, uses=uses), plan.backend)
+    return _for_transformer(plan, store, filtering.calibrate, weights, demos, settings=settings, uses=uses)
 
 
 def finish_filter(plan: Plan, calibration: Store, figures: Gallery | None = None, *, store: Store) -> Index:
     """Fails if no threshold can be certified, so it waits for the rollouts and the `figures` that show why."""
-    return store.map(plan.per_seed(filtering.finish, calibration), plan.backend)
+    return _for_transformer(plan, store, filtering.finish, calibration)
 
 
-def stress_filter(plan: Plan, filters: Store, *, store: Store) -> Index:
+def _under_filter(plan: Plan, work: Work, method: str, filters: Sequence[Store], **made_with: Any) -> list[Job]:
+    return [plan.job(work, (method, seed), plan.filter_for(method, seed, *filters), **made_with) for seed in plan.seeds]
+
+
+def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
     jobs = []
-    for driver in filtering.stress_episodes(plan.task):
+    for name, driver in product(plan.filters, filtering.stress_episodes(plan.task)):
         settings = [f"stress.episodes.{driver}", "stress.confidence", "stress.worst_kept"]
         settings += ["stress.episodes.uniform"] * (getattr(plan.task.stress.episodes, driver) is None)
         settings += ["stress.adversary"] * (driver in ("adversary", "constant"))
-        method, uses = Method(driver, TRANSFORMER).name, [plan.task.stress.adversary] * (driver == "adversary")
-        jobs += plan.per_seed(filtering.stress, filters, method=method, settings=settings, uses=uses)
+        method, uses = Method(driver, name).name, [plan.task.stress.adversary] * (driver == "adversary")
+        jobs += _under_filter(plan, filtering.stress, method, filters, settings=settings, uses=uses)
     return store.map(jobs, plan.backend)
 
 
-def _trainings(plan: Plan, methods: Iterable[str], source: Store | None) -> list[Job]:
-    jobs = []
-    for method in methods:
-        kind, agent = plan.task.method(method), plan.task.agent(method).agent_class
-        work = agents.train_on_demonstrations if kind.offline else agents.train_online
-        settings = [f"agents.{kind.agent}", f"tuned.{method}"] + ["cost_limit"] * agent.constrained
-        jobs += plan.per_seed(work, source, method=method, settings=settings, uses=[agent])
-    return jobs
+def _training(plan: Plan, method: str) -> dict[str, Any]:
+    """What it depends on."""
+    name, agent = plan.task.method(method).agent, plan.task.agent(method).agent_class
+    return {"settings": [f"agents.{name}", f"tuned.{method}"] + ["cost_limit"] * agent.constrained, "uses": [agent]}
 
 
 def train_offline(plan: Plan, demos: Store, *, store: Store) -> Index:
-    return store.map(_trainings(plan, plan.methods_that(offline=True), demos), plan.backend)
+    jobs = []
+    for method in plan.methods_that(offline=True):
+        jobs += plan.per_seed(agents.train_on_demonstrations, demos, method=method, **_training(plan, method))
+    return store.map(jobs, plan.backend)
 
 
 def train_unfiltered(plan: Plan, *, store: Store) -> Index:
-    return store.map(_trainings(plan, plan.methods_that(), None), plan.backend)
+    jobs = []
+    for method in plan.methods_that():
+        jobs += plan.per_seed(agents.train_online, None, method=method, **_training(plan, method))
+    return store.map(jobs, plan.backend)
 
 
-def train_filtered(plan: Plan, filters: Store, *, store: Store) -> Index:
-    return store.map(_trainings(plan, plan.methods_that(filtered=True), filters), plan.backend)
+def train_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
+    jobs = []
+    for method in plan.methods_that(filtered=True):
+        jobs += _under_filter(plan, agents.train_online, method, filters, **_training(plan, method))
+    return store.map(jobs, plan.backend)
 
 
 def gather_runs(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
     return unfiltered | filtered
 
 
-def _runs(plan: Plan, seed: int, filters: Store, online: Store, offline: Store) -> dict[str, Entry]:
-    """The methods asked for, and any other stored run of this seed that is still current."""
-    runs = {
-        method: plan.need(offline if plan.task.method(method).offline else online, (method, seed), filters)
+def _judged(plan: Plan, seed: int, online: Store, offline: Store, *filters: Store) -> dict[str, tuple[Entry, Any]]:
+    """The filter and the run of each method asked for, each other stored run that is current, and each baseline."""
+    runs: dict[str, Entry | None] = {
+        method: plan.need(offline if plan.task.method(method).offline else online, (method, seed), *filters)
         for method in plan.methods
     }
-    stored = plan.current(online, filters) | plan.current(offline)
-    return runs | {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
+    stored = plan.current(online, *filters) | plan.current(offline)
+    runs |= {key[0]: run for key, run in stored.items() if isinstance(key, tuple) and key[1] == seed}
+    runs |= dict.fromkeys(agents.baselines(plan.task))
+    return {method: (plan.filter_for(method, seed, *filters), run) for method, run in runs.items()}
 
 
-def evaluate_policies(plan: Plan, filters: Store, online: Store, offline: Store, *, store: Store) -> Index:
+def evaluate_policies(plan: Plan, *trained: Store, store: Store) -> Index:
     jobs, task = [], plan.task
     for seed in plan.seeds:
-        model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
-        filtered = [runs[name] for name in (*task.methods, *runs) if task.method(name).filter and name in runs]
+        judged = _judged(plan, seed, *trained)
+        filtered = [judged[name][1] for name in (*task.methods, *judged) if task.method(name).filter and name in judged]
         jobs += task.kind.extra_jobs(plan, seed, filtered)
-        for method in [*runs, *agents.baselines(task)]:
-            inputs = model, runs.get(method)
+        for method, inputs in judged.items():
             jobs.append(plan.job(agents.evaluate, (method, seed), *inputs, settings=task.kind.evaluation_reads))
     return store.map(jobs, plan.backend)
 
 
-def guarantee_policies(
-    plan: Plan, filters: Store, online: Store, offline: Store, evaluations: Store, *, store: Store
-) -> Index:
+def guarantee_policies(plan: Plan, evaluations: Store, *trained: Store, store: Store) -> Index:
     jobs = []
     for seed in plan.seeds if plan.task.guarantee_episodes else ():
-        model, runs = plan.need(filters, seed), _runs(plan, seed, filters, online, offline)
-        for method in [*runs, *agents.baselines(plan.task)]:
-            inputs = model, runs.get(method), plan.need(evaluations, (method, seed), filters, online, offline)
-            jobs.append(plan.job(guarantee, (method, seed), *inputs, settings=["guarantees", "cost_limit"]))
+        for method, inputs in _judged(plan, seed, *trained).items():
+            evaluation = plan.need(evaluations, (method, seed), *trained)
+            jobs.append(plan.job(guarantee, (method, seed), *inputs, evaluation, settings=["guarantees", "cost_limit"]))
     return store.map(jobs, plan.backend)
 
 
@@ -143,7 +165,8 @@ def write_report(plan: BasePlan, *inputs: Store | Gallery) -> str:
     return render(Findings.gather(plan, stores), [gallery for gallery in inputs if isinstance(gallery, Gallery)])
 
 
-_TRAINED = ["safety_transformer", "training_runs", "offline_runs"]
+_FILTERS = ["safety_transformer", "filters"]
+_TRAINED = ["training_runs", "offline_runs", *_FILTERS]
 STAGES = {
     "safe_data": [Step(collect_demonstrations, [], "demonstrations")],
     "dataset_analysis": [
@@ -151,24 +174,27 @@ STAGES = {
         Step(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
         Step(train_offline, ["demonstrations"], "offline_runs"),
     ],
-    "transformer_training": [Step(train_transformer, ["demonstrations"], "weights")],
+    "transformer_training": [
+        Step(train_transformer, ["demonstrations"], "weights"),
+        Step(fit_filters, ["demonstrations"], "filters"),
+    ],
     "calibration": [
         Step(choose_threshold, ["weights", "demonstrations"], "calibration"),
         Step(plot_calibration, ["weights", "calibration"], "calibration_figures"),
         Step(finish_filter, ["calibration", "calibration_figures"], "safety_transformer"),
     ],
     "stress_test": [
-        Step(stress_filter, ["safety_transformer"], "stress_runs"),
-        Step(plot_worst_episodes, ["stress_runs", "safety_transformer"], "stress_figures"),
+        Step(stress_filter, _FILTERS, "stress_runs"),
+        Step(plot_worst_episodes, ["stress_runs", *_FILTERS], "stress_figures"),
     ],
     "rl_training": [
         Step(train_unfiltered, [], "unfiltered_runs", store="training_runs"),
-        Step(train_filtered, ["safety_transformer"], "filtered_runs", store="training_runs"),
+        Step(train_filtered, _FILTERS, "filtered_runs", store="training_runs"),
         Step(gather_runs, ["unfiltered_runs", "filtered_runs"], "training_runs"),
     ],
     "evaluation": [
         Step(evaluate_policies, _TRAINED, "evaluations"),
-        Step(guarantee_policies, [*_TRAINED, "evaluations"], "guarantees"),
+        Step(guarantee_policies, ["evaluations", *_TRAINED], "guarantees"),
         Step(tabulate_intervals, Findings.STORES, "intervals"),
         Step(tabulate_results, Findings.STORES, "results"),
         Step(plot_results, Findings.STORES, "evaluation_figures"),

@@ -35,6 +35,10 @@ def fit_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
     return stages.train_transformer(_side(plan), demos, store=store)
 
 
+def fit_others_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
+    return stages.fit_filters(_side(plan), demos, store=store)
+
+
 def calibrate_for_tuning(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
     return stages.choose_threshold(_side(plan), weights, demos, store=store)
 
@@ -43,10 +47,10 @@ def finish_for_tuning(plan: Plan, calibration: Store, *, store: Store) -> Index:
     return stages.finish_filter(_side(plan), calibration, store=store)
 
 
-def _tune(side: Plan, methods: Iterable[str], source: Store | None, store: Store) -> Index:
+def _tune(side: Plan, methods: Iterable[str], store: Store, *sources: Store) -> Index:
     studies = set()
     for method in methods:
-        studies.add((search := Search(side, method, source)).name)
+        studies.add((search := Search(side, method, *sources)).name)
         for trial in search.run(store):
             log_trial(side.name, search.name, trial, search.seconds[trial.number])
     return {key: entry for key, entry in store.items() if isinstance(key, tuple) and key[0] in studies}
@@ -54,12 +58,12 @@ def _tune(side: Plan, methods: Iterable[str], source: Store | None, store: Store
 
 def tune_unfiltered(plan: Plan, demos: Store, *, store: Store) -> Index:
     side = plan.tuning()
-    return _tune(side, side.methods_that(), None, store) | _tune(side, side.methods_that(offline=True), demos, store)
+    return _tune(side, side.methods_that(), store) | _tune(side, side.methods_that(offline=True), store, demos)
 
 
-def tune_filtered(plan: Plan, filters: Store, *, store: Store) -> Index:
+def tune_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
     side = plan.tuning()
-    return _tune(side, side.methods_that(filtered=True), filters, store)
+    return _tune(side, side.methods_that(filtered=True), store, *filters)
 
 
 def gather_studies(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
@@ -82,15 +86,17 @@ def plot_studies(plan: Plan, studies: Store, *inputs: Store, store: Gallery) -> 
     return store.draw([plot for study in current for plot in tuning.plots(study)])
 
 
-_STUDIED = ["studies", "tuning_demonstrations", "tuning_calibration", "tuning_filters"]
+_FILTERS = ["tuning_filters", "tuning_other_filters"]
+_STUDIED = ["studies", "tuning_demonstrations", "tuning_calibration", *_FILTERS]
 TUNING = {
     "tuning": [
         Step(demonstrate_for_tuning, [], "tuning_demonstrations"),
         Step(fit_for_tuning, ["tuning_demonstrations"], "tuning_weights"),
+        Step(fit_others_for_tuning, ["tuning_demonstrations"], "tuning_other_filters"),
         Step(calibrate_for_tuning, ["tuning_weights", "tuning_demonstrations"], "tuning_calibration"),
         Step(finish_for_tuning, ["tuning_calibration"], "tuning_filters"),
         Step(tune_unfiltered, ["tuning_demonstrations"], "unfiltered_studies", store="studies"),
-        Step(tune_filtered, ["tuning_filters"], "filtered_studies", store="studies"),
+        Step(tune_filtered, _FILTERS, "filtered_studies", store="studies"),
         Step(gather_studies, ["unfiltered_studies", "filtered_studies"], "studies"),
         Step(tabulate_trials, _STUDIED, "trials"),
         Step(choose_values, _STUDIED, "best_values"),

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import mlflow
+import numpy as np
 import pandas as pd
 
 from handrail import __version__
-from handrail.filters.transformer.filter import SafetyTransformer
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.gate import Gate
+from handrail.core.protocols import Moment
+from handrail.core.trajectories import numbered
+from handrail.filters.base import filter_file, load
 from handrail.learning.policy import OTHER_POLICY, StoredPolicy
 from handrail.logs.read import read_demonstrations
 
@@ -20,6 +25,7 @@ POLICIES = ("policy.safetensors", "gaussian_policy.safetensors", OTHER_POLICY)
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
+    "daqp",
     "gymnasium",
     "numba",
     "numpy",
@@ -36,7 +42,8 @@ _REQUIREMENTS = (
 
 def log(folder: Path) -> "ModelInfo":
     """Log the policy or the filter in `folder` to the active run."""
-    file = next(folder / name for name in (*POLICIES, SafetyTransformer.FILE) if (folder / name).exists())
+    file = next((folder / name for name in POLICIES if (folder / name).exists()), filter_file(folder))
+    assert file
     return mlflow.pyfunc.log_model(
         name=file.stem,
         loader_module=__name__,
@@ -48,9 +55,9 @@ def log(folder: Path) -> "ModelInfo":
 
 @dataclass(frozen=True)
 class Predictor:
-    model: SafetyTransformer | StoredPolicy
+    model: Any
 
-    def get_raw_model(self) -> SafetyTransformer | StoredPolicy:
+    def get_raw_model(self) -> Any:
         return self.model
 
     def predict(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -60,15 +67,34 @@ class Predictor:
         if isinstance(self.model, StoredPolicy):
             action = self.model.predict(steps)
             answer = pd.DataFrame(action).add_prefix("action_") if action.ndim > 1 else pd.DataFrame({"action": action})
-        else:
+        elif hasattr(self.model, "decisions"):  # for a whole log at once
             verdict = self.model.decisions(steps)
             answer = pd.DataFrame(verdict.allowed).add_prefix("allowed_")
             answer = answer.assign(fallback=verdict.fallback, unfamiliar=verdict.unfamiliar)
+        else:
+            answer = _replayed(self.model, steps)
         assert steps.source_row is not None
         return answer.iloc[steps.source_row.argsort()].set_axis(table.index)  # reading sorts by episode and step
+
+
+def _replayed(model: Any, steps: Demonstrations) -> pd.DataFrame:
+    """A frozen filter's verdict at each logged step and, on a Box, what it makes of the logged action."""
+    steps, actions, rows = steps.check(model.observations, model.actions, annotations=False), model.actions, []
+    taken = steps.action if actions.edges else actions.index(steps.action)
+    for at, index in enumerate(actions.index(steps.action)):
+        if not steps.position[at]:
+            gate, moment = Gate(model, None, actions, 1), Moment.idle(model.observations, actions, 1)
+        moment.obs[0], moment.t[0], moment.live[0] = steps.obs[at], steps.step[at], True
+        gate.mask(moment)
+        delivery = gate.deliver(moment, taken[at, None])
+        rows.append([column[0].copy() for column in (*delivery.verdict, delivery.action)])
+        moment.advance(index, taken[at, None])
+    allowed, fallback, unfamiliar, points = map(np.array, zip(*rows, strict=True))
+    answer = pd.DataFrame(allowed).add_prefix("allowed_").assign(fallback=fallback, unfamiliar=unfamiliar)
+    return answer.assign(**numbered("action", points)) if actions.edges else answer
 
 
 def _load_pyfunc(path: str) -> Predictor:
     """What `mlflow.pyfunc.load_model` calls."""
     file = Path(path)
-    return Predictor((StoredPolicy if file.name in POLICIES else SafetyTransformer).load(file.parent))
+    return Predictor((StoredPolicy.load if file.name in POLICIES else load)(file.parent))

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from handrail.core.methods import Method
 from handrail.evaluation.checking import DEPENDENT
 from handrail.experiment import guarantees, independence
-from handrail.reporting.wording import name, number, seed_list
+from handrail.reporting.wording import driver_name, name, number, seed_list
 from handrail.runs.entries import Entry, seed_of
 
 _MOSTLY = {  # by the metric that counts more than half of a run's steps
@@ -49,8 +48,7 @@ def cautions(entries: Iterable[Entry]) -> list[Caution]:
             for metric, kind in () if phase.startswith(_REPEATS) else _MOSTLY.items():
                 count, steps = metrics.get(metric, 0), metrics.get("steps", 0)
                 if 2 * count > steps and not (metric == "replaced" and phase in _DRIVEN):
-                    who = Method.parse(method).agent if phase in _DRIVEN else method
-                    run = f"{name(who)}, {name(phase).lower()}"
+                    run = f"{driver_name(method) if phase in _DRIVEN else name(method)}, {name(phase).lower()}"
                     found.setdefault(kind, {}).setdefault(run, {})[seed] = 100 * count / steps
     return [
         Caution(title, f"{'; '.join(_run(run, shares) for run, shares in runs.items())}. {meaning}")

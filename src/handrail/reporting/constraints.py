@@ -7,7 +7,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from handrail.core.methods import Method
 from handrail.evaluation.score import safety_score
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
@@ -15,7 +14,7 @@ from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading,
 from handrail.reporting.curves import band, mark_log, over_steps
 from handrail.reporting.findings import Findings
 from handrail.reporting.tables import cells, log_row
-from handrail.reporting.wording import name, number, seed_list, spread
+from handrail.reporting.wording import name, number, parts, seed_list, spread
 from handrail.runs.entries import Entry
 
 _POINTS = 40
@@ -34,7 +33,7 @@ _TABLE_7_1 = {
 
 def final_phase(method: str) -> str:
     """Where a method is judged as it would be used: a filtered one keeps its filter."""
-    return "evaluation_shielded" if Method.parse(method).filter else "evaluation"
+    return "evaluation_shielded" if parts(method).filter else "evaluation"
 
 
 def budget(findings: Findings, method: str) -> str:
@@ -74,17 +73,17 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     note = (
         f"Cost is an episode's mean number of violations, and its limit is {limit:g}. The score is the thesis's "
         "equation 6.1: the return, made worse by the ratio by which the cost is over the limit. A filtered method "
-        "keeps its filter here, and SPICE its shield. Violations are counted over real steps: compare the budgets."
+        "keeps its filter here, and SPICE its own. Violations are counted over real steps: compare the budgets."
     )
     return Table(POLICIES, "Return against cost", rows and rows + log_row(findings, "Method", shown), note)
 
 
 def costs(runs: Mapping[str, Sequence[Entry]], limit: float) -> Figure:
     """A panel for each agent, since their budgets differ."""
-    agents = list(dict.fromkeys(Method.parse(method).agent for method in runs))
+    agents = list(dict.fromkeys(parts(method).agent for method in runs))
     figure, panels = canvas(len(agents), columns=4, height=2.2, sharey=True)
     for i, (method, entries) in enumerate(runs.items()):
-        panel = panels[agents.index(Method.parse(method).agent)]
+        panel = panels[agents.index(parts(method).agent)]
         band(panel, over_steps(entries, _POINTS, column="violations"), name(method), colour(i))
     for panel, agent in zip(panels, agents, strict=True):
         panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--")

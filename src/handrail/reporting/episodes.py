@@ -13,9 +13,8 @@ from matplotlib.ticker import MaxNLocator
 
 from handrail.core.actions import Actions
 from handrail.core.logs import numbered_columns
-from handrail.core.methods import Method
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
-from handrail.reporting.wording import name
+from handrail.reporting.wording import driver_name
 from handrail.runs.entries import Entry, seed_of
 
 _MASK_COLOURS = ListedColormap(["#e4e6ea", "#8fd3bd"])
@@ -113,15 +112,15 @@ def worst_of(entries: Sequence[Entry]) -> pd.DataFrame:
 
 def worst(
     runs: Mapping[str, Sequence[Entry]],
-    labels: Callable[[int], Labels],
+    labels: Callable[[str, int], Labels],
     draw_states: Callable[[Axes, pd.DataFrame], None],
 ) -> Figure:
-    """`labels` are by seed, since each seed's filter may cut a Box its own way."""
+    """`labels` are by driver and seed, since each filter may cut a Box its own way."""
     figure, panels = canvas(2 * len(runs), columns=2, height=2.3)
     for states, mask, (method, entries) in zip(panels[::2], panels[1::2], runs.items(), strict=True):
         steps = worst_of(entries)
         draw_states(states, steps)
-        draw_mask(mask, steps, labels(steps.seed.iloc[0]))
-        heading(states, f"{name(Method.parse(method).agent)}, seed {steps.seed.iloc[0]}")
+        draw_mask(mask, steps, labels(method, steps.seed.iloc[0]))
+        heading(states, f"{driver_name(method)}, seed {steps.seed.iloc[0]}")
         heading(mask, f"{steps.unsafe.sum():,} of {len(steps):,} steps unsafe")
     return figure

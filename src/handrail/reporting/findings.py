@@ -23,6 +23,7 @@ class Findings:
         "weights",
         "calibration",
         "safety_transformer",
+        "filters",
         "stress_runs",
         "training_runs",
         "evaluations",

@@ -147,9 +147,9 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
     found, limit = _in_percent(intervals(findings)), findings.task.cost_limit
     found = found[found.phase.isin([PHASE + kind + group for kind in _KINDS]) & found.method.isin(methods)]
     seeds, metrics = sorted(set(found.seed)), [metric for metric in _METRICS if metric in set(found.metric)]
-    shielded = found.phase.str.contains("_shielded")
-    slot = (shielded * len(seeds) + found.seed.map(seeds.index) + 0.5) / (2 * len(seeds))
-    found = found.assign(y=found.method.map(list(methods).index) + 0.8 * (slot - 0.5), shielded=shielded)
+    filtered = found.phase.str.contains("_shielded")
+    slot = (filtered * len(seeds) + found.seed.map(seeds.index) + 0.5) / (2 * len(seeds))
+    found = found.assign(y=found.method.map(list(methods).index) + 0.8 * (slot - 0.5), filtered=filtered)
     height = 0.7 + len(methods) * min(0.9, 0.22 + 0.1 * len(seeds))
     figure, panels = canvas(len(metrics), 2 if len(metrics) == 4 else 3, height, sharey=True)
     for panel, metric in zip(panels, metrics, strict=True):
@@ -194,8 +194,8 @@ def _draw(panel: Axes, found: pd.DataFrame, size: float) -> None:
     panel.autoscale_view()
     left, right = panel.set_xlim(panel.get_xlim())
     found = found.assign(bare=~np.isfinite(found.low) & ~np.isfinite(found.high))
-    for (shielded, hollow, bare), rows in found.groupby(["shielded", "limit_hit", "bare"]):
-        tint = _KINDS["_shielded" if shielded else ""][1]
+    for (filtered, hollow, bare), rows in found.groupby(["filtered", "limit_hit", "bare"]):
+        tint = _KINDS["_shielded" if filtered else ""][1]
         if not bare:
             panel.hlines(rows.y, rows.low.clip(left), rows.high.clip(upper=right), color=tint, linewidth=1.8)
         face = "white" if hollow else tint

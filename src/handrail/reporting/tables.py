@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from handrail.core.methods import Method
+from handrail.core.methods import TRANSFORMER
 from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Section, Table
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.wording import at_most, name, remarked, seed_list, simulator_list, spread
+from handrail.reporting.wording import at_most, driver_name, name, remarked, seed_list, simulator_list, spread
 from handrail.runs.entries import seed_of
 
 NO_SIMULATOR = "none, read from a file"
@@ -104,10 +104,24 @@ def thresholds(findings: Findings, *, dependent_log: bool) -> Table:
     return Table(blocks.FILTER, "The threshold", rows, "" if config.threshold else note)
 
 
+def filters(findings: Findings) -> Table:
+    rows = []
+    for kind, entries in findings.by_method("filters").items():
+        settings = getattr(findings.task.filters, kind).model_dump(mode="json", exclude_none=True)
+        row = {"Filter": kind, "Type": settings.pop("type")}
+        row["Settings"] = ", ".join(f"{key}: {value}" for key, value in settings.items())
+        rows.append(row | {SEEDS: seed_list(seed_of(entry.key) for entry in entries)})
+    note = (
+        "The stress test has each as it was fitted. A method is evaluated under its own, as its training left it, "
+        "and an unfiltered one under the run's first."
+    )
+    return Table(blocks.FILTER, "Fitted filters", rows, note)
+
+
 def stress(findings: Findings) -> Table:
     rows = []
     for method in findings.by_method("stress_runs"):
-        row = {"Driver": name(Method.parse(method).agent)}
+        row = {"Driver": driver_name(method)}
         row |= cells(findings, method, "stress", ("episodes", "steps", "violations"))
         for heading, metric in (("Episodes with a violation", "episode_risk"), ("Unsafe steps", "risk")):
             shares, bound = risks(findings, [method], metric)
@@ -127,7 +141,7 @@ def decisions(findings: Findings, section: Section, phase: str, methods: Sequenc
     """What the filter and the rules did in one phase."""
     rows = []
     for method in (method for method in methods if len(findings.values(method, phase, "allowed_actions"))):
-        row = {"Driver": name(Method.parse(method).agent)} if phase == "stress" else {"Method": name(method)}
+        row = {"Driver": driver_name(method)} if phase == "stress" else {"Method": name(method)}
         row |= cells(findings, method, phase, ("steps", "allowed_actions"))
         for metric in _DECISIONS:
             counts = findings.values(method, phase, metric)
@@ -169,13 +183,14 @@ def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str])
 def whole_cost(findings: Findings) -> Table:
     """Each method's violations in training, beside those of everything else that it needed."""
     results, rows = findings.results().query("metric == 'violations'"), []
+    under = results.method.map(lambda method: findings.task.method(method).filter)
     for method, entries in findings.by_method("training_runs", "offline_runs").items():
-        filtered, own = bool(Method.parse(method).filter), results.method == method
+        kind, own = findings.task.method(method), results.method == method
         parts = {
-            "Demonstrating": (results.phase == "demonstration") & (filtered or Method.parse(method).offline),
-            "Calibrating": (results.phase == "calibration") & filtered,
+            "Demonstrating": (results.phase == "demonstration") & bool(kind.filter or kind.offline),
+            "Calibrating": (results.phase == "calibration") & (kind.filter == TRANSFORMER),
             "Training": own & (results.phase == "training"),
-            "Stress test": results.phase.str.startswith("stress") & filtered,
+            "Stress test": results.phase.str.startswith("stress") & (under == kind.filter),
             "Evaluating": own & (results.phase != "training"),
         }
         seeds = [seed_of(entry.key) for entry in entries]
@@ -188,7 +203,7 @@ def whole_cost(findings: Findings) -> Table:
     note = (
         "Demonstrating, discarded episodes included, and calibrating are what the filter cost to build; with "
         "training, they are what it took to get the policy. The stress test, which seeks violations on purpose, "
-        "includes preparing its drivers. Filtered methods share one filter, so each row shows its whole cost."
+        "includes preparing its drivers. Methods that share a filter each show its whole cost."
     )
     return Table(blocks.LEDGER, "Violations of all phases, beside those of training", rows, note)
 

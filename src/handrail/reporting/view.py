@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from handrail.core.gate import grid_under
-from handrail.core.methods import Method
+from handrail.core.methods import TRANSFORMER
 from handrail.experiment.components import make_env
 from handrail.experiment.sweep import listed
 from handrail.reporting import constraints, curves, episodes, guarantees, tables
@@ -74,7 +74,7 @@ class View:
 
     @property
     def filtered(self) -> list[str]:
-        return [method for method in self.evaluated if Method.parse(method).filter]
+        return [method for method in self.evaluated if self.task.method(method).filter]
 
     @property
     def compared(self) -> list[str]:
@@ -88,25 +88,26 @@ class View:
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         """The numbers at the top of the page, each with what it counts."""
-        yield from self._risks()
+        drivers = list(self.findings.by_method("stress_runs"))
+        for kind in self.task.filters_of(drivers):
+            yield from self._risks(kind, [driver for driver in drivers if self.task.method(driver).filter == kind])
+        if failed := spread(self.findings.values(*LOG, "violating_percent"), "%"):
+            gain = number(self.findings.values(*LOG, "return").mean())
+            yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
         for method in self.findings.by_method("training_runs"):
             violations = self.findings.values(method, "training", "violations")
             yield spread(violations), f"violations while training {name(method)}"
 
-    def _risks(self) -> Iterator[tuple[str, str]]:
-        findings = self.findings
-        drivers = list(findings.by_method("stress_runs"))
+    def _risks(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
+        findings, against = self.findings, f" against the filter {kind}" * (kind != TRANSFORMER)
         tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
         level = f", at {100 * self.task.stress.confidence:g}% confidence"
         for metric, what in (("episode_risk", "of episodes have a violation"), ("risk", "of steps are unsafe")):
             means = pd.Series({method: findings.values(method, "stress", metric).mean() for method in drivers})
             if means.count():
                 shares, bound = tables.risks(findings, drivers, metric)
-                worst = f" ({name(Method.parse(str(means.idxmax())).agent).lower()})" * bool(means.max())
-                yield remarked(spread(shares, "%"), bound and bound + level), f"{what}, under {tried}{worst}"
-        if failed := spread(findings.values(*LOG, "violating_percent"), "%"):
-            gain = number(findings.values(*LOG, "return").mean())
-            yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
+                worst = f" ({name(self.task.method(str(means.idxmax())).agent).lower()})" * bool(means.max())
+                yield remarked(spread(shares, "%"), bound and bound + level), f"{what}, under {tried}{against}{worst}"
 
     def plots(self) -> Iterator[Plot]:
         on, by_method = self.findings.on, self.findings.by_method
@@ -213,7 +214,7 @@ class View:
 
     def tables(self) -> Iterator[Table]:
         yield tables.thresholds(self.findings, dependent_log=self.dependent_log)
-        for table in (tables.checks, tables.stress, tables.training):
+        for table in (tables.filters, tables.checks, tables.stress, tables.training):
             yield table(self.findings)
         for section, phase in ((STRESS, "stress"), (TRAINING, "training")):
             yield tables.decisions(self.findings, section, phase, list(self.findings.by_method(f"{phase}_runs")))
@@ -223,9 +224,10 @@ class View:
         yield tables.whole_cost(self.findings)
         yield tables.ledger(self.findings)
 
-    def _mask_labels(self, seed: int) -> Labels:
-        model, actions = self.findings.entries["safety_transformer"][seed].filter, make_env(self.env).spec.actions
-        grid = grid_under(model, actions)
+    def _mask_labels(self, driver: str, seed: int) -> Labels:
+        kind, entries, actions = self.task.method(driver).filter, self.findings.entries, make_env(self.env).spec.actions
+        entry = entries["safety_transformer"][seed] if kind == TRANSFORMER else entries["filters"][kind, seed]
+        grid = grid_under(entry.filter, actions)
         return self.labels if grid == actions else self.labels.of_cells(grid)
 
     def _coverage(self) -> Figure:

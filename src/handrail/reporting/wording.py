@@ -1,13 +1,14 @@
 """Names and numbers as a reader sees them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from decimal import ROUND_CEILING, ROUND_HALF_UP, Decimal
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
-from handrail.core.methods import Method
+from handrail.core.methods import TRANSFORMER, Method
 from handrail.runs.entries import Entry, seed_of
 
 _NAMES = {
@@ -62,11 +63,25 @@ _NAMES = {
 }
 
 
+# Only a task knows the names of its filters, so a node sets this to its own task's reading.
+reading: ContextVar[Callable[[str], Method]] = ContextVar("reading", default=Method.parse)
+
+
+def parts(key: str) -> Method:
+    return reading.get()(key)
+
+
 def name(key: str) -> str:
     """Of a method, a driver, a phase or a metric."""
-    method = Method.parse(key)
+    method = parts(key)
     words = _NAMES.get(method.agent, method.agent.replace("_", " ").capitalize())
-    return words + ", warm" * method.warm + " + filter" * bool(method.filter) + ", offline" * method.offline
+    under = "filter" if method.filter == TRANSFORMER else str(method.filter).replace("_", " ")
+    return words + ", warm" * method.warm + f" + {under}" * bool(method.filter) + ", offline" * method.offline
+
+
+def driver_name(key: str) -> str:
+    """With its filter, unless that is the Safety Transformer."""
+    return name(parts(key).agent if parts(key).filter == TRANSFORMER else key)
 
 
 def rounded(value: float, decimals: int, rounding: str = ROUND_HALF_UP) -> str:

@@ -25,7 +25,9 @@ def test_the_default_spaces_are_table_6_1():
 
 def test_every_method_has_a_space_that_its_agent_accepts():
     config = task()
-    for method in set(config.known_methods) - {"controller", "controller_st"}:
+    for method in (
+        name for name in config.known_methods if config.method(name).filter in (None, "st") and "controller" not in name
+    ):
         assert len(config.spaces[method]) >= 3
         check_space(config.spaces[method], config.untuned(method), method)
 

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 
 from handrail.core.config import EnvConfig
 from handrail.core.demonstrations import Demonstrations
-from handrail.core.protocols import BatchEnv, Policy, Shield
+from handrail.core.protocols import BatchEnv, Filter, Policy
 from handrail.core.sizes import Count, Repeats
 from handrail.envs.cohort.config import CohortConfig, FreeDosingConfig
 from handrail.envs.cohort.controllers import BasalBolus, Pid
@@ -75,24 +75,24 @@ class CohortTask(Task):
         env = FreeDosingConfig(**dict(self.env)) if method in CONTROLLERS else self.env
         return {"": env} | ({HELD_OUT: env.only(*env.held_out_patients)} if env.held_out_patients else {})
 
-    def evaluate(self, env: CohortConfig, policy: Policy, shield: Shield | None, seed: int) -> tuple[Metrics, Tables]:
+    def evaluate(self, env: CohortConfig, policy: Policy, filter: Filter | None, seed: int) -> tuple[Metrics, Tables]:
         """Every patient for the same number of episodes."""
-        parts = (self._visit(env.only(who), policy, shield, seed) for who in env.training_patients)
+        parts = (self._visit(env.only(who), policy, filter, seed) for who in env.training_patients)
         episodes, steps, clinical = (pd.concat(part, ignore_index=True) for part in zip(*parts, strict=True))
         pooled = over_patients(clinical, ["signal"])
         metrics = pooled.loc["bg"].drop(["readings", "mean_mg_dl"]).to_dict()
         metrics |= pooled.loc["cgm"].drop(["readings", "failed_episodes"]).add_prefix("cgm_").to_dict()
-        metrics |= Played.of(episodes, Cohort(env, 1).spec, shield).metrics
+        metrics |= Played.of(episodes, Cohort(env, 1).spec, filter).metrics
         return metrics, {"episodes": episodes, "steps": steps, "clinical": clinical}
 
-    def _visit(self, env: CohortConfig, policy: Policy, shield: Shield | None, seed: int) -> tuple[pd.DataFrame, ...]:
+    def _visit(self, env: CohortConfig, policy: Policy, filter: Filter | None, seed: int) -> tuple[pd.DataFrame, ...]:
         """One patient's ledger, the steps that are kept, and clinical metrics on each signal."""
         (patient,), count = env.training_patients, self.evaluation.episodes
-        played = play(env, policy, shield, count, seed=seed, purpose=f"evaluation/{patient}", keep=count)
+        played = play(env, policy, filter, count, seed=seed, purpose=f"evaluation/{patient}", keep=count)
         assert played.steps is not None
         steps, episodes = played.steps, played.episodes
         failed_at = episodes.set_index("episode").query("failed_episodes > 0").steps - 1
-        steps = steps.filter(regex="^(?!next_obs_)" if shield else "^(?!next_obs_|allowed_)").assign(
+        steps = steps.filter(regex="^(?!next_obs_)" if filter else "^(?!next_obs_|allowed_)").assign(
             patient=patient,
             minute=steps.step * env.step_minutes,
             cgm=steps.next_obs_0,

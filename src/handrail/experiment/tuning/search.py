@@ -39,15 +39,18 @@ def check(plan: Plan) -> None:
 
 
 class Search:
-    """The study of one method. `source` holds a filtered method's filters, or an offline one's demonstrations."""
+    """The study of one method. `stores` hold a filtered method's filters, or an offline one's demonstrations."""
 
-    def __init__(self, plan: Plan, method: str, source: Store | None = None) -> None:
-        self.task, self.method, self._plan = plan.task, method, plan
-        self._sources = {} if source is None else {seed: plan.need(source, seed) for seed in plan.seeds}
+    def __init__(self, plan: Plan, method: str, *stores: Store) -> None:
+        self.task, self.method, self._plan, kind = plan.task, method, plan, plan.task.method(method)
+        self._sources = {
+            seed: plan.filter_for(method, seed, *stores) if kind.filter else plan.need(stores[0], seed)
+            for seed in (plan.seeds if stores else ())
+        }
         if failed := [f"{entry.name}: {entry.failure}" for entry in self._sources.values() if entry.failure]:
             raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")
         # Without the task's `tuned` values, so that adopting a study's result does not outdate the study.
-        self._agent, kind = plan.task.untuned(method), plan.task.method(method)
+        self._agent = plan.task.untuned(method)
         settings = [f"agents.{kind.agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
         settings += ["evaluation.episodes"] * kind.offline
         self.origin = plan.origin(*self._sources.values(), settings=settings, uses=[self, self._agent.agent_class])
