@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from kedro.pipeline import Node, Pipeline
 
-from handrail.core.methods import Method
 from handrail.experiment.config import RunConfig
 from handrail.project.datasets import STORES
 from handrail.project.tasks import plan_of
-from handrail.reporting.wording import reading
+from handrail.reporting.wording import speak_of
 
 
 class Step(NamedTuple):
@@ -41,7 +40,7 @@ def _node(task: str, stage: str, step: Step) -> Node:
     def call(settings: Any, *values: Any) -> Any:
         run = RunConfig.parse(dict(zip(RunConfig.model_fields, values, strict=False)))
         plan, inputs = plan_of(task, settings, run), values[n_settings:]
-        reading.set(getattr(plan.task, "method", Method.parse))
+        speak_of(plan.task)
         if stores:
             return func(plan, *inputs[:-1], store=inputs[-1](task, step.store or step.output))
         return func(plan, *inputs)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from handrail.experiment.plan import BasePlan
+from handrail.reporting.wording import speak_of
 from handrail.runs.entries import RESULT_COLUMNS, Entry, Key, seed_of
 from handrail.runs.store import Store
 
@@ -34,6 +35,9 @@ class Findings:
     task: Any  # the settings of its plan
     entries: dict[str, dict[Key, Entry]]  # by store
     failures: Sequence[Entry] = ()  # the records of the jobs that made nothing
+
+    def __post_init__(self) -> None:
+        speak_of(self.task)
 
     @classmethod
     def gather(cls, plan: BasePlan, stores: Sequence[Store]) -> Self:

@@ -11,6 +11,7 @@ import pandas as pd
 from handrail.core.methods import TRANSFORMER, Method
 from handrail.runs.entries import Entry, seed_of
 
+_reading: ContextVar[Callable[[str], Method]] = ContextVar("reading", default=Method.parse)
 _NAMES = {
     "ppo": "PPO",
     "ppo_lag": "PPO-Lagrangian",
@@ -63,12 +64,13 @@ _NAMES = {
 }
 
 
-# Only a task knows the names of its filters, so a node sets this to its own task's reading.
-reading: ContextVar[Callable[[str], Method]] = ContextVar("reading", default=Method.parse)
+def speak_of(task: object) -> None:
+    """From now on, read names as this task does: only it knows what its filters are called."""
+    _reading.set(getattr(task, "method", Method.parse))
 
 
 def parts(key: str) -> Method:
-    return reading.get()(key)
+    return _reading.get()(key)
 
 
 def name(key: str) -> str:
