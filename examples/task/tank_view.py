@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from handrail.reporting.blocks import POLICIES, Plot
-from handrail.reporting.canvas import canvas, legend
+from handrail.reporting.canvas import canvas
 from handrail.reporting.view import View
 from handrail.reporting.wording import name
 
@@ -25,5 +25,5 @@ class TankView(View):
         for method, entry in self.firsts.items():
             panel.plot(entry.table("evaluation_steps").groupby("step").next_obs.mean(), label=name(method))
         panel.set(xlabel="Step", ylabel="Level")
-        legend(panel)
+        figure.legend(frameon=False, loc="outside right center")
         return figure

@@ -29,16 +29,6 @@ class Nearest:
 
 
 @dataclass(frozen=True)
-class Recorded:
-    """Repeats `taken` [step, episode], for as many episodes as there are rows."""
-
-    taken: np.ndarray
-
-    def start(self, n_rows: int) -> Actor:
-        return lambda moment, _: self.taken[np.minimum(moment.t, len(self.taken) - 1), np.arange(n_rows)]
-
-
-@dataclass(frozen=True)
 class Anywhere:
     """Any point of a Box evenly, or any of its `corners`, whatever the mask."""
 

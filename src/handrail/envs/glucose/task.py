@@ -1,14 +1,15 @@
 """The glucose task, with its constant dose, its open-loop episodes and its replay on simglucose."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from handrail.agents.drivers import DRIVERS, Nearest, Recorded
-from handrail.core.protocols import Policy
+from handrail.agents.drivers import DRIVERS, Nearest
+from handrail.core.protocols import Actor, Policy
 from handrail.envs.glucose.config import GlucoseConfig, has_simglucose
 from handrail.envs.glucose.demonstrator import BandConfig, BandDoser
 from handrail.envs.glucose.env import Glucose
@@ -76,6 +77,16 @@ def dose_blindly(task: TaskConfig, _: str, seed: int) -> Outcome:
     return outcome
 
 
+@dataclass(frozen=True)
+class _Recorded:
+    """Repeats `taken` [step, episode], for as many episodes as there are rows."""
+
+    taken: np.ndarray
+
+    def start(self, n_rows: int) -> Actor:
+        return lambda moment, _: self.taken[np.minimum(moment.t, len(self.taken) - 1), np.arange(n_rows)]
+
+
 def replay(task: TaskConfig, _: str, seed: int, run: Entry) -> Outcome:
     """Run a policy alone on simglucose, then give our simulator the same doses from the same states."""
     assert isinstance(run.key, tuple)
@@ -88,7 +99,7 @@ def replay(task: TaskConfig, _: str, seed: int, run: Entry) -> Outcome:
     theirs = on("simglucose", run.policy)
     assert theirs.steps is not None
     doses = theirs.steps.pivot(index="step", columns="episode", values="action").fillna(0).to_numpy(np.int64)
-    ours = on("handrail", Recorded(doses))
+    ours = on("handrail", _Recorded(doses))
     assert ours.steps is not None
     steps = theirs.steps[["episode", "step", "action", "next_obs", "bg"]].merge(
         ours.steps[["episode", "step", "bg"]], on=["episode", "step"], suffixes=("_simglucose", "_handrail")
