@@ -76,6 +76,8 @@ class External:
         actions = Actions.of(self.action_space, config.action_cells)
         if config.continuous and not actions.edges:
             raise HandrailError(f"env.continuous needs Box actions, and {config.id} has {actions}. Set it to false.")
+        if config.continuous is False and actions.is_whole_box:
+            raise HandrailError(f"{config.id} has too many action dimensions for a grid. Set env.continuous to true.")
         self.spec = TaskSpec(
             observations,
             actions,

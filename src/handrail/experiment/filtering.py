@@ -64,7 +64,7 @@ def drive(
 
 def calibrate(task: TaskConfig, seed: int, weights: Entry, demos: Entry) -> Outcome:
     """The filter with its threshold, and the table of candidates; no filter if none can be certified."""
-    config, ledgers = task.calibration, defaultdict(list)
+    config, ledgers = task.calibration, defaultdict[str, list[pd.DataFrame]](list)
     model = _recipe(task).calibrate(weights.filter, demos.demonstrations, task.filter(TRANSFORMER))
     if config.risk is None:
         facts = model.threshold.model_dump(exclude={"rule", "radius", "set_by"}, exclude_none=True)

@@ -53,9 +53,10 @@ class SafetyCritic(StoredFilter):
         """With no policy to ask, it is cautious of actions drawn evenly from the Box."""
         whole, seed = log.whole, derive_seed(seed, "safety_critic")
         steps = {"episode": whole.episode, "obs": whole.obs, "action": whole.action, "violated": whole.unsafe}
+        low, high = spec.actions.box
         with reproducible(seed):
             model = cls(config, spec)
-            model.train(steps, np.random.default_rng(seed).uniform(*spec.actions.box, whole.action.shape))
+            model.train(steps, np.random.default_rng(seed).uniform(low, high, whole.action.shape))
         return model
 
     def start(self, n_rows: int) -> Guard:

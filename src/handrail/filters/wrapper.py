@@ -65,7 +65,7 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         )
         gymnasium.Wrapper.__init__(self, env)
         self._penalty, self._dims = penalty, len(actions.edges)
-        self._low, self._high = actions.tolerated.tolist() if actions.edges else ([], [])
+        self._low, self._high = (actions.tolerated if actions.edges else np.zeros((2, 0))).tolist()
         parsed = [Rule.parse(rule, "rules") for rule in ([rules] if isinstance(rules, Rule | Mapping) else rules)]
         stated = Rules(parsed, env.observation_space, actions) if parsed else None
         self._gate, self._own_rules = Gate(model, stated, actions, 1, learn=learn), OwnRules(env, actions)
