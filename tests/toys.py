@@ -104,5 +104,9 @@ def swing(obs, rng):
     return [0.123]
 
 
+def dither(obs, rng):
+    return rng.uniform(-1, 1, 2)
+
+
 def coast(obs):
     return 0.5 - 0.5 * np.tanh(obs[2:4])

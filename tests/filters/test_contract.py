@@ -14,7 +14,7 @@ from handrail.agents.drivers import Uniform
 from handrail.core.protocols import Correcting
 from handrail.core.rollout import Rollout
 from handrail.core.state import Stateful
-from handrail.experiment.components import make_env
+from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.filtering import drive, filter_spec, fit
@@ -83,6 +83,12 @@ def test_a_training_under_it_resumes_exactly_and_leaves_the_fitted_filter_alone(
     whole, resumed = trained(), trained(resume=trained(until=0.5).checkpoint or pytest.fail("It did not pause."))
     pd.testing.assert_frame_equal(whole.played.episodes, resumed.played.episodes)
     assert frozen(model) == before and frozen(whole.filter or model) == frozen(resumed.filter or model)
+
+
+def test_a_users_function_can_be_asked_for_more_draws_mid_episode():
+    task = TaskConfig.parse({"env": ENVS["box"], "demonstrations": {"policy": "toys:dither"}})
+    played = play(task.env, make_demonstrator(task), fitted("safety_critic", "box"), 2, seed=0, purpose="test", keep=2)
+    assert played.metrics["fallbacks"] > 2 and (played.steps.filter(regex="^action").abs() <= 1).all(axis=None)
 
 
 @pytest.mark.parametrize("name", [name for name, kind in SERVED if kind == "box"])

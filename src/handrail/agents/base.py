@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt, model_validator
 
 from handrail.agents import AGENTS
-from handrail.core.config import Config
 from handrail.core.protocols import Filter, TaskSpec
+from handrail.core.registry import ComponentConfig
 from handrail.core.sizes import Count, Rows, StepCount
 from handrail.core.state import Names, Stateful
 from handrail.core.trajectories import Trajectories
@@ -21,8 +21,7 @@ def step_bytes(spec: TaskSpec) -> int:
     return 64 + 8 * len(spec.observations)
 
 
-class AgentConfig(Config):
-    type: str  # the agent: a name in the registry, or `module:Class`
+class AgentConfig(ComponentConfig):
     # The budget: training stops at whichever is set and reached first
     steps: StepCount | None = None
     episodes: Count | None = None
@@ -39,15 +38,6 @@ class AgentConfig(Config):
     @property
     def agent_class(self) -> "AgentClass":
         return AGENTS[self.type]
-
-    @property
-    def references(self) -> list[str]:
-        """The user's code that these settings name, as `module:name`. An edit to it redoes the agent's runs."""
-        return [] if self.type in AGENTS.built_in else [self.type]
-
-    def unmet(self, spec: TaskSpec) -> str | None:
-        """What the agent needs of a task, if this one lacks it."""
-        return None
 
     def memory(self, spec: TaskSpec) -> dict[str, int]:
         """Roughly the bytes that training needs, under the settings that decide them."""

@@ -28,7 +28,7 @@ class FunctionPolicy:
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
             chosen = np.zeros((n_rows, len(self.actions.edges))) if self.actions.edges else np.zeros(n_rows, np.int64)
             for row in np.flatnonzero(moment.live).tolist():
-                if moment.t[row] == 0:
+                if moment.t[row] == 0 or row not in rngs:  # a filter may ask for more draws mid-episode
                     rngs[row] = np.random.default_rng(moment.key[row])
                 given = self.function(unflatten(self.observation_space, iter(moment.obs[row])), rngs[row])
                 action = np.array(given, float).reshape(1, -1)

@@ -7,6 +7,19 @@ from handrail.core.config import Config, import_named
 from handrail.core.errors import HandrailError, unknown
 
 
+class ComponentConfig(Config):
+    type: str  # a name in its registry, or `module:Class`
+
+    @property
+    def references(self) -> list[str]:
+        """The user's code that these settings name, as `module:name`. An edit to it redoes all that uses it."""
+        return [self.type] if ":" in self.type else []
+
+    def unmet(self, spec: Any) -> str | None:
+        """What the component needs of a task, if this one lacks it."""
+        return None
+
+
 @dataclass(frozen=True)
 class Registry:
     """Of one kind of component. A module is imported only when its class is asked for."""

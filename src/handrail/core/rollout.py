@@ -149,7 +149,7 @@ class Rollout(Stateful):
         return self.episodes()
 
     def _redraw(self, allowed: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
-        """From a fresh actor, so it suits only policies that keep no history."""
+        """From a fresh actor, so a policy that keeps a history draws without it."""
         each = rows.repeat(count)
         again = Moment(*(column[each] for column in self._moment))
         keys = step_keys(step_keys(again.key, again.t), np.tile(np.arange(count), len(rows)))

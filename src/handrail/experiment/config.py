@@ -94,8 +94,7 @@ class _ByName(BaseModel):
             plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name) and Method.parse(name).agent == name
             if not plain or hasattr(cls, name):
                 raise ValueError(
-                    f"No {cls.registry.kind} can be called {name!r}. Use letters, digits and _, with no ending of a "
-                    "method's."
+                    f"It cannot be called {name!r}. Use letters, digits and _, with no ending of a method's."
                 )
         named: dict[str, Any] = {name: {} for name in cls.registry.built_in} | values
         return {name: {"type": name} | given if isinstance(given, dict) else given for name, given in named.items()}

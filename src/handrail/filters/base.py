@@ -5,15 +5,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from handrail.core.actions import Actions
-from handrail.core.config import Config, import_named
+from handrail.core.config import import_named
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.files import check_version, load_model
 from handrail.core.geometry import Geometry
 from handrail.core.protocols import Filter, Guard, TaskSpec
+from handrail.core.registry import ComponentConfig
 from handrail.core.rules import Rules
 from handrail.core.spaces import Observations
 from handrail.core.state import Names, Stateful
@@ -56,22 +55,12 @@ class FilterSpec:
         return cls(Observations(**data["observations"]), Actions(**data["actions"]), data["limits"], geometry)
 
 
-class FilterConfig(Config):
-    type: str  # the filter: a name in the registry, or `module:Class`
+class FilterConfig(ComponentConfig):
     sections: ClassVar[Names] = ()  # the settings that, if null, are the task's section of that name
 
     @property
     def filter_class(self) -> "FilterClass":
         return FILTERS[self.type]
-
-    @property
-    def references(self) -> list[str]:
-        """The user's code that these settings name, as `module:name`. An edit to it redoes all that uses the filter."""
-        return [] if self.type in FILTERS.built_in else [self.type]
-
-    def unmet(self, spec: FilterSpec) -> str | None:
-        """What the filter needs of a task, if this one lacks it."""
-        return None
 
 
 class StoredFilter(Stateful):
@@ -108,11 +97,6 @@ class StoredFilter(Stateful):
     @staticmethod
     def load(folder: str | Path) -> Any:
         return load(folder)
-
-    @classmethod
-    def from_first_format(cls, arrays: dict[str, np.ndarray], settings: dict[str, Any], spec: FilterSpec) -> Self:
-        """For the filters that once had a file name of their own."""
-        raise NotImplementedError
 
 
 FilterClass = type[StoredFilter]

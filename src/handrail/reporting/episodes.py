@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from handrail.core.actions import Actions
 from handrail.core.logs import numbered_columns
+from handrail.core.trajectories import PROPOSED
 from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
 from handrail.reporting.wording import driver_name
 from handrail.runs.entries import Entry, seed_of
@@ -36,6 +37,8 @@ class Labels:
         """With a Box's cells named by their values: the lowest cell may reach far above the lowest action."""
         if not grid.edges:
             return self
+        if grid.is_whole_box:
+            return replace(self, actions=["Any"])
         if len(grid.edges) == 1:
             return replace(self, actions=[f"{low:.3g} to {high:.3g}" for low, high in pairwise(grid.edges[0])])
         centres = grid.value(np.arange(grid.n)).round(9) + 0.0
@@ -103,6 +106,17 @@ def draw_mask(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
     labels.mark_actions(panel, len(allowed))
 
 
+def draw_points(panel: Axes, steps: pd.DataFrame) -> None:
+    """A Box's first few dimensions: what was taken and, dotted, what was proposed, if that was a point."""
+    taken, proposed = (numbered_columns(steps, column) for column in ("action", PROPOSED))
+    for i, column in enumerate(taken[:_MAX_LINES]):
+        panel.plot(steps.step, steps[column], color=colour(i), linewidth=1.2)
+        if steps[proposed[0]].dtype.kind == "f":
+            panel.plot(steps.step, steps[proposed[i]], ":", color=colour(i), linewidth=1)
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    panel.set(xlabel="Step", ylabel="Action (dotted: proposed)")
+
+
 def worst_of(entries: Sequence[Entry]) -> pd.DataFrame:
     """The steps of the kept episode with the highest share of unsafe ones, over all seeds."""
     steps = pd.concat(entry.table("worst").assign(seed=seed_of(entry.key)) for entry in entries)
@@ -120,7 +134,10 @@ def worst(
     for states, mask, (method, entries) in zip(panels[::2], panels[1::2], runs.items(), strict=True):
         steps = worst_of(entries)
         draw_states(states, steps)
-        draw_mask(mask, steps, labels(method, steps.seed.iloc[0]))
+        if "cell" in steps and steps[numbered_columns(steps, "allowed")].all(axis=None):  # a Box, and no mask to show
+            draw_points(mask, steps)
+        else:
+            draw_mask(mask, steps, labels(method, steps.seed.iloc[0]))
         heading(states, f"{driver_name(method)}, seed {steps.seed.iloc[0]}")
         heading(mask, f"{steps.unsafe.sum():,} of {len(steps):,} steps unsafe")
     return figure
