@@ -25,6 +25,7 @@ class View:
     """`findings` may lack any store, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
 
     METRICS: ClassVar[tuple[str, ...]] = ("unsafe_percent", "episode_length")  # shown for each final policy
+    HARM = "violations", "violations"  # the metric that heads the page for each training, and its words
 
     def __init__(self, findings: Findings) -> None:
         self.findings, self.task = findings, findings.task
@@ -88,22 +89,17 @@ class View:
 
     def headlines(self) -> Iterator[tuple[str, str]]:
         """The numbers at the top of the page, each with what it counts."""
-        yield from self._risks()
-        for method in self.findings.by_method("training_runs"):
-            violations = self.findings.values(method, "training", "violations")
-            yield spread(violations), f"violations while training {name(method)}"
-
-    def _risks(self) -> Iterator[tuple[str, str]]:
         drivers = list(self.findings.by_method("stress_runs"))
         for kind in self.task.filters_of(drivers):
-            yield from self._risks_under(
-                kind, [driver for driver in drivers if self.task.method(driver).filter == kind]
-            )
+            yield from self._risks(kind, [driver for driver in drivers if self.task.method(driver).filter == kind])
         if failed := spread(self.findings.values(*LOG, "violating_percent"), "%"):
             gain = number(self.findings.values(*LOG, "return").mean())
             yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
+        metric, words = self.HARM
+        for method in self.findings.by_method("training_runs"):
+            yield spread(self.findings.values(method, "training", metric)), f"{words} while training {name(method)}"
 
-    def _risks_under(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
+    def _risks(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
         findings, against = self.findings, f" against the filter {kind}" * (kind != TRANSFORMER)
         tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
         level = f", at {100 * self.task.stress.confidence:g}% confidence"

@@ -42,6 +42,7 @@ _MAIN_MEAL_G = 30
 
 class CohortView(View):
     METRICS = ("tir", "below_70", "low_violations", "high_violations", "failed_episodes")
+    HARM = "steps_below_54", "steps below 54"
 
     @property
     def description(self) -> str:
@@ -58,10 +59,8 @@ class CohortView(View):
         return Labels(_COLUMNS, "Times basal | bolus", _DOSES, super().labels.limits)
 
     def headlines(self) -> Iterator[tuple[str, str]]:
-        yield from self._risks()
+        yield from super().headlines()
         values = self.findings.values
-        for method in self.findings.by_method("training_runs"):
-            yield spread(values(method, "training", "steps_below_54")), f"steps below 54 while training {name(method)}"
         for method, phase in self._featured:
             yield spread(values(method, phase, "tir"), "%"), f"time in range: {_label(method, phase)}"
 
