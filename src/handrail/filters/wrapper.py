@@ -65,7 +65,7 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         )
         gymnasium.Wrapper.__init__(self, env)
         self._penalty, self._dims = penalty, len(actions.edges)
-        self._low, self._high = (actions.tolerated if actions.edges else np.zeros((2, 0))).tolist()
+        self._box: list[list[float]] = actions.tolerated.tolist() if actions.edges else []
         parsed = [Rule.parse(rule, "rules") for rule in ([rules] if isinstance(rules, Rule | Mapping) else rules)]
         stated = Rules(parsed, env.observation_space, actions) if parsed else None
         self._gate, self._own_rules = Gate(model, stated, actions, 1, learn=learn), OwnRules(env, actions)
@@ -176,7 +176,7 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         values = np.asarray(action).reshape(1, -1)
         if values.dtype.kind in "biuf" and values.size == (self._dims or 1):
             numbers = values.tolist()[0]  # for one row, NumPy costs more
-            if self._dims and all(map(le, self._low, numbers)) and all(map(le, numbers, self._high)):
+            if self._dims and all(map(le, self._box[0], numbers)) and all(map(le, numbers, self._box[1])):
                 return values.astype(float)
             if not self._dims and (index := numbers[0] - self._actions.start) in range(self._actions.n):
                 return np.array([int(index)])
