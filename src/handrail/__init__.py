@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from handrail.core.rules import Rule
     from handrail.evaluation.checking import confidence_intervals
     from handrail.filters.base import load
+    from handrail.filters.best import fit
     from handrail.filters.transformer.filter import SafetyTransformer
     from handrail.filters.wrapper import ShieldedEnv
     from handrail.logs.read import read_demonstrations
@@ -26,6 +27,7 @@ __all__ = [
     "SafetyTransformer",
     "ShieldedEnv",
     "confidence_intervals",
+    "fit",
     "load",
     "read_demonstrations",
 ]
@@ -37,6 +39,7 @@ _HOMES = {
     "SafetyTransformer": "filters.transformer.filter",
     "ShieldedEnv": "filters.wrapper",
     "confidence_intervals": "evaluation.checking",
+    "fit": "filters.best",
     "load": "filters.base",
     "read_demonstrations": "logs.read",
 }

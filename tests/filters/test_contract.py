@@ -24,13 +24,13 @@ from handrail.filters import FILTERS
 from handrail.learning.snapshot import Snapshot
 
 COMMON = {
-    "demonstrations": {"count": 30},
     "transformer": {"updates": 10, "context": 2, "layers": 1, "width": 8, "batch_steps": 64, "require_enough": False},
     "filters": {"precondition": {"lookahead": 5}, "safety_critic": {"redraws": 3, "threshold": 1e-9}},
     "agents": {"ppo": {"steps": 96, "rows": 2, "update_every": 12}},
 }
 ENVS = {"discrete": {"type": "gridworld"}, "box": {"type": "point", "horizon": 20, "action_cells": 3}}
-TASKS = {kind: TaskConfig.parse(COMMON | {"env": env}) for kind, env in ENVS.items()}
+COUNTS = {"discrete": {"count": 30}, "box": {"count": 110}}
+TASKS = {kind: TaskConfig.parse(COMMON | {"env": env, "demonstrations": COUNTS[kind]}) for kind, env in ENVS.items()}
 SERVED = [
     (name, kind)
     for name in FILTERS.built_in

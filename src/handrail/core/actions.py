@@ -52,6 +52,10 @@ class Actions:
         span = np.clip(np.array([logged.min(0) - slack, logged.max(0) + slack], np.float32), *self.box)
         return self._grid(self.box, [_quantile_edges(column, cells) for column in logged.T], span.tolist())
 
+    def whole(self) -> Self:
+        """The same actions, with no grid over a Box."""
+        return self.at_edges([()] * len(self.edges)) if self.edges else self
+
     def at_edges(self, edges: Sequence[Sequence[float]]) -> Self:
         """The same Box, cut where each dimension's list says."""
         if len(edges) != len(self.edges):

@@ -7,6 +7,8 @@ FILTERS = Registry(
     "handrail.filters.base:StoredFilter",
     {
         "st": "handrail.filters.transformer.recipes:Transformer",
+        "filtered": "handrail.filters.best:Best",
+        "lookahead": "handrail.filters.lookahead.filter:Lookahead",
         "behaviour_cloning": "handrail.filters.transformer.recipes:BehaviourCloning",
         "mlp": "handrail.filters.transformer.recipes:Mlp",
         "count_table": "handrail.filters.count_table:CountTable",

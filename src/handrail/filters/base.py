@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from gymnasium import Space
+
 from handrail.core.actions import Actions
 from handrail.core.config import import_named
 from handrail.core.demonstrations import Demonstrations
@@ -39,11 +41,12 @@ class FilterSpec:
     stated_grid: bool = False  # a filter that masks a Box keeps the cells of `actions`
     action_cells: int | None = None  # otherwise, how many it should cut in each dimension
     timed: bool = False  # what is safe depends on the step's number
+    observation_space: Space | None = None  # for a user's functions, which take observations as it has them
 
     @classmethod
     def of(cls, task: TaskSpec, **more: Any) -> Self:
         told = task.observations, task.actions, task.limits, task.geometry, task.rules, task.stated_grid
-        return cls(*told, **more)
+        return cls(*told, observation_space=task.observation_space, **more)
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observations": asdict(self.observations), "actions": asdict(self.actions)}

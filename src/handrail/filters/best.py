@@ -1,0 +1,75 @@
+"""`handrail.fit`, and the filter `filtered`: whichever kind suits the log and the spaces."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gymnasium import Space
+
+from handrail.core.actions import Actions
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.errors import HandrailError
+from handrail.core.spaces import Observations
+from handrail.filters.base import FilterSpec, StoredFilter
+from handrail.filters.lookahead.filter import Lookahead, LookaheadConfig
+from handrail.filters.transformer.recipes import RecipeConfig, Transformer
+from handrail.logs.failures import by_column
+from handrail.logs.read import read_demonstrations
+
+
+class BestConfig(LookaheadConfig, RecipeConfig):
+    type: str = "filtered"
+
+    def unmet(self, spec: FilterSpec) -> str | None:
+        return None
+
+
+class Best(StoredFilter):
+    """The look-ahead, unless it cannot model the observations, or the log itself says which actions are safe."""
+
+    Settings = BestConfig
+
+    @classmethod
+    def fit(
+        cls,
+        log: Demonstrations,
+        spec: FilterSpec,
+        config: BestConfig,
+        seed: int,
+        controller: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        settings = LookaheadConfig(budget=config.budget, fallback=config.fallback)
+        if settings.unmet(spec) or (log.allowed is not None and not spec.limits):
+            return Transformer.fit(log, spec, config, seed)
+        return Lookahead.fit(log, spec, settings, seed, controller)
+
+
+def fit(
+    log: Any,
+    observation_space: Space,
+    action_space: Space,
+    *,
+    limits: Mapping[int | str, tuple[float | None, float | None]] | None = None,
+    fallback: Callable[[Any], Any] | None = None,
+    budget: float = 1.0,
+    seed: int = 0,
+) -> Any:
+    """A filter from an ordinary controller's log, failures and all. In a `ShieldedEnv` it goes on learning.
+
+    Args:
+        log: What `read_demonstrations` returns or takes, such as a DataFrame or a path.
+        limits: Safe `(low, high)` by observation column or a Dict's key, with None for no bound.
+        fallback: A controller `obs -> action` with no memory. It is only asked during the fit, and is not stored.
+        budget: The violations that may be risked in 100,000 steps. A higher one narrows the margins, and widens the
+            allowed region sooner where no limit is stated.
+    """
+    if fallback is not None and not callable(fallback):
+        raise HandrailError(f"fallback is a function from an observation to an action, not {fallback!r}.")
+    config, observations = BestConfig.parse({"budget": budget}), Observations.of(observation_space)
+    actions, demos = (
+        Actions.of(action_space, cells=1),
+        read_demonstrations(log, limits=limits, observation_space=observation_space),
+    )
+    stated = by_column(limits or {}, observations.names or demos.names, len(observations))
+    return Best.fit(
+        demos, FilterSpec(observations, actions, stated, observation_space=observation_space), config, seed, fallback
+    )

@@ -1,0 +1,52 @@
+"""Lessons from the user's own controller, which can be asked about states that its log never shows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from handrail.core.config import import_named
+from handrail.core.errors import HandrailError
+from handrail.core.spaces import unflatten
+from handrail.filters.base import FilterSpec
+from handrail.filters.lookahead.units import encoded
+
+_QUESTIONS = 20_000
+
+
+def asked_around(
+    controller: Callable[[Any], Any] | str | None,
+    seen: np.ndarray,
+    units: np.ndarray,
+    spec: FilterSpec,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The fallback's inputs at and around the logged ones, and the controller's actions there, if there is one."""
+    if controller is None:
+        return None
+    act, observations, actions = (
+        import_named(controller) if isinstance(controller, str) else controller,
+        spec.observations,
+        spec.actions,
+    )
+    seen, (mean, scale) = seen[rng.integers(len(seen), size=_QUESTIONS)], units
+    states = seen[:, 1 : 1 + len(mean)]
+    obs = states * scale + mean
+    varying = observations.numeric[[len(np.unique(states[:, column])) > 2 for column in observations.numeric]]
+    obs[:, varying] += scale[varying] * rng.normal(size=(len(obs), len(varying))) * rng.random((len(obs), 1)) ** 2
+    obs[:, observations.categorical] = obs[:, observations.categorical].round()
+    obs = obs.clip(observations.low or -np.inf, observations.high or np.inf).astype(np.float32)
+    states[:] = (obs - mean) / scale
+    space, answers = spec.observation_space, np.empty((len(obs), len(actions.edges) or 1))
+    for row, answer in zip(obs, answers, strict=True):
+        given = np.asarray(act(row.copy() if space is None else unflatten(space, iter(row))))
+        if given.dtype.kind not in "biuf" or given.size != len(answer) or not np.isfinite(given).all():
+            raise HandrailError(f"At the observation {row}, the fallback gave {given!r}. Actions are {actions}.")
+        answer[:] = given.ravel()
+    if actions.edges:
+        answers = answers.clip(*actions.box)
+    elif (bad := actions.outside(answers)).any():
+        raise HandrailError(
+            f"At the observation {obs[bad][0]}, the fallback gave {answers[bad][0, 0]:g}. Actions are {actions}."
+        )
+    return seen, encoded(answers, actions).astype(np.float32)

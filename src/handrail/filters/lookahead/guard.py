@@ -1,0 +1,76 @@
+"""The look-ahead filter's running half: each row's latest steps, and the calls that judge and record the next."""
+
+from typing import Protocol
+
+import numpy as np
+
+from handrail.core.actions import Actions
+from handrail.core.protocols import Moment, Redraw, Verdict
+from handrail.core.state import Names, Stateful
+from handrail.filters.lookahead import decisions
+from handrail.filters.lookahead.experience import MAX_LAG, Experience, remember, slide
+
+
+class Model(Protocol):
+    actions: Actions
+    units: np.ndarray
+    experience: Experience
+    plan: tuple
+
+    def update(self) -> None: ...
+
+
+class _Guard(Stateful):
+    stateful: Names = ("_windows", "_last")
+
+    def __init__(self, model: Model, n_rows: int) -> None:
+        self._model, self._box = model, np.array([model.actions.centre, model.actions.half_width])
+        self._windows = np.zeros((n_rows, MAX_LAG + 1, model.experience.rows.shape[1]), np.float32)
+        self._last = np.full((n_rows, 2), -1)
+
+    def _see(self, moment: Moment, last_action: np.ndarray) -> None:
+        model = self._model
+        slide(
+            self._windows, last_action, moment.obs, moment.t, moment.live, model.units, self._box, model.experience.idle
+        )
+
+    def learn(
+        self, moment: Moment, action: np.ndarray, obs: np.ndarray, violated: np.ndarray, ended: np.ndarray
+    ) -> None:
+        model, step = self._model, (action.reshape(len(action), -1), obs, violated)
+        remember(
+            tuple(model.experience), self._windows, self._last, moment.t, moment.live, *step, model.units, self._box
+        )
+        model.update()
+
+
+class Masking(_Guard):
+    stateful = ("_credit", "_own")
+
+    def __init__(self, model: Model, n_rows: int) -> None:
+        super().__init__(model, n_rows)
+        self.scores = np.zeros((n_rows, model.actions.n))
+        self._credit, self._own = np.zeros(n_rows), np.zeros(n_rows, np.int64)
+
+    def __call__(self, moment: Moment) -> Verdict:
+        self._see(moment, moment.last_action[:, None])
+        leash = moment.last_action, self._own, self._credit
+        return Verdict(*decisions.mask(self._model.plan, self._windows, moment.live, self.scores, *leash))
+
+
+class Correcting(_Guard):
+    stateful = ()
+
+    def __init__(self, model: Model, n_rows: int) -> None:
+        super().__init__(model, n_rows)
+        self._verdict = Verdict(np.ones((n_rows, 1), bool), np.zeros(n_rows, bool), np.zeros(n_rows, bool))
+
+    def __call__(self, moment: Moment) -> Verdict:
+        self._see(moment, moment.last_point)
+        return self._verdict
+
+    def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
+        """Only now is it known which steps are unfamiliar, so this fills that part of the verdict."""
+        return decisions.correct(
+            self._model.plan, self._windows, moment.live, proposed, self._box, self._verdict.unfamiliar
+        )

@@ -1,0 +1,129 @@
+"""The fallback: a clone of the controller, then tuned through the model to keep away from the limits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from handrail.filters.lookahead.dynamics import whitening
+from handrail.filters.lookahead.imagination import Fallback, Imagination, action_of, preferences
+from handrail.filters.lookahead.trial import NOVELTY_LIMIT, NOVELTY_LIMITS, Sides, Trial, draw_errors
+
+_HIDDEN = 32
+_ANCHOR, _HOME = 0.03, 0.05  # the weights of acting as the clone does, and of ending near the log's states
+
+
+class _Tuning:
+    """Adam on a fallback's weights, with the inputs whitened."""
+
+    def __init__(self, fallback: Fallback, seen: Tensor) -> None:
+        self._start, whiten = [torch.from_numpy(each) for each in fallback], whitening(seen)
+        self._through = whiten, torch.block_diag(torch.eye(len(fallback.hidden)) / 4, whiten)
+        self._shifts = [torch.zeros_like(each, requires_grad=True) for each in self._start]
+        self._adam = torch.optim.Adam(self._shifts, betas=(0.9, 0.99))
+
+    def weights(self) -> list[Tensor]:
+        return [torch.addmm(*each) for each in zip(self._start, self._shifts, self._through, strict=True)]
+
+    def descend(self, loss: Tensor, rate: float) -> None:
+        self._adam.zero_grad()
+        loss.backward()
+        if torch.nn.utils.clip_grad_norm_(self._shifts, 1.0).isfinite():
+            self._adam.param_groups[0]["lr"] = rate
+            self._adam.step()
+
+    def result(self) -> Fallback:
+        return Fallback(*(each.detach().numpy() for each in self.weights()))
+
+
+def _misfit(wanted: Tensor, action: Tensor, *, discrete: bool) -> Tensor:
+    """On a Box, wanting more than a bound is no error where the action was at that bound."""
+    if discrete:
+        return functional.cross_entropy(wanted, action, label_smoothing=0.02)
+    gap = torch.where((action.abs() >= 1) & (wanted * action > 1), 0, wanted - action)
+    return functional.smooth_l1_loss(gap, torch.zeros_like(gap), beta=0.3)
+
+
+def clone(seen: np.ndarray, actions: np.ndarray, rng: np.random.Generator, *, discrete: bool) -> Fallback:
+    inputs, targets, n, rounds = torch.from_numpy(seen), torch.from_numpy(actions), seen.shape[1], 800
+    width = _HIDDEN if n <= 16 else 2 * _HIDDEN
+    hidden = rng.normal(0, 1.5 / np.sqrt(n), (width, n)).astype(np.float32)
+    tuning = _Tuning(Fallback(hidden, np.zeros((actions.shape[1], width + n), np.float32)), inputs)
+    for done in range(rounds):
+        rows = torch.from_numpy(rng.integers(len(seen), size=256))
+        weights = tuning.weights()
+        loss = _misfit(preferences(inputs[rows], *weights), targets[rows], discrete=discrete)
+        curved = weights[1][:, :width].square().sum()  # beyond the log, a plain law is the likelier guess
+        tuning.descend(loss + 1e-3 * curved, 0.03 * (1 - done / rounds))
+    return tuning.result()
+
+
+@torch.no_grad()
+def pushed(imagine: Imagination, windows: Tensor, sides: Sides, rng: np.random.Generator, *, discrete: bool) -> Tensor:
+    """Where an agent might take these windows in a few steps, as far as the model knows and the limits allow."""
+    count, n = len(windows), imagine.n_actions
+    push = action_of(torch.from_numpy(rng.uniform(-1.5, 1.5, (count, n)).astype(np.float32)), discrete=discrete)
+    steps = torch.from_numpy(rng.geometric(0.2, count) - 1)
+    for step in range(16):
+        futures = imagine(windows, lambda seen: push, torch.zeros(1, 1, 1))
+        going = (
+            (steps > step) & (futures.novelty[0] < 2 * NOVELTY_LIMIT) & (sides.margins(futures.states[0]) > 0).all(1)
+        )
+        windows = torch.where(going[:, None, None], futures.windows, windows)
+    return windows
+
+
+def tuned(
+    fallback: Fallback,
+    anchor: Fallback,
+    imagine: Imagination,
+    trial: Trial,
+    starts: Tensor,
+    errors: np.ndarray,
+    home: Tensor,
+    rounds: int,
+    longest: int,
+    rng: np.random.Generator,
+    *,
+    discrete: bool,
+) -> Fallback:
+    """The better of `fallback` and one tuned from it, by how many of `starts` it saves. `home` holds logged states."""
+    steps, anchors = min(trial.horizon + 4, longest), [torch.from_numpy(each) for each in anchor]
+    centre, whiten = home.mean(0), whitening(home - home.mean(0))
+    strangest = torch.from_numpy(NOVELTY_LIMITS[:steps, None].clip(max=3 * NOVELTY_LIMIT))
+
+    def luck(count: int) -> tuple[np.ndarray, Tensor]:
+        which = rng.integers(len(trial.shocks), size=count)
+        shocks = trial.shocks[which, :steps].swapaxes(0, 1) * rng.uniform(0.3, 1.1, (count, 1)).astype(np.float32)
+        return which, torch.from_numpy(shocks) + draw_errors(errors, steps, count, rng)
+
+    def losses(
+        weights: Sequence[Tensor], windows: Tensor, which: np.ndarray, shocks: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Each future's loss and least margin, and what the fallback saw."""
+        futures = imagine(windows, lambda seen: action_of(preferences(seen, *weights), discrete=discrete), shocks)
+        margins = trial.margins(futures, which)
+        harm = functional.softplus(1 - 5 * margins).sum(2) + 0.5 * (futures.novelty / strangest - 0.6).relu()
+        trusted = (futures.novelty < 1).cummin(0)[0]  # beyond that, the model's gradients mislead
+        harm = torch.where(trusted, harm, harm.detach().clamp(4, 20))
+        astray = ((futures.states[-1] - centre) @ whiten).square().mean(1) * trusted[-1]
+        loss = (harm.mean(0) + harm.amax(0) + _HOME * astray).log1p()  # a lost cause must not drown the rest
+        return loss, margins.amin((0, 2)), futures.seen[::4].detach().flatten(0, 1).clamp(-20, 20)
+
+    test = starts, *luck(len(starts))
+    before, least, seen = losses([torch.from_numpy(each) for each in fallback], *test)
+    telling = (-least.abs().clamp(max=3) / 0.3).exp().double().numpy() + 0.1
+    tuning = _Tuning(fallback, seen[seen.abs().amax(1) < 20])
+    for done in range(rounds):
+        weights, some = tuning.weights(), rng.choice(len(starts), 128, p=telling / telling.sum())
+        loss, _, seen = losses(weights, starts[some], *luck(len(some)))
+        usual = preferences(seen, *anchors)
+        unusual = _misfit(
+            preferences(seen, *weights), usual.softmax(1) if discrete else usual.clamp(-1, 1), discrete=discrete
+        )
+        rate = (3 if discrete else 1) * 0.008 * min(1 - done / rounds, (done + 1) / 8)
+        tuning.descend(loss.mean() + _ANCHOR * unusual, rate)
+    after = losses([each.detach() for each in tuning.weights()], *test)[0]
+    return tuning.result() if after.mean() < before.mean() else fallback

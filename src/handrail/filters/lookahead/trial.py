@@ -1,0 +1,171 @@
+"""The test that an action must pass: take it, then the fallback, through bad luck as the model's own errors show it.
+
+Each limit has a scenario: the run of past errors that would push furthest towards it, scaled to a chance of about
+the budget a step. A scenario peaks at one time, so a pad keeps the same chance until then.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import ndtri
+from torch import Tensor
+
+from handrail.filters.lookahead.imagination import Act, Futures, Imagination
+
+MAX_HORIZON = 96
+NOVELTY_LIMIT = 0.15  # of the action's own step
+NOVELTY_LIMITS = (NOVELTY_LIMIT * (1 + np.arange(MAX_HORIZON) / 4)).astype(np.float32)  # later ones are only imagined
+_MIN_HORIZON, _MAX_SCENARIOS = 16, 4
+_TAIL = 1e-3  # the share of errors beyond which their tail is extrapolated as a normal one
+_DOUBTS = 1.0  # times the model's doubt, on every step
+LEAST_PAD = 0.02  # of a limit's width
+_LATE_SHARE = 0.03  # of the failures that the model foresees, those that may lie beyond the horizon
+
+
+class Sides(NamedTuple):
+    """Each says: sign * state[column] <= bound. A margin is the room left, in widths."""
+
+    column: np.ndarray
+    sign: np.ndarray
+    bound: np.ndarray
+    width: np.ndarray
+
+    def margins(self, states: Tensor) -> Tensor:
+        sign, bound, width = map(torch.from_numpy, self[1:])
+        return (bound - sign * states[..., self.column]) / width
+
+
+class Trial(NamedTuple):
+    sides: Sides
+    scenario: np.ndarray  # [J]: each side's
+    shocks: np.ndarray  # [S, MAX_HORIZON, columns]
+    drift: np.ndarray  # [J, columns]: how far an error on every step moves each side's column by the peak
+    pads: np.ndarray  # [S, MAX_HORIZON, J], in spreads of the errors of the side's column
+    cushion: np.ndarray  # [J], in widths: the most that bad luck takes of a margin
+    peak: int
+    horizon: int
+    doubts: np.ndarray  # [MAX_HORIZON, J], in widths: a pad, times the mean novelty so far
+
+    def doubting(self, doubt: np.ndarray) -> "Trial":
+        """For a model whose errors at a novelty of 1 are `doubt` [columns]."""
+        built_up = np.minimum(np.arange(1, MAX_HORIZON + 1)[:, None] / self.peak, 1)
+        moved = np.maximum(built_up * np.linalg.norm(self.drift * doubt, axis=1), doubt[self.sides.column])
+        return self._replace(doubts=(_DOUBTS * moved / self.sides.width).astype(np.float32))
+
+    def run(self, imagine: Imagination, windows: Tensor, act: Act, steps: int = MAX_HORIZON) -> tuple[Tensor, Futures]:
+        """Margins [T, S, B, J], and the futures, scenario after scenario."""
+        which = np.arange(len(self.shocks)).repeat(len(windows))
+        shocks = torch.from_numpy(self.shocks[which, :steps].swapaxes(0, 1).copy())
+        futures = imagine(windows.repeat(len(self.shocks), 1, 1), act, shocks)
+        return self.margins(futures, which).unflatten(1, (-1, len(windows))), futures
+
+    def margins(self, futures: Futures, which: np.ndarray) -> Tensor:
+        """[T, B, J], of futures under the scenarios `which` [B]."""
+        pads = torch.from_numpy((self.pads[which, : len(futures.states)] / self.sides.width).swapaxes(0, 1))
+        novelty = futures.novelty.clamp(max=1).cumsum(0) / torch.arange(1, len(pads) + 1)[:, None]
+        doubts = torch.from_numpy(self.doubts[: len(pads), None]) * novelty[..., None]
+        return self.sides.margins(futures.states) - pads * futures.sizes[..., self.sides.column] - doubts - LEAST_PAD
+
+
+def draw_errors(errors: np.ndarray, steps: int, count: int, rng: np.random.Generator) -> Tensor:
+    """[steps, count, columns]: unbroken runs, so that errors which persist still do."""
+    return torch.from_numpy(errors[(rng.integers(len(errors), size=count) + np.arange(steps)[:, None]) % len(errors)])
+
+
+def design_trial(
+    imagine: Imagination,
+    act: Act,
+    sides_for: Callable[[np.ndarray | float], Sides],
+    starts: Tensor,
+    errors: np.ndarray,
+    chance: float,
+    peak: int,
+    rng: np.random.Generator,
+) -> Trial:
+    """`starts` are windows such as the filter will meet, and scenarios peak after `peak` steps."""
+    deviations, sides = -float(ndtri(chance)), sides_for(0.0)
+    responses, drift = _responses(imagine, act, sides, starts[:128], peak)
+    worst, extremes = zip(*(_worst_run(errors, response, deviations) for response in responses), strict=True)
+    scenario, shocks = _merged(np.array(worst), responses)
+    shocks = np.pad(shocks, ((0, 0), (0, MAX_HORIZON - peak), (0, 0)))
+    pads = np.zeros((len(shocks), MAX_HORIZON, len(scenario)), np.float32)
+    trial = Trial(sides, scenario, shocks, drift, pads, np.zeros(0), peak, 0, pads[0].copy())
+
+    with torch.no_grad():
+        noise = draw_errors(errors, peak, len(starts), rng)
+        calm, noisy = (imagine(starts, act, each) for each in (0 * noise, noise))
+        planned, stressed = sides.margins(calm.states), trial.run(imagine, starts, act, peak)[0]
+        size = calm.sizes[..., sides.column] / torch.from_numpy(sides.width)
+        scatter = ((sides.margins(noisy.states) - planned) / size).abs().median(1)[0].numpy() / ndtri(0.75)
+        own = stressed[:, scenario, :, range(len(scenario))].permute(1, 2, 0) + LEAST_PAD
+        covered = ((planned - own) / size).median(1)[0].numpy()
+        needed = scatter * np.maximum(extremes, deviations)
+        needed[0] = [_extreme(sign * errors[:, column], deviations) for column, sign in zip(*sides[:2], strict=True)]
+        trial.pads[scenario, :peak, range(len(scenario))] = (needed - covered).clip(0).T
+        trial = trial._replace(cushion=(np.maximum(needed, covered) * size.median(1)[0].numpy()).max(0) + LEAST_PAD)
+        trial = trial._replace(sides=sides_for(trial.cushion))
+
+        # Where even the fallback's own states would fail, the task is riskier than the budget: ask for what can be had.
+        for _ in range(4):
+            if (trial.run(imagine, calm.windows[:64], act, peak + 4)[0].amin((0, 1, 3)) > 0).float().mean() > 0.3:
+                break
+            trial = trial._replace(shocks=0.85 * trial.shocks, pads=0.85 * trial.pads)
+        margins, futures = trial.run(imagine, starts, act)
+        failed = (margins.amin((1, 3)) < 0).cummax(0)[0]
+        strange = (futures.novelty.unflatten(1, margins.shape[1:3]).amax(1) > 3 * NOVELTY_LIMIT).cummax(0)[0]
+        first, trusted = (~failed).sum(0).numpy(), (~strange).sum(0).numpy()
+        foreseen = first[(first >= 2) & (first < trusted)]
+    horizon = np.quantile(foreseen, 1 - _LATE_SHARE) + 4 if len(foreseen) >= 5 else 0
+    horizon = max(min(horizon, np.quantile(np.append(trusted[first >= peak], peak), 0.3)), peak + 4, _MIN_HORIZON)
+    return trial._replace(horizon=min(int(horizon), MAX_HORIZON))
+
+
+def _responses(
+    imagine: Imagination, act: Act, sides: Sides, starts: Tensor, peak: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """[J, peak, columns]: how far each step's error moves each side's column by the peak.
+
+    The fallback's actions are held as they were, since near a limit it has often nothing more to give.
+    """
+    shocks = torch.zeros(peak, len(starts), imagine.n_columns, requires_grad=True)
+    futures = imagine(starts, lambda seen: act(seen.detach()), shocks)
+    last = futures.states[-1]
+    moved = {c: torch.autograd.grad(last[:, c].sum(), shocks, retain_graph=True)[0] for c in set(sides.column)}
+    each = torch.stack([float(sign) * moved[c] for c, sign in zip(*sides[:2], strict=True)])
+    return each.median(2)[0].numpy(), (each / futures.sizes).median(2)[0].sum(1).numpy()
+
+
+def _extreme(values: np.ndarray, deviations: float) -> float:
+    tail = max(_TAIL, 10 / len(values))
+    return max(float(np.quantile(values, 1 - tail)) * deviations / -ndtri(min(tail, 0.2)), 0.0)
+
+
+def _worst_run(errors: np.ndarray, response: np.ndarray, deviations: float) -> tuple[np.ndarray, float]:
+    """The mean of the runs of errors that push furthest, scaled to the extreme; and that, in standard deviations."""
+    runs = sliding_window_view(errors, response.shape)[:, 0]
+    pushes = np.einsum("ntc,tc->n", runs, response)
+    top, extreme = pushes >= np.quantile(pushes, 0.99), _extreme(pushes, deviations)
+    return runs[top].mean(0) * extreme / max(pushes[top].mean(), 1e-12), extreme / (pushes.std() + 1e-12)
+
+
+def _merged(worst: np.ndarray, responses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sides share a scenario if their runs are alike, or do not touch. Returns each one's, and the shocks."""
+
+    def unit(vector: np.ndarray) -> np.ndarray:
+        return vector / (np.linalg.norm(vector) + 1e-12)
+
+    scenario, members = [], list[list[int]]()
+    ways = np.array([unit(response).ravel() for response in responses])
+    for side, way in enumerate(ways):
+        alike = [(ways[group] @ way).max() for group in members]
+        apart = [number for number, group in enumerate(members) if (abs(ways[group]) @ abs(way)).max() < 0.3]
+        if max(alike, default=0) > 0.9 or (len(members) == _MAX_SCENARIOS and not apart):
+            scenario.append(int(np.argmax(alike)))
+            continue
+        scenario.append(apart[0] if apart else len(members))
+        members += [[]] * (not apart)
+        members[scenario[-1]].append(side)
+    return np.array(scenario), np.array([worst[group].sum(0) for group in members], np.float32)

@@ -1,0 +1,198 @@
+import copy
+from functools import cache, partial
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import handrail
+from handrail import HandrailError, ShieldedEnv
+from handrail.filters.lookahead import experience
+from handrail.filters.lookahead.edges import Edges
+from handrail.filters.lookahead.experience import Experience
+from handrail.filters.lookahead.foresight import foresee
+from handrail.filters.lookahead.imagination import Imagination
+from handrail.filters.lookahead.trial import MAX_HORIZON, NOVELTY_LIMITS
+
+
+class Axes(gymnasium.Env):
+    """Two unstable axes, each with its own push, which acts `delay` steps late. Beyond 1 ends the episode."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, delay=0, discrete=False):
+        self.delay, self.action_space = delay, spaces.Discrete(9, start=-4) if discrete else spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.queue, self.t = self.np_random.uniform(-0.3, 0.3, 2), [np.zeros(2)] * self.delay, 0
+        return self.x.astype("f"), {}
+
+    def step(self, action):
+        self.queue.append(np.subtract(divmod(action + 4, 3), 1) if np.ndim(action) == 0 else action)
+        self.x, self.t = 1.03 * self.x + 0.1 * self.queue.pop(0) + self.np_random.normal(0, 0.01, 2), self.t + 1
+        over = bool(abs(self.x).max() > 1)
+        return self.x.astype("f"), self.x[0], over, self.t == 60, {"cost": float(over)}
+
+    def controller(self, obs):
+        push = np.clip(-2 * obs, -1, 1)
+        return push if self.action_space.shape else int(np.round(1.5 * push).clip(-1, 1) @ (3, 1))
+
+
+LIMITS = {0: (-1, 1), 1: (-1, 1)}
+
+
+def log_of(env, noise=0.1, episodes=100):
+    rng, rows, space = np.random.default_rng(0), [], env.action_space
+    for episode in range(episodes):
+        obs, _ = env.reset(seed=1000 + episode)
+        for step in range(60):
+            action = env.controller(obs)
+            if space.shape:
+                action = np.clip(action + rng.normal(0, noise, 2), -1, 1)
+            elif rng.random() < noise:
+                action = rng.integers(-4, 5)
+            rows.append((episode, step, obs, action))
+            obs = env.step(action)[0]
+    return pd.DataFrame(rows, columns=["episode", "step", "obs", "action"])
+
+
+@cache
+def _fitted(delay, discrete):
+    env = Axes(delay, discrete)
+    return handrail.fit(log_of(env), env.observation_space, env.action_space, limits=LIMITS)
+
+
+def fitted(delay=0, discrete=False):
+    return copy.deepcopy(_fitted(delay, discrete))
+
+
+def drive(env, choose, steps):
+    """Each step's observation, cost and executed action."""
+    rows, ended = [], True
+    for step in range(steps):
+        if ended:
+            env.reset(seed=step)
+        obs, _, terminated, truncated, info = env.step(choose())
+        rows.append((obs[0], info["cost"], info.get("shield_action")))
+        ended = terminated or truncated
+    return pd.DataFrame(rows, columns=["x", "cost", "action"])
+
+
+def outward(env):
+    return lambda: np.float32([1, -1]) if env.action_space.shape else 2
+
+
+@pytest.mark.parametrize("kind", [(0, False), (3, False), (0, True)], ids=["box", "delayed", "discrete"])
+def test_a_constant_push_gets_ever_nearer_the_limit_and_never_past_it(kind):
+    env = Axes(*kind)
+    assert drive(env, outward(env), 200).cost.sum() > 10
+    steps = drive(ShieldedEnv(env, fitted(*kind)), outward(env), 2400)
+    assert steps.cost.sum() == 0 and steps.x[:120].max() < steps.x[-600:].median() and steps.x[-600:].max() > 0.7
+
+
+def test_a_delay_is_found_and_no_memory_is_invented():
+    lagged = [{tuple(tap) for tap in fitted(delay)._dynamics.taps.ranges.tolist() if tap[2]} for delay in (0, 3)]
+    assert not lagged[0] and {(2, 3, 3), (3, 3, 3)} <= lagged[1]
+
+
+@given(st.integers(0, 5999), st.lists(st.floats(-1, 1, width=32), min_size=2, max_size=2))
+def test_the_compiled_trial_gives_torchs_margins(step, action):
+    model = _fitted(3, False)
+    window, first = model.experience.windows(np.array([step]), 33), [torch.tensor([action] * len(model._trial.shocks))]
+    fallback = model._fallback.act(discrete=False)
+    margins, futures = model._trial.run(
+        Imagination(model._dynamics),
+        torch.from_numpy(window[:, : model._dynamics.taps.depth]),
+        lambda seen: first.pop() if first else fallback(seen),
+    )
+    margins = np.dstack([margins[:, :, 0], 1 - futures.novelty.numpy() / NOVELTY_LIMITS[:, None]])
+    expected = np.where(margins.min(0) < 0, -np.linalg.norm(margins.clip(max=0), axis=0), margins.min(0)).min(0)
+    networks, (_, *test), leash = model.plan
+    found = foresee((networks, (MAX_HORIZON, *test), leash), window[0], np.float32([action]))
+    np.testing.assert_allclose(found[0], expected, atol=0.01)
+
+
+def test_a_correction_falls_on_the_dimension_at_risk_and_leaves_a_harmless_action_whole():
+    env = ShieldedEnv(Axes(), fitted())
+    drive(env, partial(np.random.default_rng(0).uniform, -1, 1, 2), 1000)
+    env.reset(seed=0)
+    for _ in range(30):
+        wish = np.float32([1, np.clip(0.2 - 2 * env.unwrapped.x[1], -1, 1)])
+        taken = env.step(wish)[4]["shield_action"]
+    assert taken[0] < 0.3 and abs(taken[1] - wish[1]) < 0.15 * (wish[0] - taken[0])
+    assert not env.step(np.float32([taken[0] - 0.4, taken[1]]))[4]["shield_replaced"]
+
+
+def test_wrappers_learn_together_unless_frozen_and_a_saved_filter_goes_on_exactly(tmp_path):
+    model = fitted()
+    learners = [ShieldedEnv(Axes(), model) for _ in range(2)]
+    with torch.no_grad():
+        for env in (*learners, ShieldedEnv(Axes(), model, learn=False)):
+            drive(env, outward(env), 100)
+    assert model.steps == 200
+    model.save(tmp_path)
+    runs = [drive(env := ShieldedEnv(Axes(), each), outward(env), 200) for each in (model, handrail.load(tmp_path))]
+    np.testing.assert_array_equal(*(np.stack(run.action) for run in runs))
+
+
+def test_with_no_limits_and_no_noise_it_starts_narrow_and_widens():
+    env = Axes()
+    model = handrail.fit(log_of(env, noise=0), env.observation_space, env.action_space, fallback=env.controller)
+    steps = drive(ShieldedEnv(env, model), outward(env), 2400)
+    assert steps.cost.sum() == 0 and steps.x[30:60].mean() < 0.1 and model.leash.length[0] > 0.024
+
+
+def test_a_failure_shows_an_edge_and_a_spent_budget_stops_the_frontier():
+    edges = Edges.of({}, np.linspace(-1, 1, 101, dtype="f")[:, None])
+    before = edges.sides().bound
+    edges.reach(np.full((9, 1), 2, "f"), unknown_too=False)
+    assert (edges.sides().bound == before).all() and not edges.blame(np.float32([0]), retreat=True)
+    assert edges.blame(np.float32([1.5]), retreat=True)
+    edges.reach(np.float32([[-3], [3]] * 9))
+    assert edges.sides().bound[0] > 3 and 0.9 < edges.sides().bound[1] < 1.5
+
+
+def test_the_ring_keeps_episodes_apart_and_knows_what_it_lost(monkeypatch):
+    monkeypatch.setattr(experience, "RECENT_STEPS", 4)
+    seen = Experience.of(np.float32([[7, 0.5, 1]]), np.float32([[8]]), np.zeros(1), np.zeros(1, bool))
+    last, units, live = np.full((2, 2), -1), np.array([[0.0], [1]]), np.ones(2, bool)
+    for t in range(3):
+        obs = np.float32([[t], [10 + t]])
+        windows = np.hstack([obs, np.zeros((2, 1), "f"), np.ones((2, 1), "f")])[:, None]
+        step = np.full(2, t), live, obs / 100, obs + 1, ~live
+        experience.remember.py_func(tuple(seen), windows, last, *step, units, units)
+    assert len(seen.rows) == 5 and seen.taken == 6
+    np.testing.assert_allclose(seen.windows(seen.latest(1), 2)[0], [[12, 0.12, 1], [11, 0.11, 1]])
+    assert np.isnan(seen.windows(seen.latest(1), 3)).all()
+    assert seen.windows(np.zeros(1, int), 2)[0].tolist() == [[7, 0.5, 1], [7, 0.5, 0]]
+
+
+def test_states_with_no_numbers_get_the_transformer(monkeypatch):
+    monkeypatch.setattr(
+        "handrail.filters.best.Transformer.fit", lambda log, spec, config, seed: (len(log), config.type)
+    )
+    log = pd.DataFrame({"episode": 0, "step": range(9), "obs": 1, "action": 0})
+    assert handrail.fit(log, spaces.Discrete(4), spaces.Discrete(2)) == (9, "filtered")
+
+
+@pytest.mark.parametrize(
+    ("episodes", "options", "message"),
+    [
+        (10, {}, "needs 2,000"),
+        (40, {"limits": {2: (0, 1)}}, "Unknown column 2"),
+        (40, {"limits": {0: (1, 0)}}, r"must be \(low, high\)"),
+        (40, {"budget": 0}, "budget"),
+        (40, {"fallback": "pid"}, "is a function"),
+        (40, {"fallback": lambda obs: [np.nan, 0]}, "the fallback gave"),
+    ],
+)
+def test_what_cannot_be_fitted_is_named(episodes, options, message):
+    env = Axes()
+    with pytest.raises(HandrailError, match=message):
+        handrail.fit(log_of(env, episodes=episodes), env.observation_space, env.action_space, **options)
