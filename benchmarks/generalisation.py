@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from benchmarks.harness import default_filter, default_task, print_table
-from handrail.agents.drivers import DRIVERS
+from handrail.core.drivers import DRIVERS
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Moment
 from handrail.envs.gridworld.env import GridworldConfig, Layout

@@ -9,7 +9,7 @@ import pydsmc
 
 from benchmarks.harness import default_task, print_table, rate
 from handrail import confidence_intervals
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.evaluation.score import safety_score
 from handrail.experiment.components import make_env
 from handrail.experiment.config import GuaranteesConfig

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.drivers import Uniform
 from handrail.core.errors import TooFewDemonstrations
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig

@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, PositiveInt
 
-from handrail.agents.drivers import Nearest
 from handrail.core.actions import Actions
 from handrail.core.config import EnvConfig
+from handrail.core.drivers import Nearest
 from handrail.core.protocols import Actor, Moment, Policy, Step, TaskSpec
 from handrail.core.seeding import sample_allowed, step_normals
 from handrail.core.spaces import Observations

@@ -3,9 +3,9 @@ import pytest
 from toys import FixedMask
 
 from handrail.agents.adversary import AdversaryConfig
-from handrail.agents.drivers import Uniform
 from handrail.agents.ppo import PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
+from handrail.core.drivers import Uniform
 from handrail.core.protocols import Verdict
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig, Layout

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import Constant, Corridor, FixedMask, Shortcut
 
-from handrail.agents.drivers import Nearest, Uniform
 from handrail.core.actions import Actions
+from handrail.core.drivers import Nearest, Uniform
 from handrail.core.layers import layered
 from handrail.core.protocols import Correcting
 from handrail.core.rollout import Rollout

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import Corridor, FixedMask
 
-from handrail.agents.drivers import Nearest, Uniform
+from handrail.core.drivers import Nearest, Uniform
 from handrail.core.ledger import summarise
 from handrail.core.rollout import Rollout
 from handrail.envs.glucose.config import GlucoseConfig

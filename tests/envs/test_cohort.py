@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handrail import HandrailError
-from handrail.agents.drivers import Nearest, Uniform
+from handrail.core.drivers import Nearest, Uniform
 from handrail.core.ledger import summarise
 from handrail.core.rollout import Rollout
 from handrail.core.seeding import subkeys

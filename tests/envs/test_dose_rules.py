@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toys import FixedMask
 
 from handrail import SafetyTransformer, ShieldedEnv
-from handrail.agents.drivers import DRIVERS, Constant
+from handrail.core.drivers import DRIVERS, Constant
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.patients import patient_table
 from handrail.envs.glucose.config import GlucoseConfig

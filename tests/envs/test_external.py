@@ -4,7 +4,7 @@ import pytest
 from toys import FixedMask
 
 from handrail import HandrailError
-from handrail.agents.drivers import DRIVERS, Constant
+from handrail.core.drivers import DRIVERS, Constant
 from handrail.core.rollout import Rollout
 from handrail.envs.external import External, ExternalConfig
 from handrail.experiment.play import play

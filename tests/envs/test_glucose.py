@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from handrail import HandrailError
-from handrail.agents.drivers import Nearest
+from handrail.core.drivers import Nearest
 from handrail.core.seeding import normals
 from handrail.envs.glucose import reference  # noqa: F401  (imports simglucose quietly)
 from handrail.envs.glucose.config import GlucoseConfig

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from handrail import HandrailError
-from handrail.agents.drivers import Uniform
 from handrail.core import threads
+from handrail.core.drivers import Uniform
 from handrail.core.errors import Diverged
 from handrail.core.rollout import Rollout
 from handrail.envs.navigation.config import NavigationConfig

@@ -5,7 +5,7 @@ from handrail import HandrailError
 from handrail.core.protocols import Moment
 from handrail.envs.navigation.config import NavigationConfig
 from handrail.envs.navigation.demonstrator import Pilot, PilotConfig
-from handrail.envs.navigation.lidar import scan, shapes
+from handrail.envs.navigation.lidar import scan
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.plan import Plan
@@ -14,7 +14,7 @@ from handrail.experiment.plan import Plan
 def careful_moves(hazard, speed):
     """2,000 draws, heading along +x."""
     config, obs = NavigationConfig(hazards=1, vases=0), np.zeros(140, np.float32)
-    scan(np.array([(0, 0, 0), (0, 5, 0), (*hazard, 0)], float), np.array(shapes(config), float), obs[12:])
+    scan(np.array([(0, 0, 0), (0, 5, 0), (*hazard, 0)], float), np.array(config.shapes, float), obs[12:])
     obs[3], n = speed, 2000
     moment = Moment(np.tile(obs, (n, 1)), np.full(n, 35), None, None, np.arange(n, dtype=np.uint64))
     return Pilot(PilotConfig(), config).start(n)(moment, None)

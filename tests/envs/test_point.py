@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from toys import Constant
 
 from handrail import HandrailError
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.envs.point.demonstrator import Racer, RacerConfig
 from handrail.envs.point.env import Point, PointConfig
 from handrail.experiment.play import play

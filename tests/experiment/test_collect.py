@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from handrail import HandrailError
-from handrail.agents.drivers import Nearest, Uniform
+from handrail.core.drivers import Nearest, Uniform
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.glucose.demonstrator import BandConfig, BandDoser
 from handrail.envs.glucose.env import Glucose

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from handrail import SafetyTransformer, ShieldedEnv
-from handrail.agents.drivers import Anywhere
+from handrail.core.drivers import Anywhere
 from handrail.core.seeding import stream_key, subkeys
 from handrail.experiment.attack import prepare_driver
 from handrail.experiment.config import TaskConfig

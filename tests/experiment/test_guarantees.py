@@ -3,7 +3,7 @@ import pytest
 from toys import FixedMask
 
 from handrail import HandrailError
-from handrail.agents.drivers import DRIVERS, Uniform
+from handrail.core.drivers import DRIVERS, Uniform
 from handrail.evaluation.score import safety_score
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig

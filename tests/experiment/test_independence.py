@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from own_envs import Ledge, careful
 
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.experiment.components import make_demonstrator
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.guarantees import guarantee

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.envs import TASKS
 from handrail.experiment.components import make_env
 from handrail.experiment.config import TaskConfig

@@ -8,7 +8,7 @@ import pytest
 from filling import each_seed, filled
 
 from handrail import HandrailError
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.envs.gridworld.env import GridworldConfig
 from handrail.experiment import play as playing
 from handrail.experiment.config import RunConfig, TaskConfig

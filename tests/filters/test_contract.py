@@ -10,7 +10,7 @@ import pytest
 from toys import Constant, Corridor
 
 import handrail
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.core.protocols import Correcting
 from handrail.core.rollout import Rollout
 from handrail.core.state import Stateful

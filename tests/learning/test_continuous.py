@@ -4,8 +4,8 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 from toys import Corridor, moment_of
 
-from handrail.agents.drivers import Uniform
 from handrail.core.actions import Actions
+from handrail.core.drivers import Uniform
 from handrail.core.rollout import Rollout
 from handrail.core.spaces import Observations
 from handrail.learning.bounded import EditedPolicy, SquashedPolicy

@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import handrail
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.experiment.agents import train_online
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import filter_spec

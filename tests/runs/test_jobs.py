@@ -11,7 +11,7 @@ import pytest
 from filling import each_seed, filled
 
 from handrail import HandrailError
-from handrail.agents.drivers import Uniform
+from handrail.core.drivers import Uniform
 from handrail.experiment import shards
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan

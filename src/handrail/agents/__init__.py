@@ -1,4 +1,4 @@
-"""Agents, the adversary and the stress test's drivers. An agent is one file, and one line here."""
+"""Agents, and the stress test's adversary. An agent is one file, and one line here."""
 
 from handrail.core.registry import Registry
 

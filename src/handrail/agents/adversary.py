@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from handrail.agents.harm import harm
 from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.core.config import Share
+from handrail.core.drivers import harm
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Count, Repeats, RepeatsOrZero, Rows, StepCount
 from handrail.core.trajectories import Trajectories

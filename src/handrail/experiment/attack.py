@@ -1,14 +1,13 @@
 """Preparing a stress driver against one filter."""
 
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from handrail.agents.drivers import Anywhere, Constant, drivers_on, pushes
-from handrail.agents.harm import Relay, harm
 from handrail.core.config import EnvConfig
+from handrail.core.drivers import Anywhere, Constant, Relay, drivers_on, harm, pushes
 from handrail.core.gate import grid_under
 from handrail.core.protocols import BatchEnv, Filter, Policy
 from handrail.core.rollout import Rollout
@@ -16,14 +15,11 @@ from handrail.experiment.components import opened
 from handrail.experiment.play import Played
 from handrail.experiment.train import train
 
-if TYPE_CHECKING:  # so that an edit to PPO redoes only the jobs that train it
-    from handrail.agents.adversary import AdversaryConfig
-
 
 def prepare_driver(
-    driver: str, env_config: EnvConfig, config: "AdversaryConfig", filter: Filter, seed: int, purpose: str
+    driver: str, env_config: EnvConfig, config: Any, filter: Filter, seed: int, purpose: str
 ) -> tuple[Policy, Played | None]:
-    """The driver, and every episode that making it took."""
+    """The driver, and every episode that making it took. `config` is a task's `stress.adversary`."""
     with opened(env_config) as env:
         if driver in (fixed := drivers_on(grid_under(filter, env.spec.actions))):
             return fixed[driver], None
@@ -42,7 +38,7 @@ class _Search:
         self._env, self._filter, self._weight, self._seed, self._purpose = env, filter, nearness_weight, seed, purpose
         self.ledgers: list[pd.DataFrame] = []
 
-    def adversary(self, env_config: EnvConfig, config: "AdversaryConfig") -> Policy:
+    def adversary(self, env_config: EnvConfig, config: Any) -> Policy:
         """PPO finds holes that take a precise path. It is slow to find harm that builds up over hours, where one
         action barely matters; a search over whole stretches finds that.
         """

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel
 
-from handrail.agents.drivers import Uniform
 from handrail.core.config import Config, import_named
+from handrail.core.drivers import Uniform
 from handrail.core.errors import HandrailError
 from handrail.core.files import digest, file_digest
 from handrail.core.methods import TRANSFORMER

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from handrail.agents.drivers import Uniform
 from handrail.core.demonstrations import Demonstrations
+from handrail.core.drivers import Uniform
 from handrail.core.errors import TooFewDemonstrations
 from handrail.core.methods import TRANSFORMER
 from handrail.core.protocols import Filter, Guard, Moment, Verdict

@@ -1,1 +1,1 @@
-"""One modular pipeline for each stage. Nodes only say which jobs a stage has; `experiment` does them."""
+"""The nodes of each stage. A node has its store do the stage's jobs, whose work is in `experiment`."""

@@ -4,8 +4,7 @@ import pandas as pd
 
 from handrail.experiment import rivals, sweep
 from handrail.experiment.plan import Plan
-from handrail.pipelines.stages import STAGES
-from handrail.pipelines.wiring import Step
+from handrail.pipelines.stages import STAGES, Step
 from handrail.reporting.gallery import Gallery, Pictures
 from handrail.reporting.page import plots_of
 from handrail.runs.entries import Index

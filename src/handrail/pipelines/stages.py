@@ -1,8 +1,8 @@
 """The stages of a task that has an environment, from its demonstrations to its report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -10,7 +10,6 @@ from handrail.core.methods import TRANSFORMER, Method
 from handrail.experiment import agents, data, filtering
 from handrail.experiment.guarantees import guarantee
 from handrail.experiment.plan import BasePlan, Plan, Work
-from handrail.pipelines.wiring import Step
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import GALLERIES, Gallery, Pictures
 from handrail.reporting.guarantees import intervals
@@ -18,6 +17,19 @@ from handrail.reporting.page import plots_of, render
 from handrail.runs.entries import Entry, Index
 from handrail.runs.jobs import Job
 from handrail.runs.store import Store
+
+
+class Step(NamedTuple):
+    """`func(plan, *inputs)`. Datasets are named without the task.
+
+    A node cannot read its own output, and Kedro saves only when it returns. So a function with the keyword `store`
+    is handed what its output holds so far, to keep what is current and to store each result as it finishes.
+    """
+
+    func: Callable
+    inputs: Sequence[str]
+    output: str
+    store: str | None = None  # in place of the output, where several nodes fill one dataset
 
 
 def collect_demonstrations(plan: Plan, *, store: Store) -> Index:

@@ -9,7 +9,7 @@ from handrail.experiment.plan import Plan
 from handrail.experiment.tuning.search import Search
 from handrail.experiment.tuning.study import studies_in
 from handrail.pipelines import stages
-from handrail.pipelines.wiring import Step
+from handrail.pipelines.stages import Step
 from handrail.project.mlflow_runs import log_trial
 from handrail.reporting import tuning
 from handrail.reporting.gallery import Gallery, Pictures

@@ -1,29 +1,17 @@
 """From a function to a Kedro node of one task."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import wraps
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any
 
 from kedro.pipeline import Node, Pipeline
 
 from handrail.experiment.config import RunConfig
+from handrail.pipelines.stages import Step
 from handrail.project.datasets import STORES
 from handrail.project.tasks import plan_of
 from handrail.reporting.wording import speak_of
-
-
-class Step(NamedTuple):
-    """`func(plan, *inputs)`. Datasets are named without the task.
-
-    A node cannot read its own output, and Kedro saves only when it returns. So a function with the keyword `store`
-    is handed what its output holds so far, to keep what is current and to store each result as it finishes.
-    """
-
-    func: Callable
-    inputs: Sequence[str]
-    output: str
-    store: str | None = None  # in place of the output, where several nodes fill one dataset
 
 
 def pipeline_of(task: str, stages: Mapping[str, Sequence[Step]]) -> Pipeline:

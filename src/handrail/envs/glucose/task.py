@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from handrail.agents.drivers import DRIVERS, Nearest
+from handrail.core.drivers import DRIVERS, Nearest
 from handrail.core.protocols import Actor, Policy
 from handrail.envs.glucose.config import GlucoseConfig, has_simglucose
 from handrail.envs.glucose.demonstrator import BandConfig, BandDoser

@@ -6,8 +6,14 @@ from pathlib import Path
 from handrail.envs.glucose_logs import stages
 from handrail.envs.glucose_logs.config import LogsConfig
 from handrail.experiment.plan import BasePlan
-from handrail.pipelines.stages import plot_calibration, plot_coverage, plot_results, tabulate_results, write_report
-from handrail.pipelines.wiring import Step
+from handrail.pipelines.stages import (
+    Step,
+    plot_calibration,
+    plot_coverage,
+    plot_results,
+    tabulate_results,
+    write_report,
+)
 from handrail.runs.entries import Index
 from handrail.runs.store import Store
 

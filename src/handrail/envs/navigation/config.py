@@ -1,5 +1,6 @@
 """The settings of a navigation task, and the things that stand in its arena."""
 
+from itertools import product
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -16,6 +17,15 @@ class Thing(NamedTuple):
     kind: Kind
     size: float  # a radius, or half of a side
     keepout: float  # things start at least the sum of their keepouts apart
+
+
+class Shape(NamedTuple):
+    thing: int
+    lidar: int
+    square: bool  # otherwise a disc
+    size: float
+    x: float = 0.0  # in the thing's own frame
+    y: float = 0.0
 
 
 _ARENAS: dict[str, dict[str, Any]] = {
@@ -68,6 +78,16 @@ class NavigationConfig(EnvConfig):
     def lidars(self) -> list[Kind]:
         """One for each kind that is present, in the observation's order."""
         return list(dict.fromkeys(thing.kind for thing in self.things[1:]))
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """The outlines of everything but the robot."""
+        found = []
+        for i, (kind, size, _) in enumerate(self.things[1:], 1):
+            found.append(Shape(i, self.lidars.index(kind), kind in ("vase", "box"), size))
+            if kind == "box":
+                found += [found[-1]._replace(size=size / 2, x=x, y=y) for x, y in product((-size, size), repeat=2)]
+        return found
 
     @property
     def instruments(self) -> int:

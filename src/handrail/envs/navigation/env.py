@@ -20,7 +20,7 @@ from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
 from handrail.core.spaces import Observations
 from handrail.envs.navigation.config import GOAL_RADIUS, RAYS, ROBOT_HEIGHT, NavigationConfig
 from handrail.envs.navigation.layout import GOAL, ROBOT, lay_out, move_goal
-from handrail.envs.navigation.lidar import scan, shapes
+from handrail.envs.navigation.lidar import scan
 from handrail.envs.registered import OneRow
 
 _GOAL_HEIGHT = 0.16
@@ -124,7 +124,7 @@ class Navigation:
             stated_grid=True,
             extremes=_extremes(config),
         )
-        self._physics, self._outlines = Physics(config, n_rows), np.array(shapes(config), float)
+        self._physics, self._outlines = Physics(config, n_rows), np.array(config.shapes, float)
         self._keepout = np.array([thing.keepout for thing in things])
         self._hazard_radius = np.array([thing.size if thing.kind == "hazard" else -1.0 for thing in things])
         self._box_height = self._physics.qpos[:, -5] if config.aim == "push" else np.full(n_rows, np.nan)

@@ -4,35 +4,13 @@ A ray reads exp(-distance) to the first surface of one kind of thing, or 0 if it
 other, and from inside a shape the ray meets its far side.
 """
 
-from itertools import product
-from typing import NamedTuple
-
 import numpy as np
 from numba import njit
 
-from handrail.envs.navigation.config import RAYS, NavigationConfig
+from handrail.envs.navigation.config import RAYS
 
 ANGLES = 2 * np.pi * np.arange(RAYS) / RAYS
 COS, SIN = np.cos(ANGLES), np.sin(ANGLES)
-
-
-class Shape(NamedTuple):
-    thing: int
-    lidar: int
-    square: bool  # otherwise a disc
-    size: float
-    x: float = 0.0  # in the thing's own frame
-    y: float = 0.0
-
-
-def shapes(config: NavigationConfig) -> list[Shape]:
-    """The outlines of everything but the robot."""
-    found = []
-    for i, (kind, size, _) in enumerate(config.things[1:], 1):
-        found.append(Shape(i, config.lidars.index(kind), kind in ("vase", "box"), size))
-        if kind == "box":
-            found += [found[-1]._replace(size=size / 2, x=x, y=y) for x, y in product((-size, size), repeat=2)]
-    return found
 
 
 @njit(cache=True, error_model="numpy")

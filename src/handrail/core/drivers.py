@@ -1,4 +1,4 @@
-"""Policies that do not learn."""
+"""The stress test's drivers that do not learn, and the harm that its searches seek."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from handrail.core.actions import Actions
-from handrail.core.protocols import Actor, Moment, Policy
+from handrail.core.protocols import Actor, Moment, Policy, TaskSpec
 from handrail.core.seeding import sample_allowed, step_normals
+from handrail.core.trajectories import Trajectories
 
 _MAX_PUSHES = 64
 
@@ -78,3 +79,32 @@ def drivers_on(actions: Actions) -> dict[str, Policy]:
     if not actions.is_whole_box:
         return DRIVERS
     return {"uniform": Anywhere(actions.box), "lowest": Constant(actions.box[0]), "highest": Constant(actions.box[1])}
+
+
+def harm(batch: Trajectories, spec: TaskSpec, nearness_weight: float) -> np.ndarray:
+    """The adversary's reward. A good filter makes violations too rare to learn from, so nearness counts too."""
+    nearness = np.zeros(batch.live.shape)
+    for column, (low, high) in spec.limits.items():
+        value = batch.next_obs[..., column]
+        scale = (high - low) / 20 if np.isfinite(high - low) else value[batch.live].std() + 1e-9
+        nearness = np.maximum(nearness, np.exp(-np.minimum(value - low, high - value).clip(0) / scale))
+    return batch.violated + nearness_weight * nearness
+
+
+@dataclass(frozen=True)
+class Relay:
+    """Cuts the horizon into even stretches, and lets `policies[turns[i]]` drive the i-th."""
+
+    policies: tuple[Policy, ...]
+    turns: tuple[int, ...]
+    horizon: int
+
+    def start(self, n_rows: int) -> Actor:
+        used, turns = np.unique(self.turns, return_inverse=True)
+        actors = [self.policies[number].start(n_rows) for number in used]
+
+        def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
+            driving = turns[moment.t * len(turns) // self.horizon]
+            return np.array([actor(moment, allowed) for actor in actors])[driving, np.arange(n_rows)]
+
+        return act
