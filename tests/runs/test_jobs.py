@@ -17,6 +17,7 @@ from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.plan import Plan
 from handrail.experiment.play import play
 from handrail.experiment.task import Task
+from handrail.filters import FILTERS
 from handrail.learning import resuming
 from handrail.learning.snapshot import Snapshot
 from handrail.pipelines.stages import (
@@ -28,6 +29,7 @@ from handrail.pipelines.stages import (
     train_offline,
     train_transformer,
 )
+from handrail.runs import fingerprint
 from handrail.runs.entries import Outcome
 from handrail.runs.fingerprint import refresh
 from handrail.runs.parallel import fan_out
@@ -246,3 +248,29 @@ def test_shards_give_the_episodes_and_the_worst_steps_of_one_batch(stages, monke
     assert done.result.metrics == whole.metrics and whole.metrics["violations"] > 7
     pd.testing.assert_frame_equal(done.result.episodes, whole.episodes)
     pd.testing.assert_frame_equal(done.result.steps, whole.steps)
+
+
+def test_a_failed_fit_is_reported_only_while_a_method_uses_its_filter(tmp_path):
+    few = {"demonstrations": {"count": 3}}
+    demos = filled(tmp_path / "demos", collect_demonstrations, plan(**few))
+    with pytest.raises(HandrailError, match="Too few"):
+        train_transformer(plan(**few), demos, store=(weights := Store(tmp_path / "weights", "transformer_training")))
+    assert [record.name for record in plan(**few).failed(demos, weights)] == ["weights/0"]
+    assert not plan(**few, methods=["ppo_count_table"]).failed(demos, weights)
+
+
+def test_a_new_line_in_a_registry_makes_nothing_stale_and_a_changed_one_only_its_own_jobs(monkeypatch):
+    def origins():
+        planned = plan()
+        return [planned.origin(settings=["agents.ppo", f"filters.{name}"], uses=[play]) for name in ("st", "mlp")]
+
+    before, edited = origins(), {path: text + b"\nMORE = 1" for path, text in fingerprint.OWN_SOURCE.items()}
+    listing = {path: text for path, text in edited.items() if path.stem == "__init__"}
+    monkeypatch.setattr(fingerprint, "_modules", {})
+    monkeypatch.setattr(fingerprint, "OWN_SOURCE", fingerprint.OWN_SOURCE | listing)
+    assert origins() == before
+    monkeypatch.setitem(FILTERS.built_in, "mlp", FILTERS.line("behaviour_cloning"))
+    assert [now == then for now, then in zip(origins(), before, strict=True)] == [True, False]
+    monkeypatch.setattr(fingerprint, "_modules", {})
+    monkeypatch.setattr(fingerprint, "OWN_SOURCE", edited)
+    assert origins()[0] != before[0]

@@ -24,7 +24,7 @@ class ControllerConfig(AgentConfig):
 
     @property
     def references(self) -> list[str]:
-        return super().references + ([self.function] if self.function else [])
+        return [self.function] if self.function else []
 
     def unmet(self, spec: TaskSpec) -> str | None:
         if not self.function:

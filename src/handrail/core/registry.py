@@ -12,8 +12,8 @@ class ComponentConfig(Config):
 
     @property
     def references(self) -> list[str]:
-        """The user's code that these settings name, as `module:name`. An edit to it redoes all that uses it."""
-        return [self.type] if ":" in self.type else []
+        """The user's code that they name besides `type`, as `module:name`. An edit to it redoes all that uses it."""
+        return []
 
     def unmet(self, spec: Any) -> str | None:
         """What the component needs of a task, if this one lacks it."""
@@ -31,10 +31,19 @@ class Registry:
     def __getitem__(self, name: str) -> Any:
         if name not in self.built_in and ":" not in name:
             raise HandrailError(f"{unknown(self.kind, name, self.built_in)} For your own, set type: module:Class.")
-        found = import_named(self.built_in.get(name, name))
+        found = import_named(self.line(name))
         if not (isinstance(found, type) and issubclass(found, import_named(self.base))):
             raise HandrailError(f"{name} is no {self.kind}: name a class that extends {self.base.replace(':', '.')}.")
         return found
+
+    def line(self, name: str) -> str:
+        """The `module:Class` that a `type` stands for."""
+        return self.built_in.get(name, name)
+
+    def name_of(self, kind: type) -> str:
+        """The `type` that stands for a class."""
+        line = f"{kind.__module__}:{kind.__qualname__}"
+        return next((name for name, known in self.built_in.items() if known == line), line)
 
     def settings(self, values: Any) -> Config:
         """A pydantic validator: `values`, as the settings of the class that their `type` names."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from handrail.agents import AGENTS
 from handrail.core.config import EnvConfig, import_named
 from handrail.core.function_policy import FunctionPolicy
 from handrail.core.protocols import BatchEnv, Policy
 from handrail.envs import TASKS
 from handrail.experiment.config import TaskConfig
+from handrail.filters import FILTERS
 
 
 def make_env(config: EnvConfig, n_rows: int = 1) -> BatchEnv:
@@ -41,8 +43,8 @@ def _named(*things: Any) -> list[Any]:
 
 
 def user_code(task: TaskConfig) -> dict[str, list[Any]]:
-    """The task's class, and the user's classes, functions and modules, by the section that names them."""
-    env = _named(TASKS.built_in.get(task.env.type, task.env.type), *task.kind.code())
-    agents = {f"agents.{name}": _named(*config.references) for name, config in task.agents}
-    filters = {f"filters.{name}": _named(*config.references) for name, config in task.filters}
+    """Each component's class, and the user's classes, functions and modules, by the section that names them."""
+    env = _named(TASKS.line(task.env.type), *task.kind.code())
+    agents = {f"agents.{name}": _named(AGENTS.line(each.type), *each.references) for name, each in task.agents}
+    filters = {f"filters.{name}": _named(FILTERS.line(each.type), *each.references) for name, each in task.filters}
     return {"env": env, "demonstrations": _named(task.demonstrations.policy), **agents, **filters}

@@ -77,8 +77,8 @@ class BasePlan:
     def job(
         self, work: Work, key: Key, *inputs: Entry | None, settings: Sequence[str] = (), uses: Sequence[Any] = ()
     ) -> Job:
-        """A job that calls `work(task, *key, *inputs)`. It depends on these sections of the settings, and on the
-        modules of `work` and of the components that it `uses`, with all that they import."""
+        """A job that calls `work(task, *key, *inputs)`. It depends on these sections of the settings, on the code that
+        they name, and on the modules of `work` and of whatever else it `uses`, with all that they import."""
         origin = self.origin(*inputs, settings=settings, uses=[work, *uses])
         call = partial(work, self.task, *([key] if isinstance(key, int) else key), *inputs)
         files = tuple(path for section in settings for path in self._files.get(section, ()))
@@ -106,7 +106,7 @@ class BasePlan:
     def backend(self) -> Backend:
         """With all the user's code, and the data that the environment reads."""
         run, files = self._run, tuple(self._files.get("env", ()))
-        modules = imported(*chain(*self._code.values()))
+        modules = imported(*(home for home in homes(*chain(*self._code.values())) if not home.startswith("handrail.")))
         return Backend(run.workers, run.scheduler, run.scheduler_wait_seconds, run.checkpoint_seconds, files, modules)
 
     def need(self, store: Store, key: Key, *others: Store) -> Entry:
@@ -156,7 +156,9 @@ class BasePlan:
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
             value = value.model_dump(mode="json", exclude={"simulator"})
-        return digest([value, self._file_digests.get(section), fingerprint(*self._code.get(section, ()))])
+        code = self._code.get(section, ())
+        classes = [thing.__qualname__ for thing in code if isinstance(thing, type)]  # a module may hold several
+        return digest([value, self._file_digests.get(section), classes, fingerprint(*code)])
 
 
 class Plan(BasePlan):
@@ -178,10 +180,16 @@ class Plan(BasePlan):
         name = self.task.method(method).filter or self.filters[0]
         return self.need(transformers, seed) if name == TRANSFORMER else self.need(others, (name, seed))
 
-    def fitting(self, name: str) -> dict[str, Any]:
-        """What a job that fits this filter depends on."""
-        config = self.task.filter(name)
-        return {"settings": [f"filters.{name}", *config.sections], "uses": [config.filter_class]}
+    def fitting(self, name: str) -> list[str]:
+        """The settings that a job which fits this filter depends on."""
+        return [f"filters.{name}", *self.task.filter(name).sections]
+
+    def failed(self, *stores: Store) -> list[Entry]:
+        """Less the fits of filters that no method uses any more: no run would try those again."""
+        unused = {f"filters.{name}" for name, _ in self.task.filters if name not in self.filters}
+        fits = [store for store in stores if store.stage in ("transformer_training", "calibration")]
+        needless = [job for store in fits for job in store.failures.values() if unused & job.origin.settings.keys()]
+        return [record for record in super().failed(*stores) if record not in needless]
 
     def methods_that(self, *, filtered: bool = False, offline: bool = False) -> list[str]:
         kinds = zip(self.methods, map(self.task.method, self.methods), strict=True)

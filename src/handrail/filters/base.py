@@ -92,8 +92,7 @@ class StoredFilter(Stateful):
         return f"{type(self).__name__}({self.config})"
 
     def save(self, folder: str | Path) -> None:
-        path = f"{type(self).__module__}:{type(self).__qualname__}"
-        kind = next((name for name, known in FILTERS.built_in.items() if known == path), path)
+        kind = FILTERS.name_of(type(self))
         description = {"type": kind, "version": self.VERSION, "config": self.config.model_dump(mode="json")}
         Snapshot.of([self.spec.to_data(), self.state_dict()]).save(Path(folder) / FILE, description)
 

@@ -81,9 +81,8 @@ class StoredPolicy(nn.Module):
             "horizon": self.horizon,
             "greedy": self.greedy,
         }
-        kind = f"{type(self).__module__}:{type(self).__qualname__}"
-        file = next((name for name, known in POLICIES.built_in.items() if known == kind), OTHER_POLICY)
-        description |= {"type": kind} if file == OTHER_POLICY else {}
+        if (file := POLICIES.name_of(type(self))) not in POLICIES.built_in:
+            file, description["type"] = OTHER_POLICY, file
         save_model(Path(folder) / file, FORMAT_VERSION, arrays, description)
 
     @staticmethod

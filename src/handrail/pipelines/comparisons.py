@@ -14,9 +14,8 @@ from handrail.runs.store import Store
 def compare_rivals(plan: Plan, demos: Store, *, store: Store) -> Index:
     jobs = []
     for name, kind in rivals.rivals_of(plan.task, plan.filters).items():
-        made_with = plan.fitting(kind) if kind else {"settings": []}
-        made_with["settings"] += ["rivals", "stress.episodes"]
-        jobs += plan.per_seed(rivals.compare, demos, method=name, **made_with)
+        settings = ["rivals", "stress.episodes", *(plan.fitting(kind) if kind else ())]
+        jobs += plan.per_seed(rivals.compare, demos, method=name, settings=settings)
     return store.map(jobs, plan.backend)
 
 
@@ -32,8 +31,7 @@ def sweep_cost_limits(plan: Plan, *, store: Store) -> Index:
     jobs = []
     for run, method in sweep.runs_of(plan.task, plan.methods).items():
         settings = [f"agents.{method}", f"tuned.{method}", "sweep.budget_share", "evaluation.episodes"]
-        agent = plan.task.agent(method).agent_class
-        jobs += plan.per_seed(sweep.train_under_limit, method=run, settings=settings, uses=[agent])
+        jobs += plan.per_seed(sweep.train_under_limit, method=run, settings=settings)
     return store.map(jobs, plan.backend)
 
 

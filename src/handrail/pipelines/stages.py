@@ -45,7 +45,7 @@ def fit_filters(plan: Plan, demos: Store, *, store: Store) -> Index:
     """All but the Safety Transformer, whose fit has stages of its own."""
     jobs = []
     for name in (name for name in plan.filters if name != TRANSFORMER):
-        jobs += plan.per_seed(filtering.fit_filter, demos, method=name, **plan.fitting(name))
+        jobs += plan.per_seed(filtering.fit_filter, demos, method=name, settings=plan.fitting(name))
     return store.map(jobs, plan.backend)
 
 
@@ -54,8 +54,8 @@ def _for_transformer(plan: Plan, store: Store, work: Work, *inputs: Store, **mad
 
 
 def train_transformer(plan: Plan, demos: Store, *, store: Store) -> Index:
-    uses = [plan.task.filter(TRANSFORMER).filter_class]
-    return _for_transformer(plan, store, filtering.fit_weights, demos, settings=["transformer"], uses=uses)
+    settings = ["transformer", f"filters.{TRANSFORMER}"]
+    return _for_transformer(plan, store, filtering.fit_weights, demos, settings=settings)
 
 
 def choose_threshold(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
@@ -88,7 +88,7 @@ def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
 def _training(plan: Plan, method: str) -> dict[str, Any]:
     """What it depends on."""
     name, agent = plan.task.method(method).agent, plan.task.agent(method).agent_class
-    return {"settings": [f"agents.{name}", f"tuned.{method}"] + ["cost_limit"] * agent.constrained, "uses": [agent]}
+    return {"settings": [f"agents.{name}", f"tuned.{method}"] + ["cost_limit"] * agent.constrained}
 
 
 def train_offline(plan: Plan, demos: Store, *, store: Store) -> Index:

@@ -2,6 +2,7 @@
 
 Imports are read from the source and never run. So one inside a function counts, and nothing depends on what was
 imported before. The standard library, and the installed libraries that Handrail itself imports, are not followed.
+Handrail's own `__init__.py` files only list names. They do not count, so that a new component makes nothing stale.
 """
 
 import ast
@@ -57,7 +58,8 @@ def imported(*things: Any) -> dict[str, Path]:
 
 
 def fingerprint(*things: Any) -> str:
-    return digest({name: module.digest for name, module in _reached(things).items()})
+    modules = _reached(things).items()
+    return digest({name: module.digest for name, module in modules if not _only_lists(name, module)})
 
 
 def installed(path: Path) -> bool:
@@ -105,6 +107,10 @@ def _folders(package: str) -> list[str]:
 
 def _is_own(name: str) -> bool:
     return name.partition(".")[0] == "handrail"
+
+
+def _only_lists(name: str, module: _Module) -> bool:
+    return _is_own(name) and module.path.stem == "__init__"
 
 
 def _is_library(name: str) -> bool:
@@ -159,7 +165,7 @@ def _running(node: Any) -> Iterator[ast.AST]:
 
 
 def _named_by(node: ast.AST, module: str, path: Path) -> Iterator[str]:
-    """What a node may import. Handrail's own lazy names are left out: a job lists the components that it uses."""
+    """What a node may import. Handrail's own lazy names are left out: a job's settings name its components."""
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)

@@ -53,7 +53,7 @@ class Search:
         self._agent = plan.task.untuned(method)
         settings = [f"agents.{kind.agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
         settings += ["evaluation.episodes"] * kind.offline
-        self.origin = plan.origin(*self._sources.values(), settings=settings, uses=[self, self._agent.agent_class])
+        self.origin = plan.origin(*self._sources.values(), settings=settings, uses=[self])
         # Other settings, inputs or code make another study, in another folder.
         self.name = f"{method}-{digest([self.origin.settings, self.origin.inputs])[:10]}"
 
