@@ -10,16 +10,18 @@ import pytest
 from toys import Constant, Corridor
 
 import handrail
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.drivers import Uniform
 from handrail.core.protocols import Correcting
 from handrail.core.rollout import Rollout
 from handrail.core.state import Stateful
+from handrail.experiment.collect import as_log
 from handrail.experiment.components import make_demonstrator, make_env
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.data import demonstrate
 from handrail.experiment.filtering import drive, filter_spec, fit
 from handrail.experiment.play import play
-from handrail.experiment.train import train, train_in
+from handrail.experiment.train import train, train_in, train_offline
 from handrail.filters import FILTERS
 from handrail.learning.snapshot import Snapshot
 
@@ -165,7 +167,7 @@ def test_wrappers_teach_the_model_that_they_share_unless_frozen(form):
     assert diary.seen == 2 * [[0, 0, 0.5, 1, 0, 0], [1, 1, 0.5, 2, 1, 1]]
 
 
-@pytest.mark.parametrize("dims", [2, 17, 70])
+@pytest.mark.parametrize("dims", [2, 7, 70])
 def test_a_filter_with_no_grid_serves_every_driver_and_agent_in_any_dimensions(dims, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Counter-v0", gymnasium.envs.registration.EnvSpec("Counter-v0", Counter))
     env = {"id": "Counter-v0", "kwargs": {"dims": dims}, "horizon": 2, "violation": {"info_key": "reach"}}
@@ -177,3 +179,24 @@ def test_a_filter_with_no_grid_serves_every_driver_and_agent_in_any_dimensions(d
         metrics = drive(task, driver, Diary(), 8, 0, "test")[0].metrics
         assert metrics["violations"] == 0 < metrics["replaced"], driver
     assert train(task.env, task.agent("ppo"), Diary(), 0).played.metrics["violations"] == 0
+
+
+def test_a_wide_box_is_cut_only_by_what_needs_cells(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Counter-v0", gymnasium.envs.registration.EnvSpec("Counter-v0", Counter))
+
+    def wide(dims, **more):
+        env = {"id": "Counter-v0", "kwargs": {"dims": dims}, "horizon": 2, "violation": {"info_key": "reach"}} | more
+        agents = COMMON["agents"] | {"reinforce": {"episodes": 8}}
+        return TaskConfig.parse({"env": env, "demonstrations": {"policy": "toys:swing"}, "agents": agents})
+
+    task, spec = wide(8), make_env(wide(8).env).spec
+    assert [make_env(each.env).spec.actions.n for each in (wide(6), task, wide(8, continuous=False))] == [64, 1, 256]
+    rollout = Rollout(make_env(task.env, 2), Constant(*[0.25] * 8), seed=0, purpose="test")
+    whole = as_log(rollout.collect(episodes=2), np.arange(2), spec)
+    log = Demonstrations.cut(whole, ~whole.unsafe)
+    table, config = fit(task, "count_table", log, 0), task.agent("reinforce")
+    assert train(task.env, task.agent("ppo"), None, 0).policy.actions.n == 1
+    assert train(task.env, config, None, 0).policy.actions.n == table.actions.n == 256
+    assert train_offline(spec, config, log, 0).policy.actions.n == 256
+    assert (play(task.env, Uniform(), table, 2, seed=0, purpose="test", keep=2).steps.action_7 == 0.5).all()
+    assert "dimensions" in config.unmet(make_env(wide(14).env).spec)

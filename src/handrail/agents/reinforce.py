@@ -25,6 +25,9 @@ class ReinforceConfig(NeuralConfig):
     entropy_weight: NonNegativeFloat = 0.35
     baseline: bool = True  # subtract a learned value from standardised returns
 
+    def unmet(self, spec: TaskSpec) -> str | None:
+        return "a Box with few enough dimensions for a grid" if spec.actions.gridded().is_whole_box else None
+
 
 class Reinforce(Agent):
     """On a continuous task it chooses among the cells."""
@@ -40,7 +43,7 @@ class Reinforce(Agent):
     policy: NeuralPolicy
 
     def __init__(self, config: ReinforceConfig, spec: TaskSpec) -> None:
-        self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
+        self.policy = NeuralPolicy(config.policy, spec.observations, spec.actions.gridded(), spec.horizon)
         self._config, self._optimiser = config, Optimiser(self.policy, config)
         self._features = self.policy.features(config.rows)
         self._returns = Normalizer(1, 1)

@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 from handrail.core.errors import HandrailError
 
 MAX_ACTIONS = 10_000
+_USUAL_CELLS = 100  # of a grid whose size is not stated, at most, unless two a dimension are more
 _SPAN_SLACK = 0.05  # of the logged actions' range, on each side
 
 
@@ -35,7 +36,7 @@ class Actions:
 
     @classmethod
     def of(cls, space: Space, cells: int | None = None) -> Self:
-        """For a Box, `cells` even cells a dimension. By default, one with too many dimensions is left whole."""
+        """For a Box, `cells` even cells a dimension. By default, one of seven dimensions or more is left whole."""
         if isinstance(space, spaces.Discrete):
             return cls(_within_limit(int(space.n)), int(space.start))
         if not isinstance(space, spaces.Box) or not space.is_bounded() or space.dtype.kind != "f":  # type: ignore[union-attr]
@@ -43,8 +44,11 @@ class Actions:
                 f"The action space {space} is not supported. Use Discrete, or a Box of floats with finite bounds."
             )
         box = np.array([space.low.ravel(), space.high.ravel()], float)
-        cells = cells or (1 if 2 ** box.shape[1] > MAX_ACTIONS else None)
-        return cls._grid(box, np.linspace(box[0], box[1], _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
+        return cls._even(box, cells or (1 if 2 ** box.shape[1] > _USUAL_CELLS else None))
+
+    def gridded(self) -> Self:
+        """For whatever needs cells: a whole Box gets even ones, unless they would be too many."""
+        return self._even(self.box, None) if self.is_whole_box and 2 ** len(self.edges) <= MAX_ACTIONS else self
 
     def at_quantiles(self, logged: np.ndarray, cells: int | None = None) -> Self:
         """The same Box, cut at the quantiles of the `logged` actions [N, dims] and ending a little beyond them."""
@@ -61,6 +65,10 @@ class Actions:
         if len(edges) != len(self.edges):
             raise HandrailError(f"action_edges needs a list for each dimension of a Box, and the actions are {self}.")
         return self._grid(self.box, edges, exact=True)
+
+    @classmethod
+    def _even(cls, box: np.ndarray, cells: int | None) -> Self:
+        return cls._grid(box, np.linspace(box[0], box[1], _cells(cells, box.shape[1]) + 1, axis=1)[:, 1:-1])
 
     @classmethod
     def _grid(cls, box: np.ndarray, cuts: Iterable[Any], span: Any = (), *, exact: bool = False) -> Self:
@@ -171,7 +179,7 @@ def _quantile_edges(logged: np.ndarray, cells: int) -> np.ndarray:
 
 
 def _cells(asked: int | None, dims: int) -> int:
-    cells = asked or int(np.clip(100 ** (1 / dims), 2, 9))
+    cells = asked or int(np.clip(_USUAL_CELLS ** (1 / dims), 2, 9))
     _within_limit(cells**dims)
     return cells
 

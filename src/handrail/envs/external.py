@@ -74,6 +74,7 @@ class External:
                 "counted from 0."
             )
         actions = Actions.of(self.action_space, config.action_cells)
+        actions = actions.gridded() if config.continuous is False else actions
         if config.continuous and not actions.edges:
             raise HandrailError(f"env.continuous needs Box actions, and {config.id} has {actions}. Set it to false.")
         if config.continuous is False and actions.is_whole_box:

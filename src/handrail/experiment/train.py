@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from handrail.agents.base import Agent, AgentConfig
+from handrail.core.actions import Actions
 from handrail.core.config import EnvConfig
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import Diverged
@@ -88,7 +89,9 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
     """The same updates and budget, fed with demonstrations as if they were the agent's own episodes."""
     with reproducible(derive_seed(seed, "training")):
         agent = config.agent_class(config, spec)
-        source = _Offline(spec, config.rows, demos, seed, points=isinstance(agent.policy, GaussianPolicy))
+        source = _Offline(
+            agent.policy.actions, config.rows, demos, seed, points=isinstance(agent.policy, GaussianPolicy)
+        )
         learning = _Learning(agent, config, source)
         learning.advance()
     return Trained(agent.policy, learning.finish(), None)
@@ -131,10 +134,10 @@ class _Online(Stateful):
 class _Offline(Stateful):
     stateful = ("_rng",)
 
-    def __init__(self, spec: TaskSpec, n_rows: int, demos: Demonstrations, seed: int, *, points: bool) -> None:
-        self._demos, self._n_rows, self._n_actions = demos, n_rows, spec.actions.n
+    def __init__(self, actions: Actions, n_rows: int, demos: Demonstrations, seed: int, *, points: bool) -> None:
+        self._demos, self._n_rows, self._n_actions = demos, n_rows, actions.n
         self._rng = np.random.default_rng(derive_seed(seed, "offline"))
-        index = spec.actions.index(demos.action)
+        index = actions.index(demos.action)
         self._action, self._last_action = demos.action if points else index, demos.before(index)
 
     def collect(self, episodes: int, steps: int) -> Trajectories | None:

@@ -1,5 +1,6 @@
 """A filter with no network: a table of what was demonstrated where."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -17,7 +18,7 @@ class CountTableConfig(FilterConfig):
     bins: int = Field(20, ge=2, le=10_000)  # quantiles of each numeric column
 
     def unmet(self, spec: FilterSpec) -> str | None:
-        return "a grid over the Box of actions" if spec.actions.is_whole_box else None
+        return "a Box with few enough dimensions for a grid" if spec.actions.gridded().is_whole_box else None
 
 
 class CountTable(StoredFilter):
@@ -34,6 +35,7 @@ class CountTable(StoredFilter):
     @classmethod
     def fit(cls, log: Demonstrations, spec: FilterSpec, config: CountTableConfig, seed: int) -> Self:
         config = config.model_copy(update={"timed": spec.timed}) if config.timed is None else config
+        spec = replace(spec, actions=spec.actions.gridded())
         table, shares = cls(config, spec), np.linspace(0, 1, config.bins + 1)[1:-1]
         taken = spec.actions.index(log.action)[:, None] == np.arange(spec.actions.n)
         table._edges = np.array([np.quantile(log.obs[:, column], shares) for column in spec.observations.numeric])
