@@ -57,6 +57,13 @@ def test_sizes_that_together_need_too_much_memory_are_refused(key, value, named)
         check(key, value, key.removeprefix("agents.").replace("stress.adversary", "ppo"))
 
 
+def test_a_filters_own_network_counts_towards_a_trainings_memory():
+    wide = {"filters": {"wide": {"type": "mlp", "transformer": {"width": 1024, "context": 4096}}}}
+    task = TaskConfig.parse(wide | {"env": {"type": "point"}, "agents": {"ppo": {"rows": 999}}})
+    with pytest.raises(HandrailError, match=r"agents\.ppo would need .* Lower rows or transformer\.context"):
+        Plan("road", task, RunConfig(methods="ppo_wide")).check()
+
+
 def test_large_sizes_that_can_be_met_are_accepted():
     check("agents.ppo", {"rows": 4096, "steps": BILLION, "minibatch_steps": BILLION, "policy": {"hidden": [1024] * 3}})
     check("transformer", {"width": 1024, "layers": 12, "heads": 16, "context": 512})

@@ -1,6 +1,7 @@
 """The transformer_training, calibration and stress_test stages."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,9 +30,9 @@ _FREE = dict.fromkeys(("steps", "episodes", "violations", "violating_episodes", 
 
 
 def filter_spec(task: TaskConfig) -> FilterSpec:
-    return FilterSpec.of(
-        make_env(task.env).spec, action_cells=getattr(task.env, "action_cells", None), timed=task.kind.timed
-    )
+    env, cells = make_env(task.env), getattr(task.env, "action_cells", None)
+    spec = replace(env.spec, observation_space=getattr(env, "observation_space", None))
+    return FilterSpec.of(spec, action_cells=cells, timed=task.kind.timed)
 
 
 def fit(task: TaskConfig, name: str, demos: Demonstrations, seed: int) -> Filter:

@@ -224,14 +224,12 @@ class Plan(BasePlan):
         stress_episodes(self.task)
 
     def _check_sizes(self, spec: TaskSpec) -> None:
-        task, model = self.task, self.task.transformer
-        cache = model.cache_bytes(1 if model.context == "auto" else model.context)
-        methods = {name: task.method(name) for name in self.methods}
-        agents = [
-            (f"agents.{each.agent}", task.agent(name), each.filter == TRANSFORMER) for name, each in methods.items()
-        ]
-        for key, agent, filtered in [*agents, ("stress.adversary", task.stress.adversary, TRANSFORMER in self.filters)]:
-            check_memory(key, agent.memory(spec) | {"rows or transformer.context": agent.rows * cache * filtered})
+        task = self.task
+        trainings = [("stress.adversary", task.stress.adversary, name) for name in self.filters]
+        for name, method in zip(self.methods, map(task.method, self.methods), strict=True):
+            trainings.append((f"agents.{method.agent}", task.agent(name), method.filter))
+        for key, agent, kind in trainings:
+            check_memory(key, agent.memory(spec) | (task.filter(kind).memory(agent.rows) if kind else {}))
 
     @property
     def _simulator(self) -> str | None:

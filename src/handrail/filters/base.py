@@ -65,6 +65,10 @@ class FilterConfig(ComponentConfig):
     def filter_class(self) -> "FilterClass":
         return FILTERS[self.type]
 
+    def memory(self, rows: int) -> dict[str, int]:
+        """Roughly the bytes that a guard of so many episodes needs, under the settings that decide them."""
+        return {}
+
 
 class StoredFilter(Stateful):
     """It is stored as its class's name, its settings, its spec and its `state_dict`.
@@ -95,10 +99,6 @@ class StoredFilter(Stateful):
         kind = FILTERS.name_of(type(self))
         description = {"type": kind, "version": self.VERSION, "config": self.config.model_dump(mode="json")}
         Snapshot.of([self.spec.to_data(), self.state_dict()]).save(Path(folder) / FILE, description)
-
-    @staticmethod
-    def load(folder: str | Path) -> Any:
-        return load(folder)
 
 
 FilterClass = type[StoredFilter]

@@ -16,6 +16,11 @@ class RecipeConfig(FilterConfig):
     transformer: TransformerConfig | None = None
     calibration: ThresholdConfig | None = None
 
+    def memory(self, rows: int) -> dict[str, int]:
+        model = self.transformer or TransformerConfig()
+        context = 1 if model.context == "auto" else model.context
+        return {"rows or transformer.context": rows * model.cache_bytes(context)}
+
 
 class Transformer(StoredFilter):
     """`fit` is `train` and then `calibrate`. For `st`, the pipeline stores each, and may `certify` after them."""
