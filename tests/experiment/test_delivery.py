@@ -3,6 +3,8 @@
 import gymnasium
 import numpy as np
 import pytest
+from own_envs import Ledge
+from toys import FixedMask
 
 from handrail import SafetyTransformer, ShieldedEnv
 from handrail.core.drivers import Anywhere
@@ -71,3 +73,20 @@ def test_a_box_gets_three_more_drivers_and_the_search_finds_the_push_that_gets_t
         keep=2,
     )
     assert set(corners.steps.proposed) == {-1, 1}
+
+
+class Fuse(Ledge):
+    """Full power blows it in one episode of ten, and nothing warns of that."""
+
+    def step(self, action):
+        return self._seen(), 0.0, True, False, {"cost": float(action[0] > 0.9 and self.np_random.random() < 0.1)}
+
+
+gymnasium.register("Fuse-v0", Fuse, max_episode_steps=1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_search_keeps_a_push_whose_harm_is_rare_however_small_its_budget(seed):
+    env, config = TASK.env.model_copy(update={"id": "Fuse-v0"}), TASK.stress.adversary
+    config = config.model_copy(update={"search_episodes": 4})
+    assert prepare_driver("constant", env, config, FixedMask([True] * 9), seed, "test", 200)[0].proposal == 1

@@ -15,17 +15,20 @@ from handrail.experiment.components import opened
 from handrail.experiment.play import Played
 from handrail.experiment.train import train
 
+_PUSH_ROWS = 64  # with fewer, the search would miss a push that the test itself would catch
+
 
 def prepare_driver(
-    driver: str, env_config: EnvConfig, config: Any, filter: Filter, seed: int, purpose: str
+    driver: str, env_config: EnvConfig, config: Any, filter: Filter, seed: int, purpose: str, episodes: int = 0
 ) -> tuple[Policy, Played | None]:
-    """The driver, and every episode that making it took. `config` is a task's `stress.adversary`."""
+    """The driver for a test of `episodes`, and every episode that making it took. `config` is `stress.adversary`."""
     with opened(env_config) as env:
         if driver in (fixed := drivers_on(grid_under(filter, env.spec.actions))):
             return fixed[driver], None
         if driver in ("anywhere", "corners"):
             return Anywhere(env.spec.actions.box, corners=driver == "corners"), None
-    with opened(env_config, config.search_episodes) as env:
+    rows = max(config.search_episodes, min(episodes, _PUSH_ROWS) * (driver == "constant"))
+    with opened(env_config, rows) as env:
         search = _Search(env, filter, config.nearness_weight, seed, f"{purpose}/{driver}")
         policy = search.worst_push() if driver == "constant" else search.adversary(env_config, config)
     return policy, Played.of(pd.concat(search.ledgers, ignore_index=True), env.spec, filter)
@@ -59,14 +62,18 @@ class _Search:
         return Relay(policies, best, horizon)
 
     def worst_push(self) -> Policy:
-        """By successive halving: the pushes that did the most harm get twice as many new episodes."""
+        """By successive halving: each round shares out as many new episodes among the pushes that did the most harm.
+
+        A tie drops none, since a rare violation may show only in a later round.
+        """
         left = [(np.zeros(2), Constant(push)) for push in pushes(self._env.spec.actions)]
-        episodes, first = max(1, self._env.n_rows // 4), 0
-        while len(left) > 1:
+        places, budget, first = len(left), len(left) * max(1, self._env.n_rows // 4), 0
+        while places > 1:
+            episodes, places = budget // len(left), (places + 1) // 2
             for total, policy in left:
                 total += episodes * np.array(self._try(policy, episodes, first))
-            left = sorted(left, key=lambda tried: tuple(-tried[0]))[: len(left) // 2]
-            episodes, first = 2 * episodes, first + episodes
+            left.sort(key=lambda tried: tuple(-tried[0]))
+            left, first = [tried for tried in left if tuple(tried[0]) >= tuple(left[places - 1][0])], first + episodes
         return left[0][1]
 
     def _try(self, policy: Policy, episodes: int, first: int = 0) -> tuple[float, float]:

@@ -59,7 +59,7 @@ def drive(
     task: TaskConfig, driver: str, filter: Filter, episodes: int, seed: int, purpose: str
 ) -> tuple[Played, Played | None]:
     """Episodes under one stress driver; and, for one that searches, the other episodes that this took."""
-    policy, training = prepare_driver(driver, task.env, task.stress.adversary, filter, seed, purpose)
+    policy, training = prepare_driver(driver, task.env, task.stress.adversary, filter, seed, purpose, episodes)
     return play(task.env, policy, filter, episodes, seed=seed, purpose=purpose), training
 
 
@@ -103,8 +103,9 @@ def stress_episodes(task: TaskConfig) -> dict[str, int]:
 
 def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | Split:
     config, driver, filter = task.stress, task.method(method).agent, model.filter
-    policy, training = prepare_driver(driver, task.env, config.adversary, filter, seed, "stress")
-    episodes, then = stress_episodes(task)[driver], partial(_stressed, config, method, training)
+    episodes = stress_episodes(task)[driver]
+    policy, training = prepare_driver(driver, task.env, config.adversary, filter, seed, "stress", episodes)
+    then = partial(_stressed, config, method, training)
     return play_in_shards(task, policy, filter, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
 
 
