@@ -17,8 +17,8 @@ from benchmarks.servers import wait_until
 from handrail import HandrailError
 from handrail.core.seeding import stream_key, subkeys
 from handrail.experiment.config import RunConfig
+from handrail.project.disk import lacked_room, sole_run
 from handrail.project.folders import packaged_conf
-from handrail.project.guards import lacked_room, sole_run
 
 
 def assert_same_results(found, expected):

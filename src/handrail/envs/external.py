@@ -177,7 +177,7 @@ class GymnasiumTask(Task):
         functions = [self.env.violation.function, *(rule.when for rule in self.env.rules if isinstance(rule.when, str))]
         return [External(self.env, 1).env_class, *self.env.id.split(":")[:-1], *functions]
 
-    def failure_rule(self, spec: TaskSpec) -> failures.Rule:
+    def failure_rule(self, spec: TaskSpec) -> failures.FailureRule:
         stated = self.env.violation
         return replace(
             super().failure_rule(spec),

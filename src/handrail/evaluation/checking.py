@@ -10,7 +10,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from handrail.core.config import Config, OpenShare
 from handrail.core.errors import HandrailError, unknown
-from handrail.evaluation.intervals import Interval, Method, Support, interval, median
+from handrail.evaluation.intervals import Interval, IntervalMethod, Support, interval, median
 from handrail.evaluation.score import safety_score
 
 MEDIAN = ["median", "median_low", "median_high"]
@@ -28,7 +28,7 @@ class Precision(Config):
     confidence: OpenShare = 0.95  # of each interval
     relative_error: OpenShare | None = 0.05  # a share of the interval's centre
     absolute_error: PositiveFloat | None = 0.01  # a mean of zero can meet only this one
-    method: Method = "betting"  # for quantities that are not binary
+    method: IntervalMethod = "betting"  # for quantities that are not binary
 
     def met_by(self, found: Interval) -> bool:
         if not np.isfinite([found.low, found.high]).all():

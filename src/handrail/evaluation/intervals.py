@@ -11,7 +11,7 @@ from scipy.special import bdtr, betaincinv, stdtrit
 from handrail.core.errors import HandrailError
 from handrail.evaluation.bounds import upper_bound
 
-Method = Literal["betting", "dkw", "student_t"]
+IntervalMethod = Literal["betting", "dkw", "student_t"]
 # The best stake falls as 1 / sqrt(n). The highest suits values that vary little, and gets a third of the weight.
 _STAKES = np.array([0.999] * 4 + [0.6 * 0.4**k for k in range(8)])
 _ROUNDING = 1e-6  # of a bound's size: rewards may be single floats
@@ -89,7 +89,9 @@ def median(values: np.ndarray, support: Support, miss: float) -> tuple[float, fl
     return float(np.median(values)), ordered[rank], ordered[-1 - rank]
 
 
-def interval(values: np.ndarray, support: Support, miss: float, method: Method = "betting", looks: int = 1) -> Interval:
+def interval(
+    values: np.ndarray, support: Support, miss: float, method: IntervalMethod = "betting", looks: int = 1
+) -> Interval:
     """One of up to `looks` intervals, at sample sizes fixed beforehand, that all hold but for a chance of `miss`.
 
     A binary quantity gets Clopper-Pearson's, whatever the `method`. Where a bound is missing, so is that end: one

@@ -12,7 +12,7 @@ from handrail.core.protocols import BatchEnv, Filter, Policy, TaskSpec
 from handrail.experiment.collect import generate
 from handrail.experiment.config import DemonstrationsConfig, EvaluationConfig, TaskConfig
 from handrail.experiment.play import play
-from handrail.logs.failures import Rule
+from handrail.logs.failures import FailureRule
 
 if TYPE_CHECKING:  # an edit to the job engine redoes no job
     from handrail.experiment.plan import Plan
@@ -77,9 +77,9 @@ class Task:
         """The demonstrations, and the ledger of every episode that was tried."""
         return generate(env, demonstrator, self.oracle() if self.source.annotated else None, self.source.count, seed)
 
-    def failure_rule(self, spec: TaskSpec) -> Rule:
+    def failure_rule(self, spec: TaskSpec) -> FailureRule:
         """How a violation shows in a log."""
-        return Rule(spec.observations, spec.limits, horizon=spec.horizon, in_yaml=True)
+        return FailureRule(spec.observations, spec.limits, horizon=spec.horizon, in_yaml=True)
 
     def examine(self, demos: Demonstrations) -> tuple[dict[str, int], Tables]:
         """Counts and tables of its own. Any `unsafe_steps` stop the run."""

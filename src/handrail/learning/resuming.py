@@ -50,10 +50,10 @@ class Resumable:
 
     def __init__(self, state: list[Any], generators: Sequence[torch.Generator] = ()) -> None:
         self._state, self._generators, self._can_save = state, [torch.default_generator, *generators], True
-        self._store, self._last, self._cost = current.get(), time.monotonic(), 0.0
-        if self._store:
-            self._file = self._store.file(self._store.trainings)
-            self._store.trainings += 1
+        self._checkpoints, self._last, self._cost = current.get(), time.monotonic(), 0.0
+        if self._checkpoints:
+            self._file = self._checkpoints.file(self._checkpoints.trainings)
+            self._checkpoints.trainings += 1
 
     def snapshot(self) -> Snapshot | None:
         """None if some part cannot save."""
@@ -68,7 +68,7 @@ class Resumable:
     def resume(self, given: Snapshot | None = None) -> bool:
         """Take up `given`, or else the job's checkpoint. False if there is neither."""
         try:
-            if given is None and self._store and self._file.exists():
+            if given is None and self._checkpoints and self._file.exists():
                 given, name = Snapshot.load(self._file)
                 if name != self._file.name:
                     raise CannotResume(f"{self._file} was saved by another job.")
@@ -83,19 +83,19 @@ class Resumable:
 
     def keep(self, *, finished: bool = False) -> None:
         """Save the state if that is due. Call it between updates."""
-        if not (store := self._store):
+        if not (checkpoints := self._checkpoints):
             return
         start = time.monotonic()
-        if start - self._last < max(store.seconds * (_WORTH_KEEPING if finished else 1), self._cost / _MAX_SHARE):
+        if start - self._last < max(checkpoints.seconds * (_WORTH_KEEPING if finished else 1), self._cost / _MAX_SHARE):
             return
         if not (snapshot := self.snapshot()):
             return
         try:
             snapshot.save(self._file, self._file.name)
         except OSError as error:  # the result may yet find room
-            store.warn_unsaved(error)
+            checkpoints.warn_unsaved(error)
         else:
-            if store.saved:
-                store.saved(self._file)
+            if checkpoints.saved:
+                checkpoints.saved(self._file)
         self._last = time.monotonic()
         self._cost = self._last - start

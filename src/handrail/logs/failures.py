@@ -18,7 +18,7 @@ Limits = Mapping[Any, Sequence[float | None]]  # safe (low, high) by observation
 
 
 @dataclass(frozen=True)
-class Rule:
+class FailureRule:
     """What the reader is told of a task."""
 
     observations: Observations | None = None
@@ -79,7 +79,7 @@ def without(demos: Demonstrations, failures: np.ndarray, unsure: np.ndarray | bo
     return demos.recut(replace(log, unsafe=log.unsafe | new), kept, dropped=dict(dropped))
 
 
-def under(demos: Demonstrations, rule: Rule) -> tuple[Demonstrations, np.ndarray]:
+def under(demos: Demonstrations, rule: FailureRule) -> tuple[Demonstrations, np.ndarray]:
     """The steps that are safe by `rule` too, and [E] the unexplained endings that it could not judge."""
     if rule.observations:
         demos = demos.check_observations(rule.observations)
@@ -93,7 +93,7 @@ def under(demos: Demonstrations, rule: Rule) -> tuple[Demonstrations, np.ndarray
     return demos, log.unexplained & demos.kept[log.ends] & (unseen | blind)
 
 
-def refuse_endings(demos: Demonstrations, unjudged: np.ndarray, rule: Rule, line: Callable[..., str]) -> None:
+def refuse_endings(demos: Demonstrations, unjudged: np.ndarray, rule: FailureRule, line: Callable[..., str]) -> None:
     """`line` words the reader's options as the user would write them."""
     log = demos.whole
     if not len(rows := log.ends[unjudged]):

@@ -23,7 +23,7 @@ from handrail.logs import minari_logs
 from handrail.logs.cells import Cells
 from handrail.logs.columns import REQUIRED, ROLES, UNREAD, USUAL_NAMES, WIDE, Columns, Role, wanted
 from handrail.logs.events import unmarked_events
-from handrail.logs.failures import Limits, Rule, refuse_endings, under, without
+from handrail.logs.failures import FailureRule, Limits, refuse_endings, under, without
 from handrail.logs.frames import read_frame, read_parquet
 from handrail.logs.steps import whole_log
 from handrail.logs.table import LogTable
@@ -105,11 +105,11 @@ def read_demonstrations(
         encoding: The encoding of a text file.
     """
     options = {"columns": columns, "ignore": ignore, "endings": endings, "margin": margin}
-    rule = Rule(None if observation_space is None else Observations.of(observation_space), limits or {})
+    rule = FailureRule(None if observation_space is None else Observations.of(observation_space), limits or {})
     return read_under(rule, source, LogOptions.parse(options | {"decimal": decimal, "encoding": encoding}))
 
 
-def read_under(rule: Rule, source: Any, options: LogOptions) -> Demonstrations:
+def read_under(rule: FailureRule, source: Any, options: LogOptions) -> Demonstrations:
     """`read_demonstrations`, given all that a task states."""
     if isinstance(source, str | os.PathLike):
         name, source = os.fspath(source), _locate(source)
@@ -164,7 +164,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
     return minari_logs.data_folder(path) if path.is_dir() else path
 
 
-def _open(source: Any, options: LogOptions, rule: Rule) -> LogTable:
+def _open(source: Any, options: LogOptions, rule: FailureRule) -> LogTable:
     columns = {
         **(options.columns or {}),
         "ignore": options.ignore,
@@ -203,7 +203,7 @@ def _with_options(demos: Demonstrations, options: LogOptions) -> Demonstrations:
 
 
 def _safe_steps(
-    table: LogTable, options: LogOptions, rule: Rule, line: Callable[..., str]
+    table: LogTable, options: LogOptions, rule: FailureRule, line: Callable[..., str]
 ) -> tuple[Demonstrations, np.ndarray]:
     """As `under` returns them."""
     if not len(table.rows):

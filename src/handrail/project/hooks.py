@@ -15,7 +15,7 @@ from kedro.utils import is_kedro_project
 from handrail.experiment.plan import Plan
 from handrail.experiment.tuning import search
 from handrail.project.datasets import STORES
-from handrail.project.guards import check_writable
+from handrail.project.disk import check_writable
 from handrail.project.outdated import retire
 from handrail.project.tasks import running_plans
 from handrail.reporting.cautions import cautions

@@ -58,7 +58,7 @@ class TaskRuns:
             return
         store, seed = entry.name.split("/")[0], seed_of(entry.key)
         owner = _owner(entry)
-        has_model = store in (_FILTER, "filters") or any(name in entry.files for name in models.POLICIES)
+        has_model = store in (_FILTER, "filters") or any(name in entry.files for name in models.POLICY_FILES)
         model = _model_name(f"{self._experiment.name}.{self._task}.{owner}") if has_model else None
         marker = valid_key(f"entry.{entry.name}")
         query = f"tags.task = '{self._task}' and tags.`{marker}` = '{entry.digest}'"

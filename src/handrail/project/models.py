@@ -21,7 +21,8 @@ from handrail.logs.read import read_demonstrations
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
 
-POLICIES = ("policy.safetensors", "gaussian_policy.safetensors", OTHER_POLICY)
+# Those that the model registry takes
+POLICY_FILES = ("policy.safetensors", "gaussian_policy.safetensors", OTHER_POLICY)
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
@@ -42,7 +43,7 @@ _REQUIREMENTS = (
 
 def log(folder: Path) -> "ModelInfo":
     """Log the policy or the filter in `folder` to the active run."""
-    file = next((folder / name for name in POLICIES if (folder / name).exists()), filter_file(folder))
+    file = next((folder / name for name in POLICY_FILES if (folder / name).exists()), filter_file(folder))
     assert file
     return mlflow.pyfunc.log_model(
         name=file.stem,
@@ -97,4 +98,4 @@ def _replayed(model: Any, steps: Demonstrations) -> pd.DataFrame:
 def _load_pyfunc(path: str) -> Predictor:
     """What `mlflow.pyfunc.load_model` calls."""
     file = Path(path)
-    return Predictor((StoredPolicy.load if file.name in POLICIES else load)(file.parent))
+    return Predictor((StoredPolicy.load if file.name in POLICY_FILES else load)(file.parent))

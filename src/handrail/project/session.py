@@ -19,8 +19,8 @@ from pydantic import ValidationError
 from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
+from handrail.project.disk import explanation, no_traceback_for_room, sole_run
 from handrail.project.folders import conf_of, packaged_conf
-from handrail.project.guards import explanation, no_traceback_for_room, sole_run
 from handrail.project.tasks import UserError, plans, session_conf
 from handrail.runs.fingerprint import refresh
 from handrail.runs.processes import dismiss_idle

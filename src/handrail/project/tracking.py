@@ -18,7 +18,7 @@ from sqlalchemy import URL
 
 from handrail.core.files import atomic, remove_scratch
 from handrail.project.datasets import ShelfDataset
-from handrail.project.guards import check_writable
+from handrail.project.disk import check_writable
 from handrail.project.hooks import path_of
 from handrail.project.mlflow_runs import TaskRuns
 from handrail.project.tasks import running_plans

@@ -1,4 +1,4 @@
-"""The workers of a Dask scheduler. The driver hands each one call at a time, so that it knows where every call is."""
+"""The workers of a Dask scheduler. The run hands each one call at a time, so that it knows where every call is."""
 
 import logging
 import pickle
@@ -29,7 +29,7 @@ class _Assignment:
 
 
 class Cluster:
-    """A `Pool`. Opening it waits for a worker, and refuses one that would not give the driver's results."""
+    """A `Pool`. Opening it waits for a worker, and refuses one that would not give the run's results."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend, belongings = backend, remote.Belongings.of(backend.files, backend.modules)

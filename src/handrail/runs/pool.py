@@ -39,7 +39,7 @@ class Split:
     """What a call may return to spread its work. Its result is then `join(the parts' results, in order)`."""
 
     parts: Sequence[Call]
-    join: Callable[[list[Any]], Any]  # called in the driver, so it should be quick
+    join: Callable[[list[Any]], Any]  # called in the run's process, so it should be quick
 
 
 class Pool(Protocol):

@@ -17,7 +17,7 @@ from handrail.runs.pool import Call, WorkerDied, attempt
 
 _IDLE_SECONDS = 300  # after which a worker gives its memory back
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Kept between fan-outs, since a new worker takes seconds to import torch. A worker starts with the driver's
+# Kept between fan-outs, since a new worker takes seconds to import torch. A worker starts with the run's
 # folder and import path, and is of no use once they change.
 _idle: dict[tuple[str, ...], list[ProcessPoolExecutor]] = {}
 
@@ -85,11 +85,11 @@ def _start() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD)
 
 
-def _follow(driver: int) -> None:
-    """In a worker: leave Ctrl-C to the driver, and end as soon as it does, however it ends."""
+def _follow(parent: int) -> None:
+    """In a worker: leave Ctrl-C to the run, and end as soon as it does, however it ends."""
 
     def watch() -> None:
-        while os.getppid() == driver:
+        while os.getppid() == parent:
             time.sleep(0.1)
         os._exit(1)
 

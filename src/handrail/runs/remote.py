@@ -1,4 +1,4 @@
-"""A call's way to a Dask worker that shares no folder with the driver: what is packed, and what the worker does."""
+"""A call's way to a Dask worker that shares no folder with the run: what is packed, and what the worker does."""
 
 import io
 import logging
@@ -25,16 +25,16 @@ from handrail.runs.entries import Entry
 from handrail.runs.fingerprint import OWN_SOURCE, installed, locate
 from handrail.runs.pool import Call, attempt
 
-RESULT, CHECKPOINT, LOG = "result", "checkpoint", "log"  # the kinds of message to the driver
+RESULT, CHECKPOINT, LOG = "result", "checkpoint", "log"  # the kinds of message to the run
 SOURCE = digest(list(OWN_SOURCE.values()))
 _ONE_AT_A_TIME = threading.Lock()  # torch's generator and the working folder are the whole process's
 
 
 @dataclass
 class Belongings:
-    """The user's files that calls need. Those that are sent are laid out as on the driver, under a scratch folder."""
+    """The user's files that calls need. Those that are sent are laid out as in the run, under a scratch folder."""
 
-    folder: Path  # the driver's working folder
+    folder: Path  # the run's working folder
     import_path: dict[Path, None] = field(default_factory=dict)
     sent: dict[Path, bytes] = field(default_factory=dict)
     # Digests of what a worker must have itself: installed modules by name, and files by their absolute path
@@ -95,7 +95,7 @@ def _write(files: dict[Path, bytes]) -> None:
 
 
 def objection(source: str, expected: dict[str | Path, str]) -> str | None:
-    """On a worker: why its results could not be trusted to be the driver's, if so. It may have outlived an edit."""
+    """On a worker: why its results could not be trusted to be the run's, if so. It may have outlived an edit."""
     if not source == SOURCE == digest([path.read_bytes() for path in OWN_SOURCE]):
         return "has other Handrail source code than this run. Install the same there, and start the worker again"
     for thing, wanted in expected.items():
@@ -114,7 +114,7 @@ class Packer(cloudpickle.Pickler):
     def __init__(self, call: Call) -> None:
         buffer = io.BytesIO()
         super().__init__(buffer)
-        self.checkpoints: Checkpoints | None = None  # the driver's, where the worker's are to be kept
+        self.checkpoints: Checkpoints | None = None  # the run's, where the worker's are to be kept
         self.dump(call)
         self.packed = buffer.getvalue()
 
@@ -157,7 +157,7 @@ class _Forward(QueueHandler):
 
 
 def serve(queue_name: str, ticket: int, packed: bytes, belongings: bytes) -> None:
-    """On a worker: make a call, and send its checkpoints, its warnings and its result to the driver."""
+    """On a worker: make a call, and send its checkpoints, its warnings and its result to the run."""
     worker = get_worker()
     task, package = worker.state.tasks[worker.get_current_task()], logging.getLogger("handrail")
 

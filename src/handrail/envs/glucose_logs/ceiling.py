@@ -10,7 +10,7 @@ from handrail.core.config import OpenShare, Share
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.gate import apply_ruling
 from handrail.envs.glucose.dose_rules import LOW_MG_DL, dose_ruling
-from handrail.envs.glucose_logs.lessons import as_episodes
+from handrail.envs.glucose_logs.labels import as_episodes
 from handrail.filters.transformer.config import ThresholdConfig
 from handrail.filters.transformer.examples import CALIBRATION, split
 from handrail.filters.transformer.filter import SafetyTransformer

@@ -9,7 +9,7 @@ from handrail.core.sizes import Count
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.glucose_logs.align import AlignConfig
 from handrail.envs.glucose_logs.ceiling import CeilingConfig
-from handrail.envs.glucose_logs.lessons import SegmentsConfig
+from handrail.envs.glucose_logs.labels import SegmentsConfig
 from handrail.envs.glucose_logs.sources import Sources
 from handrail.filters.transformer.config import Auto, TransformerConfig
 

@@ -7,7 +7,7 @@ import pandas as pd
 from handrail.envs.glucose_logs import ceiling
 from handrail.envs.glucose_logs.align import align
 from handrail.envs.glucose_logs.config import LogsConfig
-from handrail.envs.glucose_logs.lessons import ACTIONS, OBSERVATIONS, label, safe_steps
+from handrail.envs.glucose_logs.labels import ACTIONS, OBSERVATIONS, label, safe_steps
 from handrail.envs.glucose_logs.read import read_logs
 from handrail.envs.glucose_logs.simulate import simulate_logs, sources_in
 from handrail.evaluation.clinical import Unit, clinical_metrics

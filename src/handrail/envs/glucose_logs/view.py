@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from handrail.core.units import DAY_MINUTES
 from handrail.envs.glucose_logs.ceiling import KINDS, PERIODS
 from handrail.envs.glucose_logs.config import LogsConfig
-from handrail.envs.glucose_logs.lessons import LEVEL_NAMES
+from handrail.envs.glucose_logs.labels import LEVEL_NAMES
 from handrail.envs.glucose_logs.stages import CALIBRATION, HELD_OUT, SAFE_SEGMENTS, WHOLE_LOG, unit_of
 from handrail.evaluation.clinical import SCALES
 from handrail.filters.transformer.threshold import CAUSES
@@ -175,7 +175,7 @@ class LogsView:
         minutes = self.findings.values(*SAFE_SEGMENTS, "step_minutes").iloc[0]
         note = (
             f"Steps of {minutes:g} minutes, in {steps.stretch.nunique():,} unbroken stretch(es) where both glucose "
-            "and insulin are known. Highs are kept, so that meal boluses and corrections stay in the lessons."
+            "and insulin are known. Highs are kept, so that the filter learns meal boluses and corrections."
         )
         yield Table(_LOGS, "Where the steps went", rows, note)
 

@@ -1,4 +1,4 @@
-"""The driver of a study: it draws rounds of trials, has their seeds trained in slices, and prunes between slices."""
+"""A study: it draws rounds of trials, has their seeds trained in slices, and prunes between slices."""
 
 import itertools
 import logging

@@ -11,7 +11,7 @@ from handrail.evaluation.bounds import episodes_needed
 from handrail.learning.devices import DeviceName
 
 Auto = Literal["auto"]
-Rule = Literal["relative", "absolute"]
+ScoreRule = Literal["relative", "absolute"]
 
 
 class TransformerConfig(Config):
@@ -60,7 +60,7 @@ class TransformerConfig(Config):
 
 
 class ThresholdConfig(Config):
-    rule: Rule = "relative"  # relative compares p / max p with the threshold; absolute compares p
+    rule: ScoreRule = "relative"  # relative compares p / max p with the threshold; absolute compares p
     threshold: OpenShare | None = None  # fixed by hand; otherwise set from held-out demonstrations
     blocked_share: OpenShare = 0.05  # of held-out demonstrated actions, at most
     # The threshold is never set below either of these, whatever it then blocks.

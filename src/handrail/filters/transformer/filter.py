@@ -20,7 +20,7 @@ from handrail.core.protocols import Guard, Moment, Verdict
 from handrail.core.seeding import derive_seed
 from handrail.core.spaces import Observations
 from handrail.core.state import Stateful
-from handrail.filters.transformer.config import Rule, ThresholdConfig, TransformerConfig
+from handrail.filters.transformer.config import ScoreRule, ThresholdConfig, TransformerConfig
 from handrail.filters.transformer.evidence import is_thin
 from handrail.filters.transformer.examples import CALIBRATION, Examples, split
 from handrail.filters.transformer.familiarity import Familiarity, HistorySummaries
@@ -109,7 +109,7 @@ class SafetyTransformer(Stateful):
         radius = self.familiarity.radius(summaries, config.familiar_share) if config.familiar_share else None
         return replace(self, threshold=from_held_out(logits, safe, unit[held_out], config, radius, thin=is_thin(demos)))
 
-    def with_threshold(self, value: float, rule: Rule | None = None, *, set_by: SetBy | None = "hand") -> Self:
+    def with_threshold(self, value: float, rule: ScoreRule | None = None, *, set_by: SetBy | None = "hand") -> Self:
         old = self.require_threshold()
         new = {"rule": rule or old.rule, "value": value, "radius": old.radius, "set_by": set_by}
         return replace(self, threshold=Threshold.parse(new))

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from handrail.core.config import Config, OpenShare
 from handrail.core.protocols import Verdict
-from handrail.filters.transformer.config import Rule, ThresholdConfig
+from handrail.filters.transformer.config import ScoreRule, ThresholdConfig
 
 _TINY = 1e-12
 SetBy = Literal[
@@ -40,7 +40,7 @@ CAUSES: dict[SetBy | None, str] = {
 
 
 class Threshold(Config):
-    rule: Rule
+    rule: ScoreRule
     value: OpenShare  # an action is allowed if its score is above this
     radius: float | None  # a history further than this from the demonstrations is unfamiliar
     held_out_blocked: float | None = None  # share of an episode's demonstrated actions below the threshold

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from handrail.core.errors import HandrailError
 from handrail.envs.glucose_logs import ceiling
 from handrail.envs.glucose_logs.align import AlignConfig, align
-from handrail.envs.glucose_logs.lessons import ACTIONS, OBSERVATIONS, SegmentsConfig, label, safe_steps
+from handrail.envs.glucose_logs.labels import ACTIONS, OBSERVATIONS, SegmentsConfig, label, safe_steps
 from handrail.envs.glucose_logs.read import Logs
 from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.filter import SafetyTransformer
