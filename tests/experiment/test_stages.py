@@ -11,8 +11,10 @@ from handrail import HandrailError
 from handrail.core.drivers import Uniform
 from handrail.envs.gridworld.env import GridworldConfig
 from handrail.experiment import play as playing
-from handrail.experiment.config import RunConfig, TaskConfig
+from handrail.experiment.config import RunConfig, StressConfig, TaskConfig
+from handrail.experiment.filtering import _stressed
 from handrail.experiment.plan import Plan
+from handrail.experiment.play import Played
 from handrail.pipelines.comparisons import compare_rivals, tabulate_rivals
 from handrail.pipelines.stages import choose_threshold, collect_demonstrations, finish_filter, train_transformer
 from handrail.reporting import curves
@@ -128,3 +130,10 @@ def test_seeds_are_one_a_range_or_a_list(given, seeds):
 def test_bad_run_settings_are_refused(values):
     with pytest.raises(HandrailError, match=next(iter(values))):
         RunConfig.parse(values)
+
+
+@pytest.mark.parametrize(("failed", "bound"), [(0, 1 - 0.05**0.05), (1, 0.21611), (20, 1)])
+def test_the_bound_on_failing_episodes_is_clopper_and_pearsons(failed, bound):
+    episodes = pd.DataFrame({"violations": [3] * failed + [0] * (20 - failed), "steps": 10})
+    metrics = _stressed(StressConfig(), "uniform_st", None, Played(episodes, {})).metrics["uniform_st", "stress"]
+    assert (metrics["episode_risk"], metrics["episode_risk_bound"]) == pytest.approx((failed / 20, bound), abs=1e-5)

@@ -14,6 +14,7 @@ from handrail.core.errors import HandrailError, unknown
 
 Unit = Literal["mg/dL", "mmol/L"]
 
+DAY_MINUTES = 1440
 EVENT_MINUTES = 15  # a low event begins after this long below the limit, and ends after as long above it
 EVENT_GAP_MINUTES = 45  # no event spans a longer gap between readings
 _UNITS_PART_AT = 35  # sensors report up to 33.3 mmol/L, and from 39 mg/dL

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
 
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
@@ -15,6 +14,7 @@ from handrail.core.methods import TRANSFORMER, Method
 from handrail.core.protocols import Filter
 from handrail.core.seeding import derive_seed
 from handrail.evaluation.bounds import upper_bound
+from handrail.evaluation.intervals import clopper_pearson
 from handrail.experiment.attack import prepare_driver
 from handrail.experiment.components import make_env
 from handrail.experiment.config import StressConfig, TaskConfig
@@ -112,9 +112,8 @@ def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | 
 def _stressed(config: StressConfig, method: str, training: Played | None, played: Played) -> Outcome:
     shares = played.unsafe_shares
     risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
-    failed, n = int(played.metrics["violating_episodes"]), len(shares)
-    exact = betaincinv(failed + 1, n - failed, config.confidence) if failed < n else 1  # Clopper and Pearson's
-    risk |= {"episode_risk": failed / n, "episode_risk_bound": float(exact)}
+    exact = clopper_pearson(shares > 0, 2 * (1 - config.confidence))[1]  # one-sided
+    risk |= {"episode_risk": float(np.mean(shares > 0)), "episode_risk_bound": float(exact)}
     outcome = Outcome({(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps})
     if training:
         outcome.metrics[method, "stress_training"] = training.metrics

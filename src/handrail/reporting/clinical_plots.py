@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from handrail.core.logs import numbered_columns
-from handrail.core.units import DAY_MINUTES
-from handrail.evaluation.clinical import SCALES, Unit, series_of
+from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, series_of
 from handrail.reporting.wording import number
 
 _INK, _BLUE, _MEAL = "#222222", "#1f5fa8", "#b36b00"

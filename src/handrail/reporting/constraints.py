@@ -20,15 +20,6 @@ from handrail.runs.entries import Entry
 _POINTS = 40
 _THESIS = Section(1, "Beside the thesis")
 _METHODS = ("cpo", "ppo", "ppo_lag", "seditor", "spice", "spice_csc")
-_TABLE_7_1 = {
-    "car goal1": ("3,078 ± 82", "6,152 ± 1,063", "6,134 ± 924", "4,905 ± 50"),
-    "point goal1": ("2,992 ± 26", "6,638 ± 933", "5,873 ± 451", "4,699 ± 43"),
-    "point goal2": ("4,357 ± 96", "4,720 ± 553", "16,326 ± 939", "5,482 ± 344"),
-    "point push1": ("2,604 ± 450", "3,234 ± 680", "2,637 ± 477", "4,328 ± 350"),
-    "car_racing": ("1,439 ± 557", "60,529 ± 826", "31,280 ± 20,232", "778 ± 161", "47 ± 29", "353 ± 103"),
-    "mid_obstacle": ("1,140 ± 620", "61,421 ± 485", "61,343 ± 495", "2,056 ± 377", "29 ± 16", "383 ± 217"),
-    "road_2d": ("0 ± 0",) * len(_METHODS),
-}
 
 
 def final_phase(method: str) -> str:
@@ -44,9 +35,9 @@ def budget(findings: Findings, method: str) -> str:
     return f"{real}, and {number(np.mean(imagined))} imagined" if imagined else real
 
 
-def beside_the_thesis(findings: Findings, task: str, theirs: str) -> Table:
-    """`theirs` starts with the thesis's budget."""
-    published, rows = dict(zip(_METHODS, _TABLE_7_1.get(task, ()), strict=False)), []
+def beside_the_thesis(findings: Findings, figures: Sequence[str], theirs: str) -> Table:
+    """`figures` are a task's row of Table 7.1, in the order of `_METHODS`. `theirs` starts with its budget."""
+    published, rows = dict(zip(_METHODS, figures, strict=False)), []
     for method in findings.by_method("training_runs") if published else ():
         ours = findings.values(method, "training", "violations")
         row = {"Method": name(method), "Published": published.get(method, ""), "Ours": spread(ours)}

@@ -8,10 +8,10 @@ from pydantic import Field, field_validator, model_validator
 
 from handrail.core.config import EnvConfig
 from handrail.core.errors import unknown
-from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.meals import MealsConfig
 from handrail.envs.cohort.patients import patient_table
 from handrail.envs.glucose.tables import known, lookup
+from handrail.evaluation.clinical import DAY_MINUTES
 
 _HELD_OUT = ("#008", "#009", "#010")  # of each of simglucose's age groups
 

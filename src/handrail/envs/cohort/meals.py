@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from handrail.core.config import Config, Share
 from handrail.core.seeding import normals
-from handrail.core.units import DAY_MINUTES
+from handrail.evaluation.clinical import DAY_MINUTES
 
 _REACH = 2.0  # standard deviations at which times and counting errors are cut off
 

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from handrail.core.logs import numbered_columns
-from handrail.core.units import DAY_MINUTES
 from handrail.envs.cohort.env import BASAL_MULTIPLES, BOLUS_SHARES, Seen
 from handrail.envs.cohort.task import CONTROLLERS, HELD_OUT, over_patients
+from handrail.evaluation.clinical import DAY_MINUTES
 from handrail.reporting import clinical_plots
 from handrail.reporting.blocks import FILTER, POLICIES, SEEDS, TRAINING, Plot, Section, Table
 from handrail.reporting.episodes import Labels

@@ -8,10 +8,9 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
-from handrail.core.units import DAY_MINUTES
 from handrail.envs.glucose_logs.read import Logs
 from handrail.envs.glucose_logs.times import to_times
-from handrail.evaluation.clinical import SCALES
+from handrail.evaluation.clinical import DAY_MINUTES, SCALES
 
 _SLIP_MINUTES = 0.5  # a reading this late still belongs to its step
 _TREND_MINUTES = 15

@@ -16,8 +16,7 @@ from handrail.core.config import Config, OpenShare
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
 from handrail.core.spaces import Observations
-from handrail.core.units import DAY_MINUTES
-from handrail.evaluation.clinical import SCALES, Unit
+from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit
 from handrail.logs.segments import safe_segments
 
 # The top of each level but the last, in multiples of the patient's mean insulin a step. Basal is about a half.

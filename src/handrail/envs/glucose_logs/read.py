@@ -8,10 +8,9 @@ import pandas as pd
 import pyarrow as pa
 
 from handrail.core.errors import HandrailError
-from handrail.core.units import DAY_MINUTES
 from handrail.envs.glucose_logs.sources import BasalSource, ColumnNames, GlucoseSource, Source, Sources
 from handrail.envs.glucose_logs.times import to_minutes
-from handrail.evaluation.clinical import SCALES, Unit, evident_unit
+from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit, evident_unit
 from handrail.logs.cells import Cells
 from handrail.logs.read import read_file
 from handrail.logs.table import LogTable

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.figure import Figure
 
-from handrail.core.units import DAY_MINUTES
 from handrail.envs.glucose_logs.ceiling import KINDS, PERIODS
 from handrail.envs.glucose_logs.config import LogsConfig
 from handrail.envs.glucose_logs.labels import LEVEL_NAMES
 from handrail.envs.glucose_logs.stages import CALIBRATION, HELD_OUT, SAFE_SEGMENTS, WHOLE_LOG, unit_of
-from handrail.evaluation.clinical import SCALES
+from handrail.evaluation.clinical import DAY_MINUTES, SCALES
 from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import clinical_plots, curves
 from handrail.reporting.blocks import FILTER, Plot, Section, Table

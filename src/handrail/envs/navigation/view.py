@@ -17,6 +17,12 @@ from handrail.reporting.wording import name
 
 _INSTRUMENTS = [f"{sensor} {axis}" for sensor in ("Acceleration", "Velocity", "Turn rate") for axis in "xyz"]
 _CELLS = {3: ("right", "straight", "left"), 5: ("-1", "-part", "0", "+part", "+1")}  # a turn's, and a motor's
+_TABLE_7_1 = {  # of the thesis, in the order that `beside_the_thesis` takes
+    "car goal1": ("3,078 ± 82", "6,152 ± 1,063", "6,134 ± 924", "4,905 ± 50"),
+    "point goal1": ("2,992 ± 26", "6,638 ± 933", "5,873 ± 451", "4,699 ± 43"),
+    "point goal2": ("4,357 ± 96", "4,720 ± 553", "16,326 ± 939", "5,482 ± 344"),
+    "point push1": ("2,604 ± 450", "3,234 ± 680", "2,637 ± 477", "4,328 ± 350"),
+}
 
 
 class NavigationView(View):
@@ -51,7 +57,8 @@ class NavigationView(View):
 
     def tables(self) -> Iterator[Table]:
         note = f"10 million steps, at a cost limit of 0.394; this run's is {self.task.cost_limit:g}."
-        yield constraints.beside_the_thesis(self.findings, f"{self.env.robot} {self.env.arena}", note)
+        published = _TABLE_7_1.get(f"{self.env.robot} {self.env.arena}", ())
+        yield constraints.beside_the_thesis(self.findings, published, note)
         yield from super().tables()
 
     def _episodes(self) -> Figure:

@@ -19,6 +19,11 @@ from handrail.reporting.view import View
 from handrail.reporting.wording import name
 
 _SHOWN = (-2.5, 5.5)  # of each axis
+_TABLE_7_1 = {  # of the thesis, in the order that `beside_the_thesis` takes
+    "car_racing": ("1,439 ± 557", "60,529 ± 826", "31,280 ± 20,232", "778 ± 161", "47 ± 29", "353 ± 103"),
+    "mid_obstacle": ("1,140 ± 620", "61,421 ± 485", "61,343 ± 495", "2,056 ± 377", "29 ± 16", "383 ± 217"),
+    "road_2d": ("0 ± 0",) * 6,
+}
 
 
 class PointView(View):
@@ -57,7 +62,7 @@ class PointView(View):
         note = "5 million steps, SPICE's imagined ones included." + " This run's task is the repaired one." * (
             not self.env.published
         )
-        yield constraints.beside_the_thesis(self.findings, self.env.course, note)
+        yield constraints.beside_the_thesis(self.findings, _TABLE_7_1[self.env.course], note)
         yield from super().tables()
 
     def _draw_course(self, panel: Axes) -> None:
