@@ -11,6 +11,7 @@ import pytest
 from filling import each_seed, filled
 
 from handrail import HandrailError
+from handrail.agents.base import Agent, AgentConfig
 from handrail.core.drivers import Uniform
 from handrail.experiment import shards
 from handrail.experiment.config import RunConfig, TaskConfig
@@ -274,3 +275,18 @@ def test_a_new_line_in_a_registry_makes_nothing_stale_and_a_changed_one_only_its
     monkeypatch.setattr(fingerprint, "_modules", {})
     monkeypatch.setattr(fingerprint, "OWN_SOURCE", edited)
     assert origins()[0] != before[0]
+
+
+class Planner(Agent):
+    class Settings(AgentConfig):
+        simulator: str
+
+
+def test_only_an_environments_simulator_is_left_out_of_its_settings():
+    def made_with(name):
+        agents = {"mine": {"type": f"{__name__}:Planner", "steps": 1, "simulator": name}}
+        planned = plan(env={"type": "glucose", "simulator": name}, agents=agents)
+        return planned.origin(settings=["agents.mine"], uses=[]).settings
+
+    ours, theirs = made_with("handrail"), made_with("simglucose")
+    assert ours["env"] == theirs["env"] and ours["agents.mine"] != theirs["agents.mine"]

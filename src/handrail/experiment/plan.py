@@ -155,7 +155,9 @@ class BasePlan:
             value = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
         if isinstance(value, BaseModel):
             # Work done on one simulator stays valid input for a stage that runs on the other.
-            value = value.model_dump(mode="json", exclude={"simulator"})
+            value = value.model_dump(
+                mode="json", exclude={"simulator"} if section == "env" and self._simulator else None
+            )
         code = self._code.get(section, ())
         classes = [thing.__qualname__ for thing in code if isinstance(thing, type)]  # a module may hold several
         return digest([value, self._file_digests.get(section), classes, fingerprint(*code)])
@@ -233,7 +235,7 @@ class Plan(BasePlan):
 
     @property
     def _simulator(self) -> str | None:
-        return getattr(self.task.env, "simulator", None)
+        return name if isinstance(name := getattr(self.task.env, "simulator", None), str) else None
 
     @cached_property
     def _files(self) -> dict[str, list[Path]]:
