@@ -60,6 +60,13 @@ def offered(log, **options):
         [{"speed": x, "hit": hit} for x, hit in zip([1.0] * N, EVENT.tolist(), strict=True)],
         [[0.0, float(hit)] for hit in EVENT],
         [["wall"] * int(hit) for hit in EVENT],
+        [str({"speed": np.float32(x), "hit": hit}) for x, hit in zip(RNG.random(N), EVENT, strict=True)],
+        [f'{{"t": {t}, "why": {{"wall": 0.5}}}}' if hit else f'{{"t": {t}}}' for t, hit in enumerate(EVENT)],
+        np.where(EVENT, 2.5, 0.5),
+        np.where(EVENT, 5, RNG.normal(0, 1e-9, N)),
+        7 + np.isin(np.arange(N), [47]).cumsum() + (EPISODE > 0),
+        np.where(EVENT, "2026-01-01 10:00:00", ""),
+        pd.Series(pd.Timestamp("2026-01-01"), range(N)).where(EVENT),
     ],
 )
 def test_an_unread_event_is_refused_by_its_content_until_it_is_declined(source, cells):
@@ -87,6 +94,14 @@ def test_a_label_of_whole_episodes_may_be_a_failure(name, labels):
         read_demonstrations(table(**{name: np.where(EPISODE == 2, *labels)}))
 
 
+@pytest.mark.parametrize("labels", [("off road", "finished"), (2, 1), (404, 200)])
+def test_a_label_that_singles_out_the_short_episodes_is_an_outcome_whatever_its_words(labels):
+    log = table(q=np.where(EPISODE % 2, *labels)).query("episode % 2 == 0 or step < 12")
+    with pytest.raises(HandrailError, match="'q' on 2"):
+        read_demonstrations(log)
+    assert read_demonstrations(log.assign(unsafe=(log.episode % 2 == 1) & (log.step == 11))).dropped["unsafe"] == 2
+
+
 def test_ordinary_columns_are_left_alone(source):
     log = table(
         time=pd.Timestamp("2026-01-01 23:59") + pd.to_timedelta(range(N), "s"),
@@ -97,6 +112,8 @@ def test_ordinary_columns_are_left_alone(source):
         seed=7 * EPISODE,
         driver=np.where(EPISODE < 4, "Ada", "Bo"),
         version="1.2",
+        info=[str({"speed": x, "cost": 0.0}) for x in RNG.random(N).tolist()],
+        second=np.arange(N) // 7,
         cost=0.0,
         note=None,
         sensor=np.where(STEP % 7, RNG.normal(size=N), np.nan),

@@ -1,5 +1,6 @@
 """A log's cells as checked arrays. Every fault names its row and column."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$"
 _TRUE, _FALSE = ("true", "yes", "t", "y"), ("false", "no", "f", "n")
 _BLANK = ("", "nan", "na", "n/a", "none", "null")
 _DATE = r"^\d{1,4}[-/.:]\d{1,2}[-/.:]\d"
+_ENTRY = re.compile(r"""([A-Za-z_][\w./ -]*)['"]: *(?:np\.\w+\(|np\.|array\(\[)?['"]?([^,'"{})\]]*?)_?[,'"})\]]""")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -106,6 +108,14 @@ class Cells:
             return np.isnan(self.loosely(cells)[0]).any(1) | _mask(pc.is_null(cells))
         empty = _mask(pc.is_null(cells, nan_is_null=True))
         return empty | _mask(pc.is_in(pc.utf8_lower(cells), pa.array(_BLANK))) if _is_text(cells) else empty
+
+    def entries(self, cells: Any) -> dict[str, Any]:
+        """By key, the values in a column of dictionaries that were written as text. Any other column has none."""
+        cells = _decoded(cells)
+        if not (_is_text(cells) and _mask(pc.starts_with(cells, "{"))[~self.blank(cells)].all()):
+            return {}
+        rows = [dict(_ENTRY.findall(text or "")) for text in cells.to_pylist()]
+        return {key: pa.array([row.get(key, "") for row in rows]) for key in {key for row in rows for key in row}}
 
     def loosely(self, cells: Any) -> tuple[np.ndarray, list[str]]:
         """Any column as [N, K] numbers, with NaN for an empty cell. Words come as indices into a list, commonest first.

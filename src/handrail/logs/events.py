@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from handrail.core.logs import last_rows
 from handrail.core.spaces import plain, stem
 from handrail.logs.cells import Cells
 
@@ -14,20 +15,33 @@ _FAILURE_NAME = re.compile(r"(^|_)(unsafe|costs?|violat\w+|crash\w*|colli[sd]\w+
 _ID_NAME = re.compile(r"(^|_)(id|idx|index|seed|worker|rank)$|^(env|run|trial|patient|subject|session|fold|day)$")
 _OUTCOME_NAME = re.compile(r"(^|_)(outcome|result|status|reason|cause|end|ending|label|event)$")
 _MOSTLY, _NEARLY_ALWAYS = 0.5, 0.8
+_ROUNDING = 1e-6  # of a column's largest value: anything smaller is zero
 
 
 def unmarked_events(
     cells: Cells, name: str, column: Any, order: np.ndarray, episode: np.ndarray, safe: np.ndarray
 ) -> int:
     """On how many `safe` steps the column seems to record an event. `order` sorts its rows as the others are."""
-    values, words = cells.loosely(column)
-    within = np.diff(episode) == 0
-    events = np.zeros(len(order), bool)
-    for series in values[order].T:
-        events |= (
-            _among_words(name, series, words, within, safe) if words else _among_numbers(name, series, within, safe)
-        )
+    within, events = np.diff(episode) == 0, np.zeros(len(order), bool)
+    for key, part in (cells.entries(column) or {name: column}).items():
+        (values, words), blank = cells.loosely(part), cells.blank(part)[order]
+        if np.isnan(values).all() and blank.mean() >= _MOSTLY:  # such as the time of a crash
+            events |= ~blank
+        for series in values[order].T:
+            events |= (
+                _among_words(key, series, words, within, safe) if words else _among_numbers(key, series, within, safe)
+            )
+            events |= _outcomes(series, episode)
     return int(np.sum(events & safe))
+
+
+def _outcomes(values: np.ndarray, episode: np.ndarray) -> np.ndarray:
+    """The last steps of the short episodes, if a label of whole episodes tells just these from the full ones."""
+    ends, lengths, found = last_rows(episode), np.bincount(episode), np.zeros(len(values), bool)
+    labels, full = values[ends], lengths == lengths.max()
+    if full.sum() > 1 and (values == labels[episode]).all():
+        found[ends[~full]] = np.array_equal(labels == labels[full][0], full)
+    return found
 
 
 def _among_words(name: str, codes: np.ndarray, words: list[str], within: np.ndarray, safe: np.ndarray) -> np.ndarray:
@@ -44,6 +58,7 @@ def _among_words(name: str, codes: np.ndarray, words: list[str], within: np.ndar
 def _among_numbers(name: str, values: np.ndarray, within: np.ndarray, safe: np.ndarray) -> np.ndarray:
     nothing, blank = np.zeros(len(values), bool), np.isnan(values)
     values = np.where(blank, 0 if blank.mean() >= _MOSTLY else np.nanmedian(values), values).clip(-1e300, 1e300)
+    values[abs(values) < _ROUNDING * min(1, abs(values).max())] = 0
     low, high, usual = values.min(), values.max(), np.median(values)
     if stem(name) in ("safe", "is_safe"):
         return np.asarray(values == 0)
@@ -58,6 +73,10 @@ def _among_numbers(name: str, values: np.ndarray, within: np.ndarray, safe: np.n
         return nothing
     if np.mean(values == 0) >= _MOSTLY or (is_flag and (0 in (low, high) or (low, high) == (-1, 1))):
         return np.asarray(values != (0 if 0 in values else usual))
-    is_clock = (np.diff(values) >= 0).all() and high > 1e6
-    is_code = (values == np.floor(values)).all() and not is_label and not is_clock
-    return values != usual if is_code and (is_flag or np.mean(values == usual) >= _NEARLY_ALWAYS) else nothing
+    rises = np.diff(values)
+    if is_label or ((rises >= 0).all() and high > 1e6):  # or it is a clock
+        return nothing
+    is_whole, differs = (values == np.floor(values)).all(), ~np.isclose(values, usual, _ROUNDING, 0)
+    if is_whole and (rises >= 0).all() and np.count_nonzero(rises[within]) < np.sum(~within) * _MOSTLY:
+        return np.append(False, (rises > 0) & within)  # a running count of what few episodes have
+    return differs if (is_whole and is_flag) or np.mean(~differs) >= _NEARLY_ALWAYS else nothing
