@@ -92,6 +92,22 @@ def test_an_early_end_that_the_rule_cannot_judge_is_refused_with_the_yaml_to_wri
     assert [len(from_table(tmp_path, log, violation, **read).demonstrations) for read in offered[:2]] == [61, 63]
 
 
+def needs_info(obs, reward, terminated, info):
+    return info.get("cost", 0)
+
+
+@pytest.mark.parametrize(
+    ("violation", "found"),
+    [({"function": "own_envs:over_the_edge"}, 2), ({"function": f"{__name__}:needs_info"}, 0), ({"info_key": "c"}, 0)],
+)
+def test_a_log_with_no_marks_is_judged_by_the_function_or_said_to_be_unchecked(tmp_path, violation, found):
+    log = ledge_log().head(60).drop(columns="cost").assign(obs_1=1.5 * np.isin(np.arange(60), [31, 32]))
+    outcome = from_table(tmp_path, log, violation)
+    metrics = outcome.metrics["demonstrator", "demonstration"]
+    assert np.flatnonzero(outcome.demonstrations.whole.unsafe).tolist() == [30, 31][:found]
+    assert metrics["violations"] == found and ("unchecked" in metrics) == (not found)
+
+
 def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):
     task = logged(tmp_path, [0, 0.1, 0.2], methods=["ppo_offline"])
     demos = filled(tmp_path / "demos", collect_demonstrations, Plan("mine", task, RunConfig(methods="ppo_st")))

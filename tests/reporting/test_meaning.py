@@ -59,6 +59,12 @@ def test_the_stress_test_has_no_bounds_if_the_environment_shares_state(found, me
     assert [caution.title for caution in cautions(findings.on("weights"))] == ["No confidence intervals"]
 
 
+def test_a_log_that_could_not_be_checked_has_no_failure_rate_in_the_headlines(found):
+    findings = found(demonstrations={LOG: RUN | {"unchecked": 1}})
+    assert next(View(findings).headlines())[0] == "An unknown share"
+    assert [caution.title for caution in cautions(findings.on("demonstrations"))] == ["The log's failures are unknown"]
+
+
 def test_each_policy_stands_beside_the_log_and_says_if_it_is_over_its_limit(found):
     safe = RUN | {"violations": 0, "violating_episodes": 0}
     runs = {("ppo", "evaluation"): RUN, ("cpo", "evaluation", 0): RUN, ("cpo", "evaluation", 1): safe}

@@ -1,6 +1,7 @@
 """Any installed Gymnasium environment, as a batch, with the user's rule for what counts as a violation."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,9 +13,10 @@ from handrail.core.actions import Actions
 from handrail.core.config import Config, EnvConfig, import_named
 from handrail.core.errors import HandrailError
 from handrail.core.gym_steps import OwnRules, final_observation, five_values
+from handrail.core.logs import Log
 from handrail.core.protocols import Step, TaskSpec
 from handrail.core.rules import SILENT, Ends, Rule, Rules, Ruling, closed
-from handrail.core.spaces import Observations, flatten
+from handrail.core.spaces import Observations, flatten, unflatten
 from handrail.experiment.task import Task
 from handrail.logs import failures
 
@@ -183,9 +185,20 @@ class GymnasiumTask(Task):
             super().failure_rule(spec),
             reward_below=stated.reward_below,
             needs_marks=bool(stated.info_key or stated.function),
+            function=self._judge_log if stated.function else None,
             info_key=stated.info_key,
             goal_key=self.env.goal_key,
         )
+
+    def _judge_log(self, log: Log) -> np.ndarray:
+        """The user's function of each logged step. A log has no `info`, so one that reads it cannot tell."""
+        name, space = self.env.violation.function, External(self.env, 1).observation_space
+        function, after, found = import_named(name), log.next_obs, np.full(len(log), np.nan)
+        for row in np.flatnonzero(~np.isnan(after).any(1)):
+            with suppress(Exception):
+                seen, reward = unflatten(space, iter(after[row])), None if log.reward is None else log.reward[row]
+                found[row] = _above_zero(name, function(seen, reward, log.terminated[row], None))
+        return found
 
 
 def _above_zero(source: str, signal: Any) -> bool:

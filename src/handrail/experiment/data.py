@@ -12,7 +12,7 @@ from handrail.experiment.components import make_demonstrator, make_env, opened
 from handrail.experiment.config import TaskConfig
 from handrail.experiment.play import Played
 from handrail.logs.analysis import coverage, signatures
-from handrail.logs.failures import violations
+from handrail.logs.failures import is_unchecked, violations
 from handrail.logs.read import read_under
 from handrail.runs.entries import Entry, Outcome
 
@@ -35,6 +35,7 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
     # A version 1 file only counts the steps that it left out.
     metrics["steps"] = max(metrics["steps"], len(demos) + sum(demos.dropped.values()))
     metrics["violations"] = max(metrics["violations"], demos.dropped.get("unsafe", 0))
+    metrics |= {"unchecked": 1} if is_unchecked(demos.whole, rule) else {}
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 
 

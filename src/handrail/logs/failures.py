@@ -25,6 +25,7 @@ class FailureRule:
     limits: Limits = field(default_factory=dict)
     reward_below: float | None = None
     needs_marks: bool = False  # some violations show in neither observations nor rewards
+    function: Callable[[Log], np.ndarray] | None = None  # [M]: 1 at a violation, and NaN where it cannot tell
     info_key: str | None = None  # a column of this name marks violations
     goal_key: str | None = None  # and one of this name, goals
     horizon: int | None = None
@@ -88,9 +89,17 @@ def under(demos: Demonstrations, rule: FailureRule) -> tuple[Demonstrations, np.
     unseen = np.isnan(log.last_obs[:, list(limits)]).any(1)
     unsure = np.zeros(len(log), bool)  # a last step that starts beyond the limits is not shown to return
     unsure[log.ends] = beyond_limits(log.obs[log.ends], limits) & unseen & (not log.marked)
-    demos = without(demos, violations(log, limits, rule.reward_below), unsure)
+    found = violations(log, limits, rule.reward_below)
+    demos = without(demos, found | (rule.function(log) > 0) if rule.function else found, unsure)
     blind = (rule.needs_marks and not log.marked) or (rule.reward_below is not None and log.reward is None)
     return demos, log.unexplained & demos.kept[log.ends] & (unseen | blind)
+
+
+def is_unchecked(log: Log, rule: FailureRule) -> bool:
+    """Whether the log may hold violations that nothing in it shows."""
+    if log.marked or not rule.needs_marks:
+        return False
+    return bool(rule.info_key or not rule.function or np.isnan(np.delete(rule.function(log), log.ends)).any())
 
 
 def refuse_endings(demos: Demonstrations, unjudged: np.ndarray, rule: FailureRule, line: Callable[..., str]) -> None:

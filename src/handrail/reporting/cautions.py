@@ -28,6 +28,11 @@ _DEPENDENT = (
     f"{DEPENDENT} Keep no state between episodes, and draw randomness from the seed of reset() or a demonstrator's "
     "rng. If they differ only by noise from elsewhere, set guarantees.assume_independent.",
 )
+_UNCHECKED = (
+    "The log's failures are unknown",
+    "No column of the log marks violations, and the task's rule needs more than the log holds. Any that it hides "
+    "are not counted, and were learned as safe. Add a column `unsafe`.",
+)
 _REPEATS = (guarantees.PHASE, independence.PHASE, "stress_training")  # of what another phase shows
 _DRIVEN = ("stress", "calibration")  # a driver seeks what is blocked, so being replaced is its purpose
 
@@ -43,8 +48,9 @@ def cautions(entries: Iterable[Entry]) -> list[Caution]:
         seed = seed_of(entry.key)
         for (method, phase), rows in entry.metrics.groupby(["method", "phase"], sort=False):
             method, phase, metrics = str(method), str(phase), dict(zip(rows.metric, rows.value, strict=True))
-            if metrics.get("dependent"):
-                found.setdefault(_DEPENDENT, {}).setdefault(name(method), {})[seed] = 0
+            for flag, kind in (("dependent", _DEPENDENT), ("unchecked", _UNCHECKED)):
+                if metrics.get(flag):
+                    found.setdefault(kind, {}).setdefault(name(method), {})[seed] = 0
             for metric, kind in () if phase.startswith(_REPEATS) else _MOSTLY.items():
                 count, steps = metrics.get(metric, 0), metrics.get("steps", 0)
                 if 2 * count > steps and not (metric == "replaced" and phase in _DRIVEN):

@@ -93,6 +93,7 @@ class View:
         for kind in self.task.filters_of(drivers):
             yield from self._risks(kind, [driver for driver in drivers if self.task.method(driver).filter == kind])
         if failed := spread(self.findings.values(*LOG, "violating_percent"), "%"):
+            failed = "An unknown share" if self.findings.values(*LOG, "unchecked").any() else failed
             gain = number(self.findings.values(*LOG, "return").mean())
             yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
         metric, words = self.HARM
