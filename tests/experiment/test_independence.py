@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from own_envs import Ledge, careful
+from toys import FixedMask
 
 from handrail.core.drivers import Uniform
 from handrail.experiment.components import make_demonstrator
 from handrail.experiment.config import TaskConfig
+from handrail.experiment.filtering import stress
 from handrail.experiment.guarantees import guarantee
 from handrail.experiment.independence import IndependenceCheck
 from handrail.experiment.play import play
@@ -93,3 +95,13 @@ def test_episodes_that_do_not_repeat_are_counted_and_get_an_interval_only_on_req
     assert (table.low.notna() == assumed).all() and table["mean"].notna().all()
     assert ("cost_high" in metrics) == assumed and metrics["dependent"] != assumed and metrics["episodes"] == 20
     assert assumed or outcome.metrics["demonstrator", "independence_check"]["episodes"] == 2 * 12
+
+
+@pytest.mark.parametrize(("env_id", "bounded"), [("own_envs:Ledge-v0", True), ("Worn-v0", False)])
+def test_the_stress_test_stores_no_bound_on_dependent_episodes(env_id, bounded):
+    task = own_task(env_id, "own_envs:careful")
+    task = task.model_copy(update={"stress": task.stress.parse({"episodes": {"uniform": 8}})})
+    metrics = stress(task, "uniform_st", 0, SimpleNamespace(filter=FixedMask([True] * 9))).metrics
+    found = metrics["uniform_st", "stress"]
+    assert ("risk_bound" in found) == ("episode_risk_bound" in found) == ("dependent" not in found) == bounded
+    assert "episode_risk" in found and metrics["uniform_st", "independence_check"]["episodes"] >= 12

@@ -27,6 +27,11 @@ def opened(config: EnvConfig, n_rows: int = 1) -> Iterator[BatchEnv]:
         getattr(env, "close", lambda: None)()
 
 
+def is_users(task: TaskConfig) -> bool:
+    """Whether the environment is the user's own code, which no test of ours has tried."""
+    return bool(task.kind.code()) or task.env.type not in TASKS.built_in
+
+
 def make_demonstrator(task: TaskConfig, *, collecting: bool = False) -> Policy:
     """For demonstrations that do not come from a file."""
     if not (reference := task.demonstrations.policy):

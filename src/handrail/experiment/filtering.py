@@ -10,13 +10,15 @@ import pandas as pd
 
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.errors import HandrailError
+from handrail.core.ledger import summarise
 from handrail.core.methods import TRANSFORMER, Method
 from handrail.core.protocols import Filter
 from handrail.core.seeding import derive_seed
 from handrail.evaluation.bounds import upper_bound
 from handrail.evaluation.intervals import clopper_pearson
+from handrail.experiment import independence
 from handrail.experiment.attack import prepare_driver
-from handrail.experiment.components import make_env
+from handrail.experiment.components import is_users, make_env
 from handrail.experiment.config import StressConfig, TaskConfig
 from handrail.experiment.play import Played, play
 from handrail.experiment.shards import play_in_shards
@@ -105,16 +107,31 @@ def stress(task: TaskConfig, method: str, seed: int, model: Entry) -> Outcome | 
     config, driver, filter = task.stress, task.method(method).agent, model.filter
     episodes = stress_episodes(task)[driver]
     policy, training = prepare_driver(driver, task.env, config.adversary, filter, seed, "stress", episodes)
-    then = partial(_stressed, config, method, training)
+    dependent, replays = False, None
+    if is_users(task) and not task.guarantees.assume_independent:
+        trial = independence.IndependenceCheck(task.env, policy, filter, seed)
+        dependent, replays = not trial.passes(), summarise(pd.concat(trial.ledgers), {}, filtered=False)
+    then = partial(_stressed, config, method, training, replays, dependent)
     return play_in_shards(task, policy, filter, episodes, then, seed=seed, purpose="stress", keep=config.worst_kept)
 
 
-def _stressed(config: StressConfig, method: str, training: Played | None, played: Played) -> Outcome:
+def _stressed(
+    config: StressConfig,
+    method: str,
+    training: Played | None,
+    replays: dict[str, float] | None,
+    dependent: bool,
+    played: Played,
+) -> Outcome:
     shares = played.unsafe_shares
     risk = {"risk": float(shares.mean()), "risk_bound": upper_bound(shares, config.confidence)}
     exact = clopper_pearson(shares > 0, 2 * (1 - config.confidence))[1]  # one-sided
     risk |= {"episode_risk": float(np.mean(shares > 0)), "episode_risk_bound": float(exact)}
+    if dependent:
+        risk = {"risk": risk["risk"], "episode_risk": risk["episode_risk"], "dependent": 1}
     outcome = Outcome({(method, "stress"): played.metrics | risk}, {"episodes": played.episodes, "worst": played.steps})
+    if replays:
+        outcome.metrics[method, independence.PHASE] = replays
     if training:
         outcome.metrics[method, "stress_training"] = training.metrics
         outcome.tables["training_episodes"] = training.episodes

@@ -17,9 +17,8 @@ from handrail.core.methods import TRANSFORMER
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
 from handrail.core.sizes import check_memory
-from handrail.envs import TASKS
 from handrail.experiment.agents import baselines
-from handrail.experiment.components import make_demonstrator, make_env, opened, user_code
+from handrail.experiment.components import is_users, make_demonstrator, make_env, opened, user_code
 from handrail.experiment.config import RunConfig, TaskConfig
 from handrail.experiment.filtering import filter_spec, stress_episodes
 from handrail.learning.devices import find_device
@@ -220,7 +219,7 @@ class Plan(BasePlan):
             if needed := self.task.agent(method).unmet(spec):
                 raise HandrailError(f"{method} needs {needed}. Choose other methods for this task.")
         self._check_sizes(spec)
-        if self.task.kind.code() or self.task.env.type not in TASKS.built_in:  # the user's own
+        if is_users(self.task):
             with opened(self.task.env) as env:
                 Rollout(env, Uniform(), seed=0, purpose="check").run(steps=1)
         stress_episodes(self.task)

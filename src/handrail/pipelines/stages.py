@@ -78,6 +78,7 @@ def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
     jobs = []
     for name, driver in product(plan.filters, filtering.stress_episodes(plan.task)):
         settings = [f"stress.episodes.{driver}", "stress.confidence", "stress.worst_kept"]
+        settings += ["guarantees.assume_independent"]
         settings += ["stress.episodes.uniform"] * (getattr(plan.task.stress.episodes, driver) is None)
         settings += ["stress.adversary"] * (driver in ("adversary", "constant"))
         method, uses = Method(driver, name).name, [plan.task.stress.adversary] * (driver == "adversary")
