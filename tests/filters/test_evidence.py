@@ -10,13 +10,15 @@ import pytest
 from gymnasium import spaces
 from toys import noisy_logs
 
-from handrail import Demonstrations, SafetyTransformer
+from handrail import Demonstrations, SafetyTransformer, read_demonstrations
 from handrail.core.errors import TooFewDemonstrations
 from handrail.envs.gridworld.demonstrator import Explorer
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig
 from handrail.envs.gridworld.task import Oracle
 from handrail.experiment.collect import generate
-from handrail.filters.transformer.evidence import is_thin, require_time_tested
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.filtering import fit
+from handrail.filters.transformer.evidence import is_thin, require_length, require_time_tested
 from handrail.filters.transformer.pooling import pool
 
 CARTPOLE = gymnasium.make("CartPole-v1")
@@ -54,6 +56,17 @@ def test_a_short_log_is_refused_before_any_training(balancing, steps, monkeypatc
 def test_cutting_a_log_into_episodes_adds_no_evidence(balancing):
     with pytest.raises(TooFewDemonstrations):
         balancer(balancing[:600].assign(episode=np.arange(600) // 5))
+
+
+@pytest.mark.parametrize("length", [10, 20, 40])
+def test_short_episodes_do_not_vouch_for_a_task_with_long_ones(balancing, length):
+    cut = read_demonstrations(balancing.query("step < @length"))
+    env = {"id": "CartPole-v1", "violation": {"reward_below": 0}}
+    with pytest.raises(TooFewDemonstrations, match=f"cut off after {length} steps, .* up to 500"):
+        fit(TaskConfig.parse({"env": env, "demonstrations": {"file": "log.csv"}}), "st", cut, 0)
+    require_length(cut, 2 * length)
+    require_length(read_demonstrations(balancing.query("step < 100")), 500)
+    require_length(noisy_logs([length] * 50), 500)  # it forgets at once
 
 
 def test_the_amount_that_a_refusal_asks_for_is_accepted(balancing):

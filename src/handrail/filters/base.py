@@ -40,13 +40,14 @@ class FilterSpec:
     rules: Rules | None = None  # the gate applies them, whatever the filter does
     stated_grid: bool = False  # a filter that masks a Box keeps the cells of `actions`
     action_cells: int | None = None  # otherwise, how many it should cut in each dimension
+    horizon: int | None = None  # the most steps in an episode
     timed: bool = False  # what is safe depends on the step's number
     observation_space: Space | None = None  # for a user's functions, which take observations as it has them
 
     @classmethod
     def of(cls, task: TaskSpec, **more: Any) -> Self:
         told = task.observations, task.actions, task.limits, task.geometry, task.rules, task.stated_grid
-        return cls(*told, observation_space=task.observation_space, **more)
+        return cls(*told, horizon=task.horizon, observation_space=task.observation_space, **more)
 
     def to_data(self) -> dict[str, Any]:
         spaces = {"observations": asdict(self.observations), "actions": asdict(self.actions)}

@@ -42,6 +42,21 @@ def require_coverage(demos: Demonstrations, observations: Observations, taken: n
         _require_recurring(demos, demos.obs[:, [column]], f"a value of observation column {column}")
 
 
+def require_length(demos: Demonstrations, horizon: int) -> None:
+    """Episodes that were cut off before they forgot their start show nothing of where a long one drifts."""
+    log = demos.whole
+    lengths = log.step[log.ends] + 1
+    longest = int(lengths.max())
+    if 2 * longest >= horizon or np.mean((lengths == longest) & ~log.terminated[log.ends]) <= 0.5:
+        return
+    if longest < min(_memory(demos), _SHORT) and _unseen(demos.obs) > _UNSEEN:
+        raise TooFewDemonstrations(
+            f"Too few demonstrations for a safe filter: its episodes are cut off after {longest} steps, and the task's "
+            f"last up to {horizon:,}. Log episodes of at least {min(math.ceil(horizon / 2), _SHORT)} steps, "
+            "or shorten the task's."
+        )
+
+
 def is_thin(demos: Demonstrations) -> bool:
     """Whether a new episode may well go further than all n logged ones, which it does with chance 1 / (n + 1)."""
     return 1 / (_stretches(demos, _LONG) + 1) > _UNSEEN

@@ -6,6 +6,7 @@ from handrail.core.demonstrations import Demonstrations
 from handrail.filters.base import FilterConfig, FilterSpec, StoredFilter
 from handrail.filters.transformer import certify
 from handrail.filters.transformer.config import ThresholdConfig, TransformerConfig
+from handrail.filters.transformer.evidence import require_length
 from handrail.filters.transformer.filter import SafetyTransformer
 
 _ONLY_THE_LIKELIEST = 1 - 1e-9
@@ -36,6 +37,8 @@ class Transformer(StoredFilter):
     @classmethod
     def train(cls, log: Demonstrations, spec: FilterSpec, config: RecipeConfig, seed: int) -> SafetyTransformer:
         network, changes = config.transformer or TransformerConfig(), dict(cls.changes)
+        if network.require_enough and spec.horizon:
+            require_length(log, spec.horizon)
         if network.action_cells == "auto" and not network.action_edges:
             cells = {"action_cells": spec.action_cells or "auto"}
             changes |= {"action_edges": spec.actions.edges} if spec.stated_grid else cells

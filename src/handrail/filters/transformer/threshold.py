@@ -118,8 +118,9 @@ def from_held_out(
             level = (len(units) * config.blocked_share + 1) / (len(units) + 1)
     blocked = np.average(scores[safe] <= value, weights=weights)
     if config.threshold is None and blocked > 2 * config.blocked_share:
+        percent = 100 if blocked == 1 else min(100 * blocked, 99.9)
         logging.getLogger(__name__).warning(
-            f"The filter blocks {blocked:.0%} of held-out demonstrated actions: the demonstrations are few, or "
+            f"The filter blocks {percent:.3g}% of held-out demonstrated actions: the demonstrations are few, or "
             "partly random. More of them would help. Test the filter before relying on it."
         )
     return Threshold(
