@@ -199,6 +199,7 @@ def test_subprocesses_of_stable_baselines_keep_separate_histories(model):
 def test_gymnasium_checks_it_and_rebuilds_it_from_its_spec(model):
     env = ShieldedEnv(gymnasium.make(gymnasium.envs.registration.EnvSpec("Signal-v0", Signal)), model, penalty=7)
     check_env(env, skip_render_check=True)
+    check_env(ShieldedEnv(gymnasium.wrappers.TimeLimit(Signal(), 5), model))
     rebuilt = gymnasium.make(env.spec)
     rebuilt.reset(seed=0)
     assert rebuilt.step(rebuilt.action_masks().argmin() - 1)[4]["shield_penalty"] == 7

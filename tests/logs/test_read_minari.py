@@ -2,14 +2,15 @@
 
 import json
 import sys
-from dataclasses import replace
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+from toys import FixedMask
 
-from handrail import HandrailError, read_demonstrations
+from handrail import HandrailError, ShieldedEnv, read_demonstrations
 from handrail.core.spaces import flatten
 from handrail.logs.read import log_files
 
@@ -93,12 +94,11 @@ def test_the_action_that_a_shield_delivered_is_learned_and_its_penalty_is_given_
     assert (demos.action[:, 0].tolist(), demos.reward.tolist()) == ([1] * 5, [1.5, 1, 1.5, 1, 1.5])
 
 
-def test_a_recording_around_a_shield_needs_its_infos():
-    dataset, spec = create({}), gymnasium.make("CartPole-v1").spec
-    shield = gymnasium.envs.registration.WrapperSpec("ShieldedEnv", "handrail.filters.wrapper:ShieldedEnv", {})
-    stored = dataset.storage.data_path / "metadata.json"
-    recorded = {"env_spec": replace(spec, additional_wrappers=(shield,)).to_json()}
-    stored.write_text(json.dumps(json.loads(stored.read_text()) | recorded))
+@pytest.mark.parametrize("registered", [True, False])
+def test_a_recording_around_a_shield_needs_its_infos(registered):
+    env = gymnasium.make("CartPole-v1") if registered else CartPoleEnv()
+    spec, stored = ShieldedEnv(env, FixedMask([True, False])).spec, create({}).storage.data_path / "metadata.json"
+    stored.write_text(json.dumps(json.loads(stored.read_text()) | {"env_spec": spec.to_json()}))
     with pytest.raises(HandrailError, match=r"around a ShieldedEnv.*record_infos=True"):
         read_demonstrations("minari:walk-v0", endings="safe")
 

@@ -3,12 +3,14 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from numbers import Real
 from operator import le
 from typing import Any, Literal, Self
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import RecordConstructorArgs
 
 from handrail.core.actions import Actions
@@ -75,6 +77,14 @@ class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
         self._ended = False
         self._totals = dict.fromkeys(("steps", "reward", *_MOSTLY), 0.0)
         self._unsaid = dict(_MOSTLY)
+
+    @property
+    def spec(self) -> EnvSpec:  # type: ignore[override]
+        """Never None: it is all that tells the reader of a recording that its actions were only proposed."""
+        held, marks = {"env": _Named.of(self)}, (self.wrapper_spec(),)
+        return super().spec or _Unregistered(
+            "Unregistered", nondeterministic=True, kwargs=held, additional_wrappers=marks
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -229,6 +239,12 @@ class _Named(str):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
+
+
+class _Unregistered(EnvSpec):
+    def make(self, **_: Any) -> gymnasium.Env:
+        """Gymnasium's checker asks any spec for a second environment."""
+        return deepcopy(self.kwargs["env"].held)
 
 
 def _violated(info: dict[str, Any]) -> np.ndarray:
