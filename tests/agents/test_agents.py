@@ -10,7 +10,7 @@ from handrail.core.protocols import Verdict
 from handrail.envs.glucose.config import GlucoseConfig
 from handrail.envs.gridworld.env import Gridworld, GridworldConfig, Layout
 from handrail.envs.gridworld.task import Oracle
-from handrail.experiment.attack import prepare_adversary
+from handrail.experiment.attack import prepare_driver
 from handrail.experiment.collect import generate
 from handrail.experiment.play import play
 from handrail.experiment.train import train, train_offline
@@ -82,7 +82,7 @@ class OneHole:
 
 def test_the_adversary_exploits_a_hole_that_random_actions_rarely_find():
     env, shield = GridworldConfig(), OneHole()
-    adversary, spent = prepare_adversary(env, AdversaryConfig(), shield, 0, "test")
+    adversary, spent = prepare_driver("adversary", env, AdversaryConfig(), shield, 0, "test")
     hits = [play(env, p, shield, 500, seed=0, purpose="stress").metrics["violations"] for p in (Uniform(), adversary)]
     assert hits[0] <= 5 and hits[1] >= 450
     assert spent.metrics["violations"] > 0
@@ -91,6 +91,6 @@ def test_the_adversary_exploits_a_hole_that_random_actions_rarely_find():
 def test_the_adversary_finds_slow_harm_under_a_fixed_band_of_doses():
     env, shield = GlucoseConfig(), FixedMask(abs(np.arange(15) - 4) <= 2)
     config = AdversaryConfig(steps=4000, search_episodes=8, stretches=3)
-    policies = Uniform(), prepare_adversary(env, config, shield, 0, "test")[0]
+    policies = Uniform(), prepare_driver("adversary", env, config, shield, 0, "test")[0]
     uniform, adversary = (play(env, p, shield, 50, seed=0, purpose="stress").unsafe_shares.mean() for p in policies)
     assert uniform < 0.02 and adversary > 0.15

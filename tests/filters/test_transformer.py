@@ -22,7 +22,7 @@ from handrail.filters.transformer.model import Network, _banded_attention
 from handrail.filters.transformer.threshold import Threshold, from_held_out
 from handrail.filters.transformer.tokens import Tokenizer
 
-SPACES = spaces.Tuple([spaces.Box(-9, 9, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
+SPACES = spaces.Tuple([spaces.Box(-20, 20, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

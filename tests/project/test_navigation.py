@@ -19,7 +19,8 @@ def test_a_task_runs_whole_and_its_filter_guards_the_gymnasium_environment(unrun
     assert set(table["evaluation_shielded", "goals"].index) == {"ppo_st", "cpo", "demonstrator"}
     out = unrun / "data/smoke/08_reporting/point_goal1"
     intervals = pd.read_csv(out / "intervals.csv")
-    assert set(intervals.metric) == {"return", "cost", "score", "episode_length", "goals"} and intervals.sound.all()
+    assert set(intervals.metric) == {"return", "cost", "episode_risk", "score", "episode_length", "goals"}
+    assert intervals.sound.all()
     assert 'alt="The first evaluation episode of each final policy"' in (out / "report.html").read_text()
 
     model = handrail.SafetyTransformer.load(unrun / "data/smoke/06_models/point_goal1/safety_transformer/0")
