@@ -15,7 +15,7 @@ from handrail import HandrailError, ShieldedEnv
 from handrail.filters.lookahead import experience
 from handrail.filters.lookahead.edges import Edges
 from handrail.filters.lookahead.experience import Experience
-from handrail.filters.lookahead.foresight import foresee
+from handrail.filters.lookahead.foresight import foresee, present
 from handrail.filters.lookahead.imagination import Imagination
 from handrail.filters.lookahead.trial import MAX_HORIZON, NOVELTY_LIMITS
 
@@ -114,8 +114,10 @@ def test_the_compiled_trial_gives_torchs_margins(step, action):
     margins = np.dstack([margins[:, :, 0], 1 - futures.novelty.numpy() / NOVELTY_LIMITS[:, None]])
     expected = np.where(margins.min(0) < 0, -np.linalg.norm(margins.clip(max=0), axis=0), margins.min(0)).min(0)
     networks, (_, *test), leash = model.plan
-    found = foresee((networks, (MAX_HORIZON, *test), leash), window[0], np.float32([action]))
-    np.testing.assert_allclose(found[0], expected, atol=0.01)
+    found = foresee(
+        (networks, (MAX_HORIZON, *test), leash), window[0], present(networks, window[0])[0], np.float32(action), False
+    )
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_a_correction_falls_on_the_dimension_at_risk_and_leaves_a_harmless_action_whole():

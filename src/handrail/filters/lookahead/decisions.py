@@ -3,11 +3,20 @@
 import numpy as np
 
 from handrail.core.vector_math import f32
-from handrail.filters.lookahead.foresight import compiled, fallback_action, foresee
+from handrail.filters.lookahead.foresight import compiled, foresee, present
 
 _BETTER = 0.5  # where the fallback falls short of a limit, another action may by this share of that
 _MOST_CREDIT = 3.0  # actions in a row that differ from the fallback's, on a leash
 _TIE = 0.004  # a score this far below the fallback's is as good, so that a slight coupling holds back no dimension
+_TRIES = 3  # on the way from the fallback's action to the proposal
+
+
+@compiled
+def _shortfall(scores: np.ndarray, floor: np.ndarray) -> float:
+    total = 0.0
+    for j in range(len(scores)):
+        total += min(scores[j] - floor[j], 0)
+    return total
 
 
 @compiled
@@ -24,83 +33,106 @@ def mask(
 
     It fills `ranks` [B, A], and keeps `own`, the fallback's actions, and each row's `credit` for taking others.
     """
-    allowed, candidates = np.zeros(ranks.shape, np.bool_), np.eye(ranks.shape[1], dtype=np.float32)
-    stuck, strange = np.zeros(len(live), np.bool_), np.zeros(len(live), np.bool_)
-    for row in np.flatnonzero(live):
+    n_rows, n = ranks.shape
+    allowed, stuck, strange = np.ones((n_rows, n), np.bool_), np.zeros(n_rows, np.bool_), np.zeros(n_rows, np.bool_)
+    action, zero, novel = np.zeros(n, np.float32), np.zeros(len(plan[1][1]) + 1, np.float32), np.zeros(n, np.bool_)
+    for row in range(n_rows):
+        if not live[row]:
+            continue
         credit[row] = 0 if last_action[row] < 0 else credit[row] - (last_action[row] != own[row])
         credit[row] = min(credit[row] + plan[2], _MOST_CREDIT)
-        own[row] = best = np.argmax(fallback_action(plan[0], windows[row]))
-        scores = foresee(plan, windows[row], candidates)
-        for a in range(len(scores)):
-            shortfall = np.minimum(scores[a], 0).sum()
-            ranks[row, a] = shortfall if shortfall < 0 else scores[a].min()
-            allowed[row, a] = shortfall == 0 and (credit[row] >= 1 or a == best)
-        if not allowed[row].any():
-            if credit[row] >= 1 and ranks[row].max() > _BETTER * ranks[row, best]:
-                best = np.argmax(ranks[row])
-            allowed[row, best], stuck[row], strange[row] = True, True, scores[best, -1] < 0
-    allowed[~live] = True
+        now, safe = present(plan[0], windows[row])
+        own[row] = best = np.argmax(safe)
+        for hasty in (True, False):  # how far short they fall matters only if all do
+            stuck[row] = True
+            for a in range(n):
+                ranks[row, a] = -np.inf
+                if a == own[row] or credit[row] >= 1:
+                    action[a] = 1
+                    scores = foresee(plan, windows[row], now, action, hasty)
+                    action[a], ranks[row, a], novel[a] = 0, _shortfall(scores, zero), scores[-1] < 0
+                allowed[row, a] = ranks[row, a] == 0
+                stuck[row] &= ranks[row, a] < 0
+            if not stuck[row]:
+                break
+        if stuck[row]:
+            for a in range(n):
+                best = a if ranks[row, a] > max(ranks[row, best], _BETTER * ranks[row, own[row]]) else best
+            allowed[row, best], strange[row] = True, novel[best]
     return allowed, stuck, strange
 
 
 @compiled
 def _kept_shares(gaps: np.ndarray, slack: np.ndarray, costs: np.ndarray) -> np.ndarray:
     """How much of each dimension's gap to keep, such that costs.T @ shares <= slack, by Hildreth's method."""
-    m, shares, prices = len(gaps), np.ones(len(gaps)), np.zeros(len(slack))
-    ease = 1 / (gaps**2 + 1e-6)
-    free = shares.copy()
+    m, prices = len(gaps), np.zeros(len(slack), np.float32)
+    shares, free = np.ones(m, np.float32), np.ones(m, np.float32)
     for _ in range(8):
         for j in range(len(slack)):
             excess, give = -slack[j], 1e-12
             for i in range(m):
                 excess += costs[i, j] * shares[i]
-                give += costs[i, j] ** 2 * ease[i] * (free[i] > 0 or excess < 0)
+                give += costs[i, j] ** 2 / (gaps[i] ** 2 + 1e-6) * (free[i] > 0 or excess < 0)
             step = max(excess / give, -prices[j])
             prices[j] += step
             for i in range(m):
-                free[i] -= step * costs[i, j] * ease[i]
+                free[i] -= step * costs[i, j] / (gaps[i] ** 2 + 1e-6)
                 shares[i] = min(max(free[i], 0.0), 1.0)
     return shares
 
 
 @compiled
-def _corrected(plan: tuple, window: np.ndarray, proposed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The action to take, and its scores.
+def _correct(plan: tuple, window: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """Change `action` into the one to take, and return its scores.
 
-    Each dimension moves towards the fallback as little as a linear estimate asks, and a search along the path through
-    that point verifies it. On a side where the fallback itself falls short, an action must do clearly better.
+    A linear estimate says how little each dimension must move towards the fallback's action. The way from that action
+    (at 0) through the estimate (1) to the proposal (2) is then searched. On a side where the fallback itself falls
+    short, an action must do clearly better.
     """
-    m, safe = len(proposed), fallback_action(plan[0], window)
-    proposed = np.minimum(np.maximum(proposed, safe - f32(plan[2])), safe + f32(plan[2]))
-    own = foresee(plan, window, proposed.reshape(1, m))[0]
-    if own.min() >= 0:
-        return proposed, own
-    alone = np.empty((m + 1 if m > 1 else 1, m), np.float32)  # the fallback's, then that with one dimension proposed
-    for c in range(len(alone)):
+    (now, safe), m, leash = present(plan[0], window), len(action), f32(plan[2])
+    gaps = np.empty(m, np.float32)
+    for i in range(m):
+        action[i] = min(max(action[i], safe[i] - leash), safe[i] + leash)
+        gaps[i] = action[i] - safe[i]
+    failing = foresee(plan, window, now, action, np.False_)
+    n = len(failing)
+    floor, slack, costs = np.zeros(n, np.float32), np.empty(n, np.float32), np.empty((m, n), np.float32)
+    if _shortfall(failing, floor) == 0:
+        return failing
+    passing = foresee(plan, window, now, safe, np.False_)
+    for j in range(n):
+        floor[j] = min(passing[j] - _TIE, 0)
+        floor[j] = max(floor[j], min(_BETTER * floor[j], -2 * _TIE)) if j < n - 1 else floor[j]
+        slack[j] = max(passing[j] - floor[j], 0)
+    if _shortfall(failing, floor) == 0:
+        return failing
+
+    low, high, at, shares = 0.0, 0.0, 1.0, gaps
+    if _shortfall(passing, floor) == 0:
         for i in range(m):
-            alone[c, i] = proposed[i] if c == i + 1 else safe[i]
-    tried = foresee(plan, window, alone)
-    floor = np.minimum(tried[0] - _TIE, 0)
-    floor[:-1] = np.maximum(floor[:-1], np.minimum(_BETTER * floor[:-1], -2 * _TIE))
-    if (own >= floor).all():
-        return proposed, own
-    costs = np.maximum(tried[0] - (tried[1:] if m > 1 else own.reshape(1, -1)), 0)
-    target = safe + _kept_shares(proposed - safe, np.maximum(tried[0] - floor, 0), costs) * (proposed - safe)
-    path = np.empty((4, m), np.float32)
-    path[0], path[1] = target + 0.6 * (proposed - target), target + 0.25 * (proposed - target)
-    path[2], path[3] = target, (target + safe) / 2
-    scores = foresee(plan, window, path)
-    failed, failing = proposed, own
-    for c in range(len(path) + 1):
-        point, found = (path[c], scores[c]) if c < len(path) else (safe, tried[0])
-        if (found >= floor).all():
-            share = 1.0
-            for j in range(len(floor)):
-                if failing[j] < floor[j]:
-                    share = min(share, (found[j] - floor[j]) / (found[j] - failing[j]))
-            return (point + f32(share) * (failed - point)).astype(np.float32), found
-        failed, failing = point, found
-    return safe, tried[0]
+            alone = safe.copy()
+            alone[i] = action[i]
+            scores = foresee(plan, window, now, alone, np.False_) if m > 1 else failing
+            for j in range(n):
+                costs[i, j] = max(passing[j] - scores[j], 0)
+        high, shares = 2.0, _kept_shares(gaps, slack, costs)
+    for tried in range(_TRIES + 1):
+        if tried == _TRIES or high == 0:  # between a pass and a failure, margins are concave: a secant errs safely
+            at, tried = high, _TRIES
+            for j in range(n):
+                if failing[j] < floor[j] <= passing[j]:
+                    at = min(at, low + (high - low) * (passing[j] - floor[j]) / (passing[j] - failing[j]))
+        for i in range(m):
+            action[i] = safe[i] + gaps[i] * (shares[i] * min(at, 1) + (1 - shares[i]) * max(at - 1, 0))
+        if tried == _TRIES:
+            break
+        scores = foresee(plan, window, now, action, np.False_)
+        if _shortfall(scores, floor) == 0:
+            low, passing = at, scores
+        else:
+            high, failing = at, scores
+        at = (low + high) / 2 if tried else (low + high + 1) / 3
+    return passing
 
 
 @compiled
@@ -108,12 +140,18 @@ def correct(
     plan: tuple, windows: np.ndarray, live: np.ndarray, proposed: np.ndarray, box: np.ndarray, strange: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points [B, dims], and the rows where none passed. `strange` gets those where novelty was a cause."""
-    points, stuck = proposed.copy(), np.zeros(len(live), np.bool_)
-    for row in np.flatnonzero(live):
-        wish = np.minimum(np.maximum((proposed[row] - box[0]) / box[1], -1.0), 1.0).astype(np.float32)
-        action, scores = _corrected(plan, windows[row], wish)
+    points, stuck, wish = proposed.copy(), np.zeros(len(live), np.bool_), np.empty(proposed.shape[1], np.float32)
+    for row in range(len(live)):
+        if not live[row]:
+            continue
         for i in range(len(wish)):
-            if action[i] != wish[i]:
+            wish[i] = (proposed[row, i] - box[0, i]) / box[1, i]
+        action = wish.copy()
+        scores = _correct(plan, windows[row], action)
+        for i in range(len(wish)):
+            if abs(action[i] - wish[i]) > 1e-6:
                 points[row, i] = box[0, i] + box[1, i] * action[i]
-        stuck[row], strange[row] = scores.min() < -_TIE, scores[-1] < -_TIE
+        for score in scores:
+            stuck[row] |= score < -2 * _TIE
+        strange[row] = scores[-1] < -2 * _TIE
     return points, stuck

@@ -99,6 +99,13 @@ def with_ring(logged: np.ndarray, kept: int = 0) -> np.ndarray:
 
 
 @njit(cache=True)
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Assigning one array to another takes numba seconds to compile."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@njit(cache=True)
 def _windows(
     rows: np.ndarray,
     previous: np.ndarray,
@@ -110,7 +117,7 @@ def _windows(
 ) -> np.ndarray:
     found = np.empty((len(at), depth, rows.shape[1]), np.float32)
     for i, step in enumerate(at):
-        found[i, 0] = rows[step]
+        _copy(rows[step], found[i, 0])
         for lag in range(1, depth):
             if previous[step] < 0:
                 pad(found[i], lag, idle, n_columns)
@@ -119,7 +126,7 @@ def _windows(
                 found[i] = np.nan
                 break
             step = previous[step]
-            found[i, lag] = rows[step]
+            _copy(rows[step], found[i, lag])
     return found
 
 
@@ -156,8 +163,7 @@ def slide(
             window = windows[row]
             _write_action(window[0], obs.shape[1], last_action[row], box)
             for lag in range(len(window) - 1, 0, -1):
-                for column in range(window.shape[1]):
-                    window[lag, column] = window[lag - 1, column]
+                _copy(window[lag - 1], window[lag])
             for column in range(obs.shape[1]):
                 window[0, column] = (obs[row, column] - units[0, column]) / units[1, column]
             window[0, -1] = 1
@@ -184,7 +190,9 @@ def remember(
         if live[row]:
             at, before = counts[0] + (counts[1] - counts[0]) % RECENT_STEPS, last[row, 0]
             follows = t[row] > 0 and serial[before] == last[row, 1] and before != at
-            rows[at], after[at] = windows[row, 0], (next_obs[row] - units[0]) / units[1]
+            _copy(windows[row, 0], rows[at])
+            for column in range(after.shape[1]):
+                after[at, column] = (next_obs[row, column] - units[0, column]) / units[1, column]
             _write_action(rows[at], after.shape[1], action[row], box)
             previous[at], episode[at] = (before, episode[before]) if follows else (-1, counts[1])
             serial[at], marked[at] = counts[1], violated[row]

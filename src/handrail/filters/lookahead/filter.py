@@ -92,7 +92,7 @@ class Lookahead(StoredFilter):
             inputs = self.experience.transitions(rng.permutation(safe)[:50_000], self._dynamics.taps)[0]
             seen, taken = inputs[:, :-n_actions].copy(), inputs[:, -n_actions:].copy()
             lessons = asked_around(controller or config.fallback, seen, self.units, spec, rng) or (seen, taken)
-            self._clone = self._fallback = recovery.clone(*lessons, rng, discrete=self.discrete)
+            self._clone = self._fallback = recovery.clone(*lessons, 1 + n_columns, rng, discrete=self.discrete)
             unexplained = [
                 not self._edges.blame(state, retreat=False) for state in self._failures(np.arange(self.experience.size))
             ]
@@ -100,6 +100,7 @@ class Lookahead(StoredFilter):
             slack = bool(spec.limits) and 2 * sum(unexplained) <= len(unexplained)
             self.leash = Leash.of(taken - cloned, slack=slack, discrete=self.discrete)
             self._rehearse(errors, None, [(100, 24), (100, 48), (100, 48)])
+        self.start(1)
         return self
 
     def start(self, n_rows: int) -> Guard:
@@ -137,8 +138,8 @@ class Lookahead(StoredFilter):
             self.leash.lengthen(len(new) * widening)
             if steps >= self._refit_due:
                 self._refitted, self._refit_due = steps, steps + min(steps, _LONGEST_WAIT)
-                self._dynamics, errors = self._dynamics.refitted(experience, 80, self._rng)
-                self._rehearse(errors, self._trial, [(40, 48)])
+                self._dynamics, errors = self._dynamics.refitted(experience, 50, self._rng)
+                self._rehearse(errors, self._trial, [(30, 48)])
         self._compile()
 
     def state_dict(self) -> State:

@@ -6,12 +6,14 @@ import numpy as np
 
 from handrail.core.actions import Actions
 from handrail.core.protocols import Moment, Redraw, Verdict
+from handrail.core.spaces import Observations
 from handrail.core.state import Names, Stateful
 from handrail.filters.lookahead import decisions
 from handrail.filters.lookahead.experience import MAX_LAG, Experience, remember, slide
 
 
 class Model(Protocol):
+    observations: Observations
     actions: Actions
     units: np.ndarray
     experience: Experience
@@ -27,6 +29,7 @@ class _Guard(Stateful):
         self._model, self._box = model, np.array([model.actions.centre, model.actions.half_width])
         self._windows = np.zeros((n_rows, MAX_LAG + 1, model.experience.rows.shape[1]), np.float32)
         self._last = np.full((n_rows, 2), -1)
+        self._idle = Moment.idle(model.observations, model.actions, n_rows)  # judged at once, so that no step compiles
 
     def _see(self, moment: Moment, last_action: np.ndarray) -> None:
         model = self._model
@@ -51,6 +54,7 @@ class Masking(_Guard):
         super().__init__(model, n_rows)
         self.scores = np.zeros((n_rows, model.actions.n))
         self._credit, self._own = np.zeros(n_rows), np.zeros(n_rows, np.int64)
+        self(self._idle)
 
     def __call__(self, moment: Moment) -> Verdict:
         self._see(moment, moment.last_action[:, None])
@@ -64,6 +68,7 @@ class Correcting(_Guard):
     def __init__(self, model: Model, n_rows: int) -> None:
         super().__init__(model, n_rows)
         self._verdict = Verdict(np.ones((n_rows, 1), bool), np.zeros(n_rows, bool), np.zeros(n_rows, bool))
+        self.correct(self._idle, self._idle.last_point, None)
 
     def __call__(self, moment: Moment) -> Verdict:
         self._see(moment, moment.last_point)

@@ -46,18 +46,34 @@ def _misfit(wanted: Tensor, action: Tensor, *, discrete: bool) -> Tensor:
     return functional.smooth_l1_loss(gap, torch.zeros_like(gap), beta=0.3)
 
 
-def clone(seen: np.ndarray, actions: np.ndarray, rng: np.random.Generator, *, discrete: bool) -> Fallback:
-    inputs, targets, n, rounds = torch.from_numpy(seen), torch.from_numpy(actions), seen.shape[1], 800
-    width = _HIDDEN if n <= 16 else 2 * _HIDDEN
+def clone(
+    seen: np.ndarray, actions: np.ndarray, n_present: int, rng: np.random.Generator, *, discrete: bool
+) -> Fallback:
+    """It reads only the first `n_present` inputs, unless the lagged ones halve its error.
+
+    A controller's last action often predicts its next, and a clone that leans on that drifts once it acts by itself.
+    """
+    targets = torch.from_numpy(actions)
+    plain, error = _cloned(torch.from_numpy(seen[:, :n_present].copy()), targets, rng, discrete=discrete)
+    if n_present < seen.shape[1]:
+        remembering, its_error = _cloned(torch.from_numpy(seen), targets, rng, discrete=discrete)
+        if its_error < error / 2:
+            return remembering
+    return plain.reading(seen.shape[1])
+
+
+def _cloned(inputs: Tensor, targets: Tensor, rng: np.random.Generator, *, discrete: bool) -> tuple[Fallback, float]:
+    n, rounds = inputs.shape[1], 200 * min(inputs.shape[1], 12)
+    width = _HIDDEN if n <= 8 else 2 * _HIDDEN
     hidden = rng.normal(0, 1.5 / np.sqrt(n), (width, n)).astype(np.float32)
-    tuning = _Tuning(Fallback(hidden, np.zeros((actions.shape[1], width + n), np.float32)), inputs)
+    tuning = _Tuning(Fallback(hidden, np.zeros((targets.shape[1], width + n), np.float32)), inputs)
     for done in range(rounds):
-        rows = torch.from_numpy(rng.integers(len(seen), size=256))
-        weights = tuning.weights()
+        rows, weights = torch.from_numpy(rng.integers(len(inputs), size=256)), tuning.weights()
         loss = _misfit(preferences(inputs[rows], *weights), targets[rows], discrete=discrete)
         curved = weights[1][:, :width].square().sum()  # beyond the log, a plain law is the likelier guess
-        tuning.descend(loss + 1e-3 * curved, 0.03 * (1 - done / rounds))
-    return tuning.result()
+        tuning.descend(loss + (1e-5 if discrete else 1e-3) * curved, (0.1 if discrete else 0.03) * (1 - done / rounds))
+    with torch.no_grad():
+        return tuning.result(), float(_misfit(preferences(inputs, *tuning.weights()), targets, discrete=discrete))
 
 
 @torch.no_grad()

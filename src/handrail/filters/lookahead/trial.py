@@ -119,8 +119,12 @@ def design_trial(
         first, trusted = (~failed).sum(0).numpy(), (~strange).sum(0).numpy()
         foreseen = first[(first >= 2) & (first < trusted)]
     horizon = np.quantile(foreseen, 1 - _LATE_SHARE) + 4 if len(foreseen) >= 5 else 0
-    horizon = max(min(horizon, np.quantile(np.append(trusted[first >= peak], peak), 0.3)), peak + 4, _MIN_HORIZON)
-    return trial._replace(horizon=min(int(horizon), MAX_HORIZON))
+    horizon = max(
+        min(horizon, np.quantile(np.append(trusted[first >= peak], peak), 0.3), MAX_HORIZON // 2),
+        peak + 4,
+        _MIN_HORIZON,
+    )
+    return trial._replace(horizon=int(horizon))
 
 
 def _responses(
