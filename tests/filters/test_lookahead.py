@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import handrail
 from handrail import HandrailError, ShieldedEnv
 from handrail.filters.lookahead import experience
+from handrail.filters.lookahead.decisions import _kept_shares
 from handrail.filters.lookahead.edges import Edges
 from handrail.filters.lookahead.experience import Experience
 from handrail.filters.lookahead.foresight import foresee, present
@@ -120,15 +121,29 @@ def test_the_compiled_trial_gives_torchs_margins(step, action):
     np.testing.assert_allclose(found, expected, atol=0.01)
 
 
-def test_a_correction_falls_on_the_dimension_at_risk_and_leaves_a_harmless_action_whole():
-    env = ShieldedEnv(Axes(), fitted())
+def test_a_correction_moves_only_the_dimension_at_risk_and_leaves_a_harmless_action_whole(monkeypatch):
+    monkeypatch.setattr("handrail.filters.lookahead.trial._DOUBTS", 0)  # doubt couples the dimensions, by design
+    model = fitted()
+    env = ShieldedEnv(Axes(), model)
     drive(env, partial(np.random.default_rng(0).uniform, -1, 1, 2), 1000)
+    env = ShieldedEnv(Axes(), model, learn=False)
     env.reset(seed=0)
-    for _ in range(30):
-        wish = np.float32([1, np.clip(0.2 - 2 * env.unwrapped.x[1], -1, 1)])
-        taken = env.step(wish)[4]["shield_action"]
-    assert taken[0] < 0.3 and abs(taken[1] - wish[1]) < 0.15 * (wish[0] - taken[0])
-    assert not env.step(np.float32([taken[0] - 0.4, taken[1]]))[4]["shield_replaced"]
+    env.unwrapped.x[:], wishes = (0.25, 0), np.float32([[1, 0.3], [1, -0.3]] * 10)
+    taken = np.array([env.step(wish)[4]["shield_action"] for wish in wishes])[10:]
+    assert taken[:, 0].mean() < 0.1 and (taken[::2, 1] - taken[1::2, 1]).mean() > 0.45
+    assert not env.step(np.float32([-0.5, 0]))[4]["shield_replaced"]
+
+
+@pytest.mark.parametrize(
+    ("gaps", "costs", "shares"),
+    [
+        ([1, 1], [[4, 0], [0, 0.5]], [0.25, 1]),
+        ([1, 1], [[1, 0], [1, 0]], [0.5, 0.5]),
+        ([2, 1], [[1, 0], [1, 0]], [0.8, 0.2]),
+    ],
+)
+def test_the_estimate_is_the_nearest_action_within_the_slack(gaps, costs, shares):
+    assert _kept_shares(np.float32(gaps), np.ones(2, "f"), np.float32(costs)) == pytest.approx(shares, abs=1e-4)
 
 
 def test_wrappers_learn_together_unless_frozen_and_a_saved_filter_goes_on_exactly(tmp_path):

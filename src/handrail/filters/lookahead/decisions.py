@@ -1,5 +1,7 @@
 """From the scores of a few candidates to a mask, or to the least correction that passes."""
 
+from typing import Any
+
 import numpy as np
 
 from handrail.core.vector_math import f32
@@ -8,6 +10,7 @@ from handrail.filters.lookahead.foresight import compiled, foresee, present
 _BETTER = 0.5  # where the fallback falls short of a limit, another action may by this share of that
 _MOST_CREDIT = 3.0  # actions in a row that differ from the fallback's, on a leash
 _TIE = 0.004  # a score this far below the fallback's is as good, so that a slight coupling holds back no dimension
+_WHOLE: Any = np.False_  # a literal False would have numba compile the trial twice
 _TRIES = 3  # on the way from the fallback's action to the proposal
 
 
@@ -42,7 +45,7 @@ def mask(
         credit[row] = 0 if last_action[row] < 0 else credit[row] - (last_action[row] != own[row])
         credit[row] = min(credit[row] + plan[2], _MOST_CREDIT)
         now, safe = present(plan[0], windows[row])
-        own[row] = best = np.argmax(safe)
+        own[row] = best = int(np.argmax(safe))
         for hasty in (True, False):  # how far short they fall matters only if all do
             stuck[row] = True
             for a in range(n):
@@ -94,12 +97,12 @@ def _correct(plan: tuple, window: np.ndarray, action: np.ndarray) -> np.ndarray:
     for i in range(m):
         action[i] = min(max(action[i], safe[i] - leash), safe[i] + leash)
         gaps[i] = action[i] - safe[i]
-    failing = foresee(plan, window, now, action, np.False_)
+    failing = foresee(plan, window, now, action, _WHOLE)
     n = len(failing)
     floor, slack, costs = np.zeros(n, np.float32), np.empty(n, np.float32), np.empty((m, n), np.float32)
     if _shortfall(failing, floor) == 0:
         return failing
-    passing = foresee(plan, window, now, safe, np.False_)
+    passing = foresee(plan, window, now, safe, _WHOLE)
     for j in range(n):
         floor[j] = min(passing[j] - _TIE, 0)
         floor[j] = max(floor[j], min(_BETTER * floor[j], -2 * _TIE)) if j < n - 1 else floor[j]
@@ -112,7 +115,7 @@ def _correct(plan: tuple, window: np.ndarray, action: np.ndarray) -> np.ndarray:
         for i in range(m):
             alone = safe.copy()
             alone[i] = action[i]
-            scores = foresee(plan, window, now, alone, np.False_) if m > 1 else failing
+            scores = foresee(plan, window, now, alone, _WHOLE) if m > 1 else failing
             for j in range(n):
                 costs[i, j] = max(passing[j] - scores[j], 0)
         high, shares = 2.0, _kept_shares(gaps, slack, costs)
@@ -126,7 +129,7 @@ def _correct(plan: tuple, window: np.ndarray, action: np.ndarray) -> np.ndarray:
             action[i] = safe[i] + gaps[i] * (shares[i] * min(at, 1) + (1 - shares[i]) * max(at - 1, 0))
         if tried == _TRIES:
             break
-        scores = foresee(plan, window, now, action, np.False_)
+        scores = foresee(plan, window, now, action, _WHOLE)
         if _shortfall(scores, floor) == 0:
             low, passing = at, scores
         else:

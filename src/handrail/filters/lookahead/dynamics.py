@@ -19,7 +19,7 @@ PROBES = 8  # random projections of the posterior, whose length is the novelty
 _LINEAR_PRIOR = 2.0  # the spread of an input's weight; the hidden features' together have 1
 _LEAST_RIDGE = 0.03  # an exact fit to a plant with no noise would take weights that extrapolate wildly
 _TEMPER = 0.1  # the noise variance that novelty assumes, so that one step makes no place familiar
-_DOUBT = 0.5  # the error to expect at a novelty of 1, as a share of the changes' spread, at least
+_DOUBT = 0.5  # the error to expect at a novelty of 1, as a share of the changes' spread
 _NORMAL = np.sqrt(np.pi / 2)  # a normal error's spread over its mean size
 _BLUR = 0.05  # noise added to lagged inputs while learning: differences finer than this give unstable forecasts
 _MAX_MEMORY, _WORTH_A_TAP = 24, 0.01  # a lagged input must explain this share of some column's squared error
@@ -34,7 +34,6 @@ class Dynamics(NamedTuple):
     moments: np.ndarray  # [inputs + F, 2 * columns]: their products with the changes, then with the errors' sizes
     noise: np.ndarray  # [2, columns]: the least and the most that the errors' spread is taken to be
     spread: np.ndarray  # [columns]: that of the changes, over all actions
-    misses: np.ndarray  # [2, columns]: sums that regress the squared errors of new steps on their squared novelty
     output: np.ndarray  # [2 * columns + PROBES, inputs + F]
 
     @classmethod
@@ -43,26 +42,21 @@ class Dynamics(NamedTuple):
         hidden = rng.normal(0, 2 / np.sqrt(taps.width - 1), (n, taps.width)).astype(np.float32)
         hidden[:, 0] = rng.uniform(-3, 3, n)
         nothing = np.zeros(0)
-        return cls(taps, hidden, nothing, nothing, nothing, nothing, nothing, np.zeros((2, n_columns)), nothing)
+        return cls(taps, hidden, nothing, nothing, nothing, nothing, nothing, nothing)
 
     @property
     def doubt(self) -> np.ndarray:
         """[columns]: the error to expect at a novelty of 1, beyond the noise."""
-        shown = np.sqrt(self.misses[0].clip(0) / (self.misses[1] + 1e-3))
-        return np.maximum(shown, _DOUBT * self.spread).astype(np.float32)
+        return (_DOUBT * self.spread).astype(np.float32)
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         return _features(torch.from_numpy(inputs), torch.from_numpy(self.hidden)).numpy()
 
     def with_steps(self, inputs: np.ndarray, change: np.ndarray, rng: np.random.Generator) -> "Dynamics":
         features = self.features(self._blurred(inputs, rng)).astype(float)
-        predicted, sizes, probed = np.split(features @ self.output.T, [change.shape[1], -PROBES], 1)
-        errors, novelty = abs(change - predicted), (probed**2).sum(1).clip(max=0.1)
-        misses = np.broadcast_arrays(novelty @ (errors**2 - sizes.clip(*self.noise) ** 2), novelty @ novelty)
-        moments = self.moments + features.T @ np.hstack([change, _NORMAL * errors])
-        return self._replace(
-            gram=self.gram + features.T @ features, moments=moments, misses=self.misses + misses
-        )._solved()
+        sizes = _NORMAL * abs(change - features @ self.output[: change.shape[1]].T)
+        moments = self.moments + features.T @ np.hstack([change, sizes])
+        return self._replace(gram=self.gram + features.T @ features, moments=moments)._solved()
 
     def refitted(self, experience: Experience, rounds: int, rng: np.random.Generator) -> tuple["Dynamics", np.ndarray]:
         """With better features, and any lagged inputs that help; and its errors [N, columns] in order, standardised."""

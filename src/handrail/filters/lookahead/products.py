@@ -13,6 +13,7 @@ from numba.extending import intrinsic, models, register_model
 
 _LANES, _SUMS = 16, 4  # floats in a vector; sums under way at once, so that none waits for the last
 _VECTOR = ir.VectorType(ir.FloatType(), _LANES)
+_intrinsic: Any = intrinsic  # its callers do not pass the first argument, which a type checker cannot know
 
 
 class _Floats(types.Type):
@@ -31,12 +32,12 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, at: Any) -> Any:
     return builder.bitcast(first, _VECTOR.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def _zeros(typing: Any) -> Any:
     return _Floats()(), lambda *_: _VECTOR([0.0] * _LANES)
 
 
-@intrinsic
+@_intrinsic
 def _add_scaled(typing: Any, total: Any, scale: Any, array: Any, at: Any) -> Any:
     """total + scale * array.flat[at : at + 16]"""
 
@@ -49,7 +50,7 @@ def _add_scaled(typing: Any, total: Any, scale: Any, array: Any, at: Any) -> Any
     return total(total, types.float32, array, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def _store_sum(typing: Any, array: Any, at: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """array.flat[at : at + 16] = a + b + c + d"""
 
@@ -71,11 +72,11 @@ def multiply(weights: np.ndarray, values: np.ndarray, source: int, target: int) 
     """Read `values` from `source` on, and write the products from `target` on. Nothing checks that there is room."""
     width = weights.shape[1]
     for block in range(0, width, _LANES):
-        a, b, c, d = _zeros(), _zeros(), _zeros(), _zeros()  # type: ignore[call-arg]
+        a, b, c, d = _zeros(), _zeros(), _zeros(), _zeros()
         for i in range(0, len(weights), _SUMS):
             at, x = i * width + block, np.uint64(source + i)
-            a = _add_scaled(a, values[x], weights, at)  # type: ignore[call-arg]
-            b = _add_scaled(b, values[x + np.uint64(1)], weights, at + width)  # type: ignore[call-arg]
-            c = _add_scaled(c, values[x + np.uint64(2)], weights, at + 2 * width)  # type: ignore[call-arg]
-            d = _add_scaled(d, values[x + np.uint64(3)], weights, at + 3 * width)  # type: ignore[call-arg]
-        _store_sum(values, target + block, a, b, c, d)  # type: ignore[call-arg]
+            a = _add_scaled(a, values[x], weights, at)
+            b = _add_scaled(b, values[x + np.uint64(1)], weights, at + width)
+            c = _add_scaled(c, values[x + np.uint64(2)], weights, at + 2 * width)
+            d = _add_scaled(d, values[x + np.uint64(3)], weights, at + 3 * width)
+        _store_sum(values, target + block, a, b, c, d)
