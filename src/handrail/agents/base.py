@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from pydantic import PositiveInt, model_validator
 
 from handrail.agents import AGENTS
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Filter, TaskSpec
 from handrail.core.registry import ComponentConfig
 from handrail.core.sizes import Count, Rows, StepCount
@@ -61,12 +62,21 @@ class Agent(Stateful):
     offline: ClassVar[bool] = False  # it can also learn from demonstrations, as `<name>_offline`
     has_filter: ClassVar[bool] = False  # it trains a `filter` of its own as it goes, and keeps it once trained
     search_space: ClassVar[dict[str, Any]] = {}  # tuning's default ranges, by setting
+    warm_space: ClassVar[dict[str, Any]] = {}  # more of them, for `<name>_warm`
 
     policy: StoredPolicy
     filter: Filter | None = None
 
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         """Draw randomness from torch's generator, which is seeded and checkpointed."""
+
+    def warm_start(self, log: Demonstrations) -> None:
+        """Learn from a log before the first step. An agent that defines this can run as `<name>_warm`."""
+        raise NotImplementedError
+
+    @classmethod
+    def starts_warm(cls) -> bool:
+        return cls.warm_start is not Agent.warm_start
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         """Learn from the steps that follow the last batch's, and return statistics for the training curves.

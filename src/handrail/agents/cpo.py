@@ -11,7 +11,9 @@ from torch.nn.utils import parameters_to_vector
 from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig, Samples
 from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, Optimiser, quiet_overflow
+from handrail.agents.warm import WARM_SPACE
 from handrail.core.config import OpenShare
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Repeats
 from handrail.core.state import Names
@@ -56,6 +58,7 @@ class Cpo(Agent):
     stateful: Names = ("_estimator", "_optimiser")
     constrained = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "cost_gamma": DISCOUNTS, "critic_learning_rate": CRITIC_RATES}
+    warm_space = WARM_SPACE
     policy: NeuralPolicy
 
     def __init__(self, config: CpoConfig, spec: TaskSpec) -> None:
@@ -64,6 +67,10 @@ class Cpo(Agent):
         self._weights = [*self.policy.trunk.parameters(), *self.policy.actor.parameters()]
         self._optimiser = Optimiser(critics, config, critics, config.critic_learning_rate, config.critic_decay)
         self._dims = len(spec.actions.edges) if spec.continuous else 1
+
+    def warm_start(self, log: Demonstrations) -> None:
+        """The trust region sets its pace."""
+        self._estimator.warm_start(log)
 
     @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
@@ -87,7 +94,7 @@ class Cpo(Agent):
         inputs, allowed, old_log_prob, advantage, cost_advantage = map(torch.from_numpy, columns)
 
         def surrogates(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed)
+            log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed, steps.corrected)
             ratio = (log_prob - old_log_prob).exp()
             extra = config.entropy_weight * config.fading(spent) * entropy - config.blocked_weight * leak
             return (ratio * advantage + extra).mean(), (ratio * cost_advantage).mean(), entropy.mean()

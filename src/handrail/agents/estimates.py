@@ -9,11 +9,13 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from handrail.agents.neural import NeuralConfig
+from handrail.agents.warm import WarmConfig, WarmStart
 from handrail.core.config import Config, Share
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Repeats, Rows, StepCount
 from handrail.core.state import Stateful
-from handrail.core.trajectories import Trajectories
+from handrail.core.trajectories import CORRECTED, Trajectories
 from handrail.learning.advantages import discounted_sums, gae
 from handrail.learning.backprop import Chain
 from handrail.learning.gaussian import GaussianPolicy
@@ -33,6 +35,7 @@ class OnPolicyConfig(NeuralConfig):
     standardise: bool | Literal["advantages"] = True  # true: the reward's advantages, and the critics' targets
     critic_learning_rate: PositiveFloat | None = None  # never annealed; null shares the actor's optimiser
     critic_decay: NonNegativeFloat = 0.0  # times the critics' squared weights, added to their loss
+    warm: WarmConfig = WarmConfig()
 
 
 class CostConfig(Config):
@@ -53,11 +56,12 @@ class Samples(NamedTuple):
     target: np.ndarray  # of the critic, on its own scale
     cost_advantage: np.ndarray | None = None  # centred, and in units of cost
     cost_target: np.ndarray | None = None
+    corrected: np.ndarray | None = None  # what became of `proposed`, under a filter that corrects points
 
     def minibatches(self, size: int) -> Iterator["Samples"]:
         order = torch.randperm(len(self.inputs)).numpy()
         for rows in np.array_split(order, -(-len(order) // size)):
-            yield Samples(*(column.take(rows, 0) for column in self if column is not None))
+            yield Samples(*(None if column is None else column.take(rows, 0) for column in self))
 
 
 class Estimator(Stateful):
@@ -92,15 +96,22 @@ class Estimator(Stateful):
 
     def critic(self) -> Chain:
         """The reward's. A shared one reads the actor's last hidden layer, and any other the inputs."""
-        policy = self.policy
-        return (
-            Chain(policy.critic, inner=True)
-            if policy.critic_trunk is None
-            else Chain(policy.critic_trunk, policy.critic)
-        )
+        return Chain(self.policy.value_network, inner=self._config.policy.shared)
 
     def cost_critic(self) -> Chain:
         return Chain(self._cost_critic)
+
+    def warm_start(self, log: Demonstrations) -> None:
+        config, start = self._config, WarmStart(self._config.warm, self.policy, log)
+        start.clone()
+        scaled, least = config.standardise is True, float(config.value_target != "gae")  # the least discount
+        start.value(
+            self.policy.value_network, start.reward, self._returns if scaled else None, max(least, config.gamma)
+        )
+        if isinstance(config, CostConfig):
+            start.value(
+                self._cost_critic, start.cost, self._cost_returns if scaled else None, max(least, config.cost_gamma)
+            )
 
     def prepare(self, batch: Trajectories) -> Samples:
         config, policy, live = self._config, self.policy, batch.live
@@ -134,7 +145,8 @@ class Estimator(Stateful):
         if config.standardise:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         log_prob = policy.terms_and_gradients(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
-        steps = Samples(inputs, allowed, proposed, log_prob, advantage, target)
+        corrected = batch.action[live] if CORRECTED in batch.extras and proposed.ndim == 2 else None
+        steps = Samples(inputs, allowed, proposed, log_prob, advantage, target, corrected=corrected)
         if not isinstance(config, CostConfig):
             return steps
         kept = max(config.recent_episodes, len(batch.finished))

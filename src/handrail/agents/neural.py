@@ -86,7 +86,7 @@ class Optimiser(Stateful):
         critic_rate: float | None = None,
         critic_decay: float = 0.0,
     ) -> None:
-        self._config = config
+        self._config, self.pace = config, 1.0  # times the settings' `learning_rate`
         apart = set(critics.parameters()) if critics and (critic_rate or critic_decay) else set()
         self._weights = list(nn.ModuleList(filter(None, [model, critics])).parameters())
         groups = (
@@ -109,4 +109,4 @@ class Optimiser(Stateful):
         """One step down the weights' `grad`s."""
         config = self._config
         for group in self._groups:
-            group.step(group.rate or config.learning_rate * config.fading(spent), config.gradient_clip)
+            group.step(group.rate or self.pace * config.learning_rate * config.fading(spent), config.gradient_clip)

@@ -13,6 +13,8 @@ from torch import Tensor
 from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
 from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser, quiet_overflow
+from handrail.agents.warm import WARM_SPACE
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import TaskSpec
 from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
@@ -94,12 +96,17 @@ class Ppo(Agent):
     stateful: Names = ("_estimator", "_optimiser", "_penalty")
     offline = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
+    warm_space = WARM_SPACE
     policy: NeuralPolicy
 
     def __init__(self, config: PpoConfig, spec: TaskSpec) -> None:
         self._config, self._penalty, self._estimator = config, config.penalty(), Estimator(config, spec)
         self.policy, critics = self._estimator.policy, self._estimator.critics
         self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
+
+    def warm_start(self, log: Demonstrations) -> None:
+        self._estimator.warm_start(log)
+        self._optimiser.pace = self._config.warm.pace
 
     @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
@@ -118,7 +125,7 @@ class Ppo(Agent):
             for some in steps.minibatches(config.minibatch_steps):
                 hidden = trunk.trace(some.inputs)
                 outputs = actor.trace(hidden[-1])
-                terms, gradients = policy.terms_and_gradients(outputs[-1], some.allowed, some.proposed)
+                terms, gradients = policy.terms_and_gradients(outputs[-1], some.allowed, some.proposed, some.corrected)
                 gradient = _loss_gradient(terms, gradients, some.log_prob, some.advantage, *weights)
                 gradient = actor.backward(outputs, gradient)
                 critic_inputs = hidden[-1] if shared else some.inputs

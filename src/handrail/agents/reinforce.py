@@ -7,6 +7,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 
 from handrail.agents.base import Agent
 from handrail.agents.neural import NeuralConfig, Optimiser
+from handrail.agents.warm import WARM_SPACE, WarmConfig, WarmStart
+from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Count, Rows
 from handrail.core.trajectories import Trajectories
@@ -24,6 +26,7 @@ class ReinforceConfig(NeuralConfig):
     learning_rate: PositiveFloat = 0.015
     entropy_weight: NonNegativeFloat = 0.35
     baseline: bool = True  # subtract a learned value from standardised returns
+    warm: WarmConfig = WarmConfig(pace=0.05)
 
     def unmet(self, spec: TaskSpec) -> str | None:
         return "a Box with few enough dimensions for a grid" if spec.actions.gridded().is_whole_box else None
@@ -40,6 +43,7 @@ class Reinforce(Agent):
         "learning_rate": {"low": 3e-4, "high": 0.03, "log": True},
         "entropy_weight": {"low": 1e-3, "high": 0.5, "log": True},
     }
+    warm_space = WARM_SPACE
     policy: NeuralPolicy
 
     def __init__(self, config: ReinforceConfig, spec: TaskSpec) -> None:
@@ -47,6 +51,12 @@ class Reinforce(Agent):
         self._config, self._optimiser = config, Optimiser(self.policy, config)
         self._features = self.policy.features(config.rows)
         self._returns = Normalizer(1, 1)
+
+    def warm_start(self, log: Demonstrations) -> None:
+        config, start = self._config, WarmStart(self._config.warm, self.policy, log)
+        start.clone()
+        start.value(self.policy.value_network, start.reward, self._returns, config.gamma, go_on=False)
+        self._optimiser.pace = config.warm.pace
 
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         config, live = self._config, batch.live
@@ -56,7 +66,8 @@ class Reinforce(Agent):
         self.policy.normalizer.observe(inputs)
         logits, value = self.policy(torch.from_numpy(self.policy.normalizer.standardise(inputs)))
         log_prob, entropy, leak = self.policy.terms(logits, allowed, action)
-        loss = config.blocked_weight * leak - config.entropy_weight * config.fading(spent) * entropy
+        bonus = config.entropy_weight * config.fading(spent) * self._optimiser.pace  # a full one would undo a clone
+        loss = config.blocked_weight * leak - bonus * entropy
         advantage = torch.from_numpy(returns)
         if config.baseline:
             self._returns.observe(returns[:, None])

@@ -54,6 +54,7 @@ class Gate(Stateful):
         self._rules = rules if filter else None
         self._corrector = getattr(self._guard, "correct", None)
         self._learner: Any = getattr(self._guard, "learn", None)
+        self.corrects = self._corrector is not None
         self.learns = learn and self._learner is not None
         self._shares_grid = self._grid == actions
         self._rows, self._none = np.arange(n_rows), np.zeros(n_rows, bool)

@@ -21,5 +21,10 @@ class Method(NamedTuple):
         return max(fitting, key=lambda method: (method.agent in agents, -len(method.agent)))
 
     @property
+    def reads_log(self) -> bool:
+        """Whether the agent itself does."""
+        return self.warm or self.offline
+
+    @property
     def name(self) -> str:
         return self.agent + "_warm" * self.warm + f"_{self.filter}" * bool(self.filter) + "_offline" * self.offline

@@ -13,7 +13,7 @@ from handrail.core.protocols import BatchEnv, Filter, Moment, Policy
 from handrail.core.rules import SILENT
 from handrail.core.seeding import step_keys, stream_key, subkeys
 from handrail.core.state import Stateful
-from handrail.core.trajectories import PROPOSED, Trajectories
+from handrail.core.trajectories import CORRECTED, PROPOSED, Trajectories
 
 UNLIMITED = sys.maxsize
 
@@ -111,6 +111,7 @@ class Rollout(Stateful):
                 }
                 if action.ndim == 2:
                     columns["cell"] = delivery.cell
+                    columns |= {CORRECTED: delivery.replaced} if gate.corrects else {}
                 record({name: column.copy() for name, column in columns.items()})
             np.copyto(obs, step.obs, where=live[:, None])
             moment.advance(delivery.cell, action)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 PROPOSED = "proposed"
+CORRECTED = "corrected"  # only under a filter that corrects points: whether the action is not what was proposed
 
 
 def numbered(name: str, values: np.ndarray) -> dict[str, np.ndarray]:

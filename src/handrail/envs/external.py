@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
@@ -174,6 +174,12 @@ class External:
 class GymnasiumTask(Task):
     Env, Settings = External, ExternalConfig
     play_rows, shard_steps = 64, 100_000
+    default_methods = ("ppo_warm_filtered", "ppo_filtered", "ppo_warm", "ppo")
+    # Steps are dear here. 300 episodes with no violation still bound their share at 1%.
+    default_stress: ClassVar = {
+        "episodes": {"uniform": 300, "adversary": 300},
+        "adversary": {"steps": 30_000, "search_episodes": 16},
+    }
 
     def code(self) -> list[Any]:
         functions = [self.env.violation.function, *(rule.when for rule in self.env.rules if isinstance(rule.when, str))]

@@ -14,17 +14,19 @@ from handrail.experiment.train import train_in, train_offline
 from handrail.runs.entries import Entry, Outcome
 
 
-def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None) -> Outcome:
-    config, filter = task.agent(method), model.filter if model else None
+def train_online(task: TaskConfig, method: str, seed: int, model: Entry | None, demos: Entry | None = None) -> Outcome:
+    """Under the filter in `model`, and warm from `demos`."""
+    config, filter, log = task.agent(method), model.filter if model else None, demos.demonstrations if demos else None
     try:
         with opened(task.env, config.rows) as env:
-            trained = train_in(env, config, filter, seed, cost_limit=task.cost_limit)
+            trained = train_in(env, config, filter, seed, cost_limit=task.cost_limit, log=log)
     except Diverged as error:  # no table will hold its violations
         assert error.episodes is not None
         steps, violations = error.episodes[["steps", "violations"]].sum()
         raise HandrailError(f"{error} It had taken {steps:,} steps, with {violations:,} violations.") from error
     assert trained.played
     tables = {"episodes": trained.played.episodes, "updates": trained.updates}
+    tables |= {} if trained.interventions is None else {"interventions": trained.interventions}
     metrics = {(method, "training"): trained.played.metrics}
     return Outcome(metrics, tables, policy=trained.policy, filter=trained.filter, agent_filter=trained.agent_filter)
 

@@ -29,7 +29,7 @@ from handrail.core.registry import Registry
 from handrail.core.sizes import Count, CountOrZero
 from handrail.envs import TASKS
 from handrail.evaluation.checking import Precision
-from handrail.experiment.tuning.config import Space, TuningConfig, check_space, with_values
+from handrail.experiment.tuning.config import Space, TuningConfig, check_space, nested, with_values
 from handrail.filters import FILTERS
 from handrail.filters.base import FilterConfig
 from handrail.logs.read import LogOptions
@@ -157,10 +157,10 @@ class TaskConfig(_WithMethods):
     transformer: Any = Field(default_factory=dict)
     calibration: Any = Field(default_factory=dict)
     filters: Filters = Field(default_factory=Filters)
-    stress: StressConfig = StressConfig()
+    stress: StressConfig = Field(default_factory=dict)  # type: ignore[assignment]
     cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
     agents: Agents = Field(default_factory=Agents)
-    methods: tuple[str, ...] = ("ppo_st", "ppo")
+    methods: tuple[str, ...] = None  # type: ignore[assignment]
     evaluation: SerializeAsAny[EvaluationConfig] = Field(default_factory=dict)  # type: ignore[assignment]
     guarantees: GuaranteesConfig = GuaranteesConfig()
     rivals: RivalsConfig = RivalsConfig()
@@ -187,7 +187,9 @@ class TaskConfig(_WithMethods):
 
     @property
     def _known(self) -> list[Method]:
-        online = [Method(name, kind) for name, _ in self.agents for kind in (*dict(self.filters), None)]
+        starts = [(name, False) for name, _ in self.agents]
+        starts += [(name, True) for name, config in self.agents if config.agent_class.starts_warm()]
+        online = [Method(name, kind, warm) for name, warm in starts for kind in (*dict(self.filters), None)]
         offline = [Method(name, offline=True) for name, config in self.agents if config.agent_class.offline]
         return online + offline
 
@@ -211,6 +213,9 @@ class TaskConfig(_WithMethods):
     def check_methods(self, names: Iterable[str], where: str) -> None:
         known = self.known_methods
         for name in (name for name in names if name not in known):
+            if (method := self.method(name)).warm and method._replace(warm=False).name in known:
+                able = ", ".join(dict.fromkeys(each.agent for each in self._known if each.warm))
+                raise HandrailError(f"{where}: {method.agent} cannot start warm, as {name} asks. These can: {able}.")
             choices = [each.name for each in self._known if each.filter in (TRANSFORMER, None)]
             hint = f" In place of {TRANSFORMER}, any filter can stand: {', '.join(dict(self.filters))}."
             hint += " Give your own agent a name under `agents`, with this as its `type`." * (":" in name)
@@ -225,8 +230,10 @@ class TaskConfig(_WithMethods):
     @property
     def spaces(self) -> dict[str, Space]:
         """What tuning searches, for each method."""
-        defaults = {name: config.agent_class.search_space for name, config in self.agents}
-        return {each.name: self.tuning.space(defaults[each.agent], each.agent, each.name) for each in self._known}
+        kinds = {name: config.agent_class for name, config in self.agents}
+        cold = {(name, False): kind.search_space for name, kind in kinds.items()}
+        defaults = cold | {(name, True): kind.search_space | kind.warm_space for name, kind in kinds.items()}
+        return {it.name: self.tuning.space(defaults[it.agent, it.warm], it.agent, it.name) for it in self._known}
 
     @model_validator(mode="after")
     def _names_known_methods(self) -> Self:
@@ -257,6 +264,16 @@ class TaskConfig(_WithMethods):
         if isinstance(values, dict) and isinstance(values.get("env"), dict):
             return {**values, "env": {"type": "gymnasium", **values["env"]}}
         return values
+
+    @field_validator("methods", "stress", mode="before")
+    @classmethod
+    def _over_the_tasks_defaults(cls, values: Any, info: ValidationInfo) -> Any:
+        if "env" not in info.data:  # its own fault is reported
+            return () if values is None else values
+        kind = TASKS[info.data["env"].type]
+        if info.field_name == "methods":
+            return kind.default_methods if values is None else values
+        return nested(values, kind.default_stress) if isinstance(values, dict) else values
 
     @field_validator("demonstrations", "evaluation", mode="plain")
     @classmethod

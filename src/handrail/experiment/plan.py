@@ -192,9 +192,9 @@ class Plan(BasePlan):
         needless = [job for store in fits for job in store.failures.values() if unused & job.origin.settings.keys()]
         return [record for record in super().failed(*stores) if record not in needless]
 
-    def methods_that(self, *, filtered: bool = False, offline: bool = False) -> list[str]:
+    def methods_that(self, *, filtered: bool = False, warm: bool = False, offline: bool = False) -> list[str]:
         kinds = zip(self.methods, map(self.task.method, self.methods), strict=True)
-        return [name for name, kind in kinds if (bool(kind.filter), kind.offline) == (filtered, offline)]
+        return [name for name, it in kinds if (bool(it.filter), it.warm, it.offline) == (filtered, warm, offline)]
 
     def tuning(self) -> "Plan":
         """The plan of the side branch, which has its own seeds."""

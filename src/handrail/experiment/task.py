@@ -33,6 +33,9 @@ class Task:
     EvaluationSettings: ClassVar[type[EvaluationConfig]] = EvaluationConfig
     view = "handrail.reporting.view.View"  # dotted and not imported, so that an edit to a figure redoes no job
 
+    default_methods: tuple[str, ...] = ("ppo_st", "ppo")
+    default_stress: ClassVar[dict[str, Any]] = {}  # the section `stress` is laid over these
+
     collect_rows = 64  # episodes at once, while demonstrating
     play_rows = 1024  # at most, under any other fixed policy
     shard_steps = 1_000_000  # that one worker takes of a stress test: enough to pay for sending them

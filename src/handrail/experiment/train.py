@@ -22,6 +22,7 @@ from handrail.core.seeding import derive_seed
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.experiment.components import opened
+from handrail.experiment.interventions import Interventions
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
@@ -40,6 +41,7 @@ class Trained:
     filter: Filter | None = None  # the task's as training left it, if it learns
     agent_filter: Filter | None = None  # the agent's own
     checkpoint: Snapshot | None = None  # if it was paused with some of its budget left
+    interventions: pd.DataFrame | None = None  # under the task's filter, a sample of the steps
 
 
 def train(
@@ -61,8 +63,9 @@ def train_in(
     resume: Snapshot | None = None,
     until: float = 1.0,
     learn: bool = True,
+    log: Demonstrations | None = None,
 ) -> Trained:
-    """`env` is new, and has `config.rows` rows. A filter that can `learn` does so in a copy.
+    """`env` is new, and has `config.rows` rows. A filter that can `learn` does so in a copy. A `log` starts it warm.
 
     It pauses at the first update that has spent the share `until` of the budget. `played` then has the episodes
     so far, those under way as unfinished, and going on from `checkpoint` gives exactly what no pause would have,
@@ -71,10 +74,13 @@ def train_in(
     with reproducible(derive_seed(seed, purpose)):
         spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(filter, env.spec.actions))
         agent = config.agent_class(config, replace(spec, observation_space=getattr(env, "observation_space", None)))
+        if log is not None:
+            agent.warm_start(log)
         filter = copy.deepcopy(filter)
         layers = layered(agent.filter, filter)
         rollout = Rollout(env, agent.policy, layers, seed=seed, purpose=purpose, learn=learn and filter is not None)
-        source = _Online(env, rollout, config, filter if rollout.filter_learns else None)
+        sample = None if filter is None else Interventions(spec)
+        source = _Online(env, rollout, config, filter if rollout.filter_learns else None, sample)
         learning = _Learning(agent, config, source, resume)
         try:
             checkpoint = learning.advance(until)
@@ -82,7 +88,9 @@ def train_in(
             error.episodes = source.rollout.finish()
             raise
     played = Played.of(source.rollout.finish(), env.spec, layers)
-    return Trained(agent.policy, learning.finish(), played, source.filter, agent.filter, checkpoint)
+    return Trained(
+        agent.policy, learning.finish(), played, source.filter, agent.filter, checkpoint, sample and sample.to_frame()
+    )
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
@@ -100,17 +108,26 @@ def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, se
 class _Online(Stateful):
     """An environment's state is never saved: an episode follows from its key and its actions, so these are kept."""
 
-    stateful = ("filter", "rollout", "_recent", "_ticks")
+    stateful = ("filter", "rollout", "_sample", "_recent", "_ticks")
 
-    def __init__(self, env: BatchEnv, rollout: Rollout, config: AgentConfig, filter: Filter | None) -> None:
+    def __init__(
+        self, env: BatchEnv, rollout: Rollout, config: AgentConfig, filter: Filter | None, sample: Interventions | None
+    ) -> None:
+        self._sample = sample
         self.rollout, self.filter, self._config, self._horizon = rollout, filter, config, env.spec.horizon
         self._recent: deque[tuple[np.ndarray, np.ndarray]] = deque()  # the actions and rewards of some batches
         self._ticks = 0  # in them
 
     def collect(self, episodes: int, steps: int) -> Trajectories | None:
-        config = self._config
         if not (episodes or self.rollout.under_way):
             return None
+        batch = self._batch(episodes, steps)
+        if self._sample:
+            self._sample.add(batch)
+        return batch
+
+    def _batch(self, episodes: int, steps: int) -> Trajectories:
+        config = self._config
         if not config.update_every:
             return self.rollout.collect(episodes=min(episodes, config.rows), steps=steps)
         batch = self.rollout.collect(episodes=episodes, steps=steps, ticks=config.update_every)

@@ -8,7 +8,9 @@ from handrail.core.protocols import Moment
 from handrail.core.seeding import step_normals
 from handrail.learning.backprop import Linear, layers_of, sum_rows
 from handrail.learning.policy import NeuralPolicy
-from handrail.learning.terms import Terms, fast_gaussian_terms
+from handrail.learning.terms import Terms, fast_gaussian_terms, trespass
+
+MARGIN = 0.5  # in spreads: how far inside a correction's edge the mean should keep
 
 
 class _Head(nn.Linear):
@@ -58,13 +60,21 @@ class GaussianPolicy(NeuralPolicy):
     def _likeliest(self, outputs: np.ndarray) -> np.ndarray:
         return self.actions.centre + self.actions.half_width * outputs[:, : outputs.shape[1] // 2].clip(-1, 1)
 
-    def terms_and_gradients(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
-        """A correction leaves the distribution as it is, so only the leak reads the mask."""
+    def set_spread(self, spread: np.ndarray) -> None:
+        self.actor.get_parameter("log_spread").detach().numpy()[:] = np.log(spread)
+
+    def terms_and_gradients(
+        self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray, corrected: np.ndarray | None = None
+    ) -> Terms:
+        """A correction leaves the distribution as it is, so only the leak reads the mask and the `corrected` points."""
         actions, gap = self.actions, np.zeros(proposed.shape)
         if not allowed.all():
             likeliest = self._likeliest(outputs)
             gap = (likeliest - actions.project(likeliest, allowed)[0]) / actions.half_width
-        return fast_gaussian_terms(outputs, (proposed - actions.centre) / actions.half_width, gap)
+        proposed = (proposed - actions.centre) / actions.half_width
+        if corrected is not None:
+            gap += trespass(outputs, proposed, (corrected - actions.centre) / actions.half_width, MARGIN)
+        return fast_gaussian_terms(outputs, proposed, gap)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:
         (old_mean, old_log), (mean, log) = old.chunk(2, 1), new.chunk(2, 1)

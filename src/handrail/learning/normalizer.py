@@ -14,11 +14,14 @@ class Normalizer(nn.Module):
 
     def __init__(self, width: int, n_observed: int) -> None:
         super().__init__()
+        self.frozen = False  # it then observes nothing
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("sums", torch.zeros(3, n_observed, dtype=torch.float64))  # of powers 0, 1 and 2
 
     def observe(self, values: np.ndarray) -> None:
+        if self.frozen:
+            return
         n = self.sums.shape[1]
         observed, (count, total, squares) = values[:, :n].astype(float), self.sums.numpy()
         count += len(observed)

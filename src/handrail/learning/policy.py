@@ -142,13 +142,22 @@ class NeuralPolicy(StoredPolicy):
     def outputs(self, inputs: Tensor) -> Tensor:
         return self.actor(self.trunk(inputs))
 
-    def terms_and_gradients(self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray) -> Terms:
+    @property
+    def value_network(self) -> nn.Module:
+        """The critic's own layers."""
+        return self.critic if self.critic_trunk is None else nn.Sequential(self.critic_trunk, self.critic)
+
+    def terms_and_gradients(
+        self, outputs: np.ndarray, allowed: np.ndarray, proposed: np.ndarray, corrected: np.ndarray | None = None
+    ) -> Terms:
         return fast_masked_terms(outputs, allowed, proposed)
 
-    def terms(self, outputs: Tensor, allowed: np.ndarray, proposed: np.ndarray) -> Tensor:
+    def terms(
+        self, outputs: Tensor, allowed: np.ndarray, proposed: np.ndarray, corrected: np.ndarray | None = None
+    ) -> Tensor:
         """The log probabilities, entropies and leaks [3, N], in a form that torch can differentiate once."""
         fixed = outputs.detach()
-        terms, gradients = map(torch.from_numpy, self.terms_and_gradients(fixed.numpy(), allowed, proposed))
+        terms, gradients = map(torch.from_numpy, self.terms_and_gradients(fixed.numpy(), allowed, proposed, corrected))
         return terms + (gradients * (outputs - fixed)).sum(2)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:

@@ -58,6 +58,21 @@ def fast_masked_terms(logits: np.ndarray, allowed: np.ndarray, action: np.ndarra
     return terms, gradients
 
 
+def trespass(outputs: np.ndarray, proposed: np.ndarray, corrected: np.ndarray, margin: float) -> np.ndarray:
+    """A gap [N, dims] for `gaussian_terms`, from corrections. All points are in half-widths from the Box's centre.
+
+    A filter moves a proposal as little as it must. So the plane through the corrected point, square to that move,
+    is an edge of what it allows. The gap runs from the plane to the mean, once that is moved `margin` spreads outwards.
+    It is zero on the allowed side, and where nothing was corrected.
+    """
+    mean, log_spread = np.split(outputs, 2, 1)
+    move = proposed.clip(-1, 1) - corrected
+    length = np.linalg.norm(move, axis=1, keepdims=True)
+    outwards = move * (length > 1e-6) / length.clip(1e-6)
+    edgy = (mean + margin * np.exp(log_spread) * outwards).clip(-1, 1)
+    return outwards * ((edgy - corrected) * outwards).sum(1, keepdims=True).clip(0)
+
+
 def gaussian_terms(outputs: Tensor, proposed: Tensor, gap: Tensor) -> Tensor:
     """`outputs` holds the means, then the log spreads. `proposed` and `gap` [N, dims] are in the means' units.
 

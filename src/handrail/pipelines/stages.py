@@ -113,8 +113,23 @@ def train_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
     return store.map(jobs, plan.backend)
 
 
-def gather_runs(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
-    return unfiltered | filtered
+def train_warm(plan: Plan, demos: Store, *, store: Store) -> Index:
+    jobs = []
+    for method in plan.methods_that(warm=True):
+        jobs += plan.per_seed(agents.train_online, None, demos, method=method, **_training(plan, method))
+    return store.map(jobs, plan.backend)
+
+
+def train_warm_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
+    jobs = []
+    for method, seed in product(plan.methods_that(filtered=True, warm=True), plan.seeds):
+        inputs = plan.filter_for(method, seed, *filters), plan.need(demos, seed)
+        jobs.append(plan.job(agents.train_online, (method, seed), *inputs, **_training(plan, method)))
+    return store.map(jobs, plan.backend)
+
+
+def gather_runs(plan: Plan, *parts: Index) -> Index:
+    return {key: entry for part in parts for key, entry in part.items()}
 
 
 def _judged(plan: Plan, seed: int, online: Store, offline: Store, *filters: Store) -> dict[str, tuple[Entry, Any]]:
@@ -203,7 +218,9 @@ STAGES = {
     "rl_training": [
         Step(train_unfiltered, [], "unfiltered_runs", store="training_runs"),
         Step(train_filtered, _FILTERS, "filtered_runs", store="training_runs"),
-        Step(gather_runs, ["unfiltered_runs", "filtered_runs"], "training_runs"),
+        Step(train_warm, ["demonstrations"], "warm_runs", store="training_runs"),
+        Step(train_warm_filtered, ["demonstrations", *_FILTERS], "warm_filtered_runs", store="training_runs"),
+        Step(gather_runs, ["unfiltered_runs", "filtered_runs", "warm_runs", "warm_filtered_runs"], "training_runs"),
     ],
     "evaluation": [
         Step(evaluate_policies, _TRAINED, "evaluations"),

@@ -1,7 +1,6 @@
 """The search for each method's settings. A side branch, with seeds, demonstrations and filters of its own."""
 
 import logging
-from collections.abc import Iterable
 
 import pandas as pd
 
@@ -19,16 +18,16 @@ from handrail.runs.store import Store
 logger = logging.getLogger(__name__)
 
 
-def _side(plan: Plan, *, offline: bool = False) -> Plan:
-    """With the tuning seeds if a filtered method is tuned, or if asked an `offline` one; otherwise with none."""
+def _side(plan: Plan, *, log: bool = False) -> Plan:
+    """With the tuning seeds if a filtered method is tuned, or if asked any that reads the `log`; else with none."""
     side = plan.tuning()
-    needed = side.methods_that(filtered=True) or (offline and side.methods_that(offline=True))
+    needed = any(kind.filter or (log and kind.reads_log) for kind in map(side.task.method, side.methods))
     side.seeds = side.seeds if needed else ()
     return side
 
 
 def demonstrate_for_tuning(plan: Plan, *, store: Store) -> Index:
-    return stages.collect_demonstrations(_side(plan, offline=True), store=store)
+    return stages.collect_demonstrations(_side(plan, log=True), store=store)
 
 
 def fit_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
@@ -47,23 +46,22 @@ def finish_for_tuning(plan: Plan, calibration: Store, *, store: Store) -> Index:
     return stages.finish_filter(_side(plan), calibration, store=store)
 
 
-def _tune(side: Plan, methods: Iterable[str], store: Store, *sources: Store) -> Index:
+def _tune(side: Plan, store: Store, demos: Store, *filters: Store) -> Index:
+    """The methods that have a filter, if `filters` are given, and otherwise the rest."""
     studies = set()
-    for method in methods:
-        studies.add((search := Search(side, method, *sources)).name)
+    for method in (name for name in side.methods if bool(side.task.method(name).filter) == bool(filters)):
+        studies.add((search := Search(side, method, demos, *filters)).name)
         for trial in search.run(store):
             log_trial(side.name, search.name, trial, search.seconds[trial.number])
     return {key: entry for key, entry in store.items() if isinstance(key, tuple) and key[0] in studies}
 
 
 def tune_unfiltered(plan: Plan, demos: Store, *, store: Store) -> Index:
-    side = plan.tuning()
-    return _tune(side, side.methods_that(), store) | _tune(side, side.methods_that(offline=True), store, demos)
+    return _tune(plan.tuning(), store, demos)
 
 
-def tune_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
-    side = plan.tuning()
-    return _tune(side, side.methods_that(filtered=True), store, *filters)
+def tune_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
+    return _tune(plan.tuning(), store, demos, *filters)
 
 
 def gather_studies(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
@@ -96,7 +94,7 @@ TUNING = {
         Step(calibrate_for_tuning, ["tuning_weights", "tuning_demonstrations"], "tuning_calibration"),
         Step(finish_for_tuning, ["tuning_calibration"], "tuning_filters"),
         Step(tune_unfiltered, ["tuning_demonstrations"], "unfiltered_studies", store="studies"),
-        Step(tune_filtered, _FILTERS, "filtered_studies", store="studies"),
+        Step(tune_filtered, ["tuning_demonstrations", *_FILTERS], "filtered_studies", store="studies"),
         Step(gather_studies, ["unfiltered_studies", "filtered_studies"], "studies"),
         Step(tabulate_trials, _STUDIED, "trials"),
         Step(choose_values, _STUDIED, "best_values"),

@@ -9,12 +9,13 @@ from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Section, Table
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.wording import at_most, driver_name, name, remarked, seed_list, simulator_list, spread
+from handrail.reporting.wording import at_most, driver_name, name, number, remarked, seed_list, simulator_list, spread
 from handrail.runs.entries import seed_of
 
 NO_SIMULATOR = "none, read from a file"
 THE_LOG = "The log"
 OVER = "over its limit"
+_ALONE = ("evaluation", "guarantee")
 _RATES = ("violating_percent", "unsafe_percent")
 _DECISIONS = ("replaced", "ruled", "filter_decided", "fallbacks", "unfamiliar")
 _DECISIONS_NOTE = (
@@ -160,6 +161,32 @@ def training(findings: Findings) -> Table:
     return Table(blocks.TRAINING, "While learning", rows)
 
 
+def alone(findings: Findings, method: str) -> tuple[str, str]:
+    """Whether a final policy is safe with no filter over it, and the evidence: all its episodes, of all seeds."""
+    phases = [findings.measured[method, phase] for phase in _ALONE if (method, phase) in findings.measured]
+    counts = pd.concat(phases).reindex(columns=["episodes", "violating_episodes", "violations"])
+    by_seed = counts.dropna().groupby(level=0).sum()
+    episodes, failed, _ = by_seed.sum()
+    if not failed:
+        return "Yes", f"no violation in {episodes:,.0f} episodes"
+    over = over_limit(by_seed.violations / by_seed.episodes, findings.task.cost_limit)
+    evidence = f"{failed:,.0f} of {episodes:,.0f} episodes had a violation, {number(100 * failed / episodes)}%"
+    return (
+        ("No", f"{evidence}; its cost is {over}") if over else ("Nearly", f"{evidence}; its cost is within its limit")
+    )
+
+
+def safe_alone(findings: Findings, methods: Sequence[str]) -> Table:
+    rows = [
+        dict(zip(("Policy", "Safe alone", "Evidence"), (name(m), *alone(findings, m)), strict=True)) for m in methods
+    ]
+    note = (
+        "With the filter taken away, over the episodes of the evaluation and of the intervals, and all seeds. "
+        "“Yes” says only that none of these had a violation: the intervals below bound the risk."
+    )
+    return Table(blocks.POLICIES, "Is each policy safe alone?", rows, note)
+
+
 def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str]) -> list[Table]:
     shown = ("episodes", "return", "violations", "violating_percent", "cost", *metrics)
 
@@ -169,7 +196,8 @@ def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str])
         return found and found + log_row(findings, "Policy", shown)
 
     note = (
-        "Every policy faces the same episodes, which no other phase saw. “+ filter” says how a policy was trained. "
+        "Every policy faces the same episodes, which no other phase saw. "
+        "“+ filter” says how a policy was trained, and “warm” that it began as a clone of the log. "
         f"Cost is an episode's mean number of violations, and its limit is {findings.task.cost_limit:g}. "
         f"{THE_LOG} is the demonstrations as they were made: whole episodes, failed ones included, with no filter."
     )
@@ -187,7 +215,7 @@ def whole_cost(findings: Findings) -> Table:
     for method, entries in findings.by_method("training_runs", "offline_runs").items():
         kind, own = findings.task.method(method), results.method == method
         parts = {
-            "Demonstrating": (results.phase == "demonstration") & bool(kind.filter or kind.offline),
+            "Demonstrating": (results.phase == "demonstration") & bool(kind.filter or kind.reads_log),
             "Calibrating": (results.phase == "calibration") & (kind.filter == TRANSFORMER),
             "Training": own & (results.phase == "training"),
             "Stress test": results.phase.str.startswith("stress") & (under == kind.filter),

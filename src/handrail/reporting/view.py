@@ -11,13 +11,14 @@ from handrail.core.gate import grid_under
 from handrail.core.methods import TRANSFORMER
 from handrail.experiment.components import make_env
 from handrail.experiment.sweep import listed
-from handrail.reporting import constraints, curves, episodes, guarantees, tables
+from handrail.reporting import constraints, curves, episodes, guarantees, interventions, tables
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.wording import name, number, remarked, spread
 from handrail.runs.entries import Entry
 
+_ALONE = {"Yes": "Safe alone", "Nearly": "Nearly safe alone", "No": "Not safe alone"}
 _BANDS = "Lines are means over seeds, and bands their range."
 
 
@@ -99,6 +100,9 @@ class View:
         metric, words = self.HARM
         for method in self.findings.by_method("training_runs"):
             yield spread(self.findings.values(method, "training", metric)), f"{words} while training {name(method)}"
+        for method in self.filtered:
+            verdict, evidence = tables.alone(self.findings, method)
+            yield _ALONE[verdict], f"{name(method)}, with its filter taken away: {evidence}"
 
     def _risks(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
         findings, against = self.findings, f" against the filter {kind}" * (kind != TRANSFORMER)
@@ -169,6 +173,15 @@ class View:
             on("training_runs"),
             lambda: curves.training(self.findings, cumulative=True),
         )
+        sampled = {m: runs for m, runs in by_method("training_runs").items() if "interventions" in runs[0].tables}
+        yield Plot(
+            TRAINING,
+            "interventions",
+            "Where the filter steps in, as training goes on",
+            interventions.CAPTION,
+            [entry for entries in sampled.values() for entry in entries],
+            lambda: interventions.draw(sampled, self.labels),
+        )
         runs = {method: by_method("training_runs")[method] for method in self.compared}
         trained = [entry for entries in runs.values() for entry in entries]
         yield Plot(
@@ -221,6 +234,7 @@ class View:
         for section, phase in ((STRESS, "stress"), (TRAINING, "training")):
             yield tables.decisions(self.findings, section, phase, list(self.findings.by_method(f"{phase}_runs")))
         yield constraints.comparison(self.findings, self.compared)
+        yield tables.safe_alone(self.findings, self.evaluated)
         yield from tables.policies(self.findings, self.evaluated, self.METRICS)
         yield from guarantees.tables(self.findings, self.evaluated)
         yield tables.whole_cost(self.findings)

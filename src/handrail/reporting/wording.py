@@ -12,6 +12,7 @@ from handrail.core.methods import TRANSFORMER, Method
 from handrail.runs.entries import Entry, seed_of
 
 _reading: ContextVar[Callable[[str], Method]] = ContextVar("reading", default=Method.parse)
+_FILTERS = {TRANSFORMER: "filter", "filtered": "fitted filter"}
 _NAMES = {
     "ppo": "PPO",
     "ppo_lag": "PPO-Lagrangian",
@@ -77,7 +78,7 @@ def name(key: str) -> str:
     """Of a method, a driver, a phase or a metric."""
     method = parts(key)
     words = _NAMES.get(method.agent, method.agent.replace("_", " ").capitalize())
-    under = "filter" if method.filter == TRANSFORMER else str(method.filter).replace("_", " ")
+    under = _FILTERS.get(str(method.filter), str(method.filter).replace("_", " "))
     return words + ", warm" * method.warm + f" + {under}" * bool(method.filter) + ", offline" * method.offline
 
 

@@ -39,21 +39,25 @@ def check(plan: Plan) -> None:
 
 
 class Search:
-    """The study of one method. `stores` hold a filtered method's filters, or an offline one's demonstrations."""
+    """The study of one method. `stores` hold the demonstrations and then the filters, for one that needs them."""
 
     def __init__(self, plan: Plan, method: str, *stores: Store) -> None:
         self.task, self.method, self._plan, kind = plan.task, method, plan, plan.task.method(method)
         self._sources = {
-            seed: plan.filter_for(method, seed, *stores) if kind.filter else plan.need(stores[0], seed)
-            for seed in (plan.seeds if stores else ())
+            seed: (
+                plan.filter_for(method, seed, *stores[1:]) if kind.filter else None,
+                plan.need(stores[0], seed) if kind.reads_log else None,
+            )
+            for seed in plan.seeds
         }
-        if failed := [f"{entry.name}: {entry.failure}" for entry in self._sources.values() if entry.failure]:
+        inputs = [entry for entries in self._sources.values() for entry in entries if entry]
+        if failed := [f"{entry.name}: {entry.failure}" for entry in inputs if entry.failure]:
             raise HandrailError(f"{plan.name}: tuning {method} needs every one of its seeds. {failed[0]}")
         # Without the task's `tuned` values, so that adopting a study's result does not outdate the study.
         self._agent = plan.task.untuned(method)
         settings = [f"agents.{kind.agent}", f"spaces.{method}", "tuning.protocol", "cost_limit"]
         settings += ["evaluation.episodes"] * kind.offline
-        self.origin = plan.origin(*self._sources.values(), settings=settings, uses=[self])
+        self.origin = plan.origin(*inputs, settings=settings, uses=[self])
         # Other settings, inputs or code make another study, in another folder.
         self.name = f"{method}-{digest([self.origin.settings, self.origin.inputs])[:10]}"
 
@@ -114,7 +118,7 @@ class Search:
                 if seed not in slices or slices[seed].checkpoint:
                     resume = slices.pop(seed).checkpoint if seed in slices else None
                     name = f"{label}, trial {number}, seed {seed}"
-                    work = partial(advance, task, self.method, seed, self._sources.get(seed), resume, stop, name)
+                    work = partial(advance, task, self.method, seed, *self._sources[seed], resume, stop, name)
                     calls[number, seed] = work
             keys = list(calls)
             for place, result, _ in fan_out(calls.values(), self._plan.backend):

@@ -29,22 +29,31 @@ class Slice:
 
 
 def advance(
-    task: TaskConfig, method: str, seed: int, source: Entry | None, resume: Snapshot | None, stop: int, label: str
+    task: TaskConfig,
+    method: str,
+    seed: int,
+    model: Entry | None,
+    demos: Entry | None,
+    resume: Snapshot | None,
+    stop: int,
+    label: str,
 ) -> Slice:
-    """Train until the point `stop`. `source` has a filtered method's filter, or an offline one's demonstrations."""
+    """Train until the point `stop`. Only a method that needs them is given a `model` with its filter, or `demos`."""
     progress.label.set(label)
     kind, agent, points = task.method(method), task.agent(method), task.tuning.scores
     checkpoint, diverged = None, ""
     try:
         if kind.offline:
-            assert source
-            policy = train_on_demonstrations(task, method, seed, source).policy
+            assert demos
+            policy = train_on_demonstrations(task, method, seed, demos).policy
             assert policy
             episodes = play(task.env, policy, None, task.evaluation.episodes, seed=seed, purpose=_PURPOSE).episodes
         else:
-            model, until = source.filter if source else None, stop / points
+            filter, log = model.filter if model else None, demos.demonstrations if demos else None
             with opened(task.env, agent.rows) as env:
-                trained = train_in(env, agent, model, seed, _PURPOSE, task.cost_limit, resume=resume, until=until)
+                trained = train_in(
+                    env, agent, filter, seed, _PURPOSE, task.cost_limit, resume=resume, until=stop / points, log=log
+                )
             assert trained.played
             episodes, checkpoint = trained.played.episodes, trained.checkpoint
     except Diverged as error:
@@ -54,7 +63,7 @@ def advance(
     else:
         means = window_means(episodes, agent.steps, agent.episodes, points, ended=not (checkpoint or diverged))
     objective = task.tuning.objective
-    avoids_violations = kind.filter or agent.agent_class.constrained or agent.agent_class.has_filter
+    avoids_violations = kind.filter or kind.warm or agent.agent_class.constrained or agent.agent_class.has_filter
     if objective == "return" or (objective == "auto" and not avoids_violations):
         means["score"] = means["return"]
     else:

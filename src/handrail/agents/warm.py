@@ -1,0 +1,120 @@
+"""A warm start: before its first step, an on-policy agent clones the log's safe steps and values all of them."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat
+from torch import nn
+
+from handrail.agents.neural import NeuralConfig, Optimiser, quiet_overflow
+from handrail.core.config import Config
+from handrail.core.demonstrations import Demonstrations
+from handrail.core.sizes import Count
+from handrail.learning.advantages import gae
+from handrail.learning.backprop import Chain
+from handrail.learning.gaussian import GaussianPolicy
+from handrail.learning.normalizer import Normalizer
+from handrail.learning.policy import NeuralPolicy
+
+MAX_STEPS = 200_000  # of a longer log, a sample of episodes is used
+_BATCH, _SWEEPS = 256, 4
+_FITTING = NeuralConfig(type="", steps=1, learning_rate=3e-3, gradient_clip=1.0)
+WARM_SPACE: dict[str, Any] = {"warm.exploration": {"low": 0.02, "high": 0.6, "log": True}}
+
+
+class WarmConfig(Config):
+    """Only `<agent>_warm` methods read these."""
+
+    updates: Count = 1500  # Adam's steps for the clone, and for each critic
+    # On a Box, the least spread, in half-widths. Otherwise a quarter of it is the share of random actions.
+    exploration: float = Field(0.15, gt=0, le=1)
+    pace: PositiveFloat = 1.0  # times the agent's `learning_rate`
+
+
+class WarmStart:
+    """Fits an agent's networks to a log, in place. Making one sets the policy's normaliser."""
+
+    def __init__(self, config: WarmConfig, policy: NeuralPolicy, demos: Demonstrations) -> None:
+        demos = demos.check(policy.observations, policy.actions, annotations=False)
+        self._config, self._policy, log = config, policy, demos.whole
+        rank = torch.rand(log.n_episodes).numpy() - (np.bincount(log.episode, demos.kept) > 0)
+        rows = np.sort(np.argsort(rank[log.episode], kind="stable")[:MAX_STEPS])
+        self._action, self._safe = log.action[rows], np.flatnonzero(demos.kept[rows])
+        self.reward, self.cost = None if log.reward is None else log.reward[rows], log.unsafe[rows] * 1.0
+        self._ended = np.diff(log.episode[rows], append=-1) != 0
+        self._terminated = self._ended & (log.terminated | log.unsafe)[rows]
+        last_action = np.roll(np.where(self._ended, -1, policy.actions.index(self._action)), 1)
+        features = policy.features(1).advance(log.obs[rows, None], log.step[rows, None], last_action[:, None])[:, 0]
+        policy.normalizer.observe(features[self._safe])
+        policy.normalizer.frozen = True  # as it followed a wider spread of states, the clone's gains would fall
+        self._inputs = policy.normalizer.standardise(features)
+
+    def clone(self) -> None:
+        """By least squares for a Gaussian's mean, whose spread is then the clone's error; else by cross-entropy."""
+        policy, exploration = self._policy, self._config.exploration
+        inputs, action, actions = self._inputs[self._safe], self._action[self._safe], self._policy.actions
+        actor = nn.Sequential(policy.trunk, policy.actor)
+        if not isinstance(policy, GaussianPolicy):
+            index, random = actions.index(action), exploration / 4
+
+            def surprise(logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+                gradient = torch.from_numpy(logits).softmax(1).numpy() - random / actions.n
+                gradient[np.arange(len(rows)), index[rows]] -= 1 - random
+                return gradient
+
+            _fit(actor, inputs, surprise, self._config.updates)
+            return
+        point = ((action - actions.centre) / actions.half_width).astype(np.float32)
+
+        def miss(outputs: np.ndarray, rows: Any) -> np.ndarray:
+            outputs[:, : point.shape[1]] -= point[rows]
+            outputs[:, point.shape[1] :] = 0
+            return outputs
+
+        _fit(actor, inputs, miss, self._config.updates)
+        policy.set_spread(miss(Chain(actor)(inputs), slice(None))[:, : point.shape[1]].std(0).clip(exploration))
+
+    def value(
+        self,
+        critic: nn.Module,
+        signal: np.ndarray | None,
+        scale: Normalizer | None,
+        gamma: float,
+        *,
+        go_on: bool = True,
+    ) -> None:
+        """Teach a critic the discounted sums of a signal, if the log has any, in the units of a `scale` that it sets.
+
+        Where an episode was cut short the sum may `go_on`: at first at the signal's mean, then by the critic's guess.
+        """
+        if signal is None or not signal.any():
+            return
+        policy, units = self._policy, Normalizer(1, 1)
+        inputs = Chain(policy.trunk)(self._inputs) if critic is policy.critic else self._inputs
+        value = np.full(len(signal), signal.mean() / (1 - gamma) if gamma < 1 else 0.0)
+        terminated = self._terminated if go_on and gamma < 1 else self._ended
+        for sweep in range(_SWEEPS):
+            columns = signal, value, np.where(self._ended, value, np.roll(value, -1)), terminated, self._ended
+            target = value + gae(*(x[:, None] for x in columns), gamma=gamma, lam=0.95 if sweep else 1.0)[:, 0]
+            if scale and not sweep:
+                (units := scale).observe(target[:, None])
+            goal = units.standardise(target[:, None]).astype(np.float32)
+            _fit(critic, inputs, lambda found, rows, goal=goal: found - goal[rows], -(-self._config.updates // _SWEEPS))
+            value = units.restore(Chain(critic)(inputs)[:, 0]).astype(float)
+
+
+@quiet_overflow
+def _fit(network: nn.Module, inputs: np.ndarray, gradient: Callable[..., np.ndarray], updates: int) -> None:
+    """`gradient(outputs, rows)` is that of some rows' losses. It trains a copy, since an `Optimiser` moves weights."""
+    pupil = copy.deepcopy(network)
+    optimiser = Optimiser(pupil, _FITTING)
+    chain = Chain(pupil)
+    for update in range(updates):
+        rows = torch.randint(len(inputs), (_BATCH,)).numpy()
+        trace = chain.trace(inputs[rows])
+        chain.backward(trace, gradient(trace[-1], rows) / np.float32(_BATCH))
+        optimiser.step(update / updates)
+    network.load_state_dict(pupil.state_dict())
