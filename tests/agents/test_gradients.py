@@ -55,7 +55,7 @@ def test_ppos_gradient_is_that_of_its_loss(layers, continuous, monkeypatch):
         monkeypatch.setattr(agent._optimiser, "step", lambda spent: None)
         statistics = agent.update(batch, spent=0.5)
 
-    inputs, allowed, proposed, old, advantage, target, cost_advantage, cost_target = map(torch.from_numpy, steps)
+    inputs, allowed, proposed, old, advantage, target, cost_advantage, cost_target = map(torch.from_numpy, steps[:8])
     outputs, value = policy(inputs)
     log_prob, entropy, leak = terms = slow_terms(policy, outputs, allowed, proposed)
     ratio, advantage = (log_prob - old).exp(), (advantage - 2 * cost_advantage) / 3

@@ -20,6 +20,8 @@ from handrail.pipelines.stages import (
     train_offline,
     train_transformer,
     train_unfiltered,
+    train_warm,
+    train_warm_filtered,
 )
 from handrail.reporting.findings import Findings
 from handrail.reporting.page import view_of
@@ -30,7 +32,7 @@ TINY = {"steps": 240, "rows": 2, "policy": {"hidden": [8]}}
 OFF_POLICY = TINY | {"warm_up_steps": 100, "batch": 8}
 MODEL_BASED = OFF_POLICY | {"real_episodes": 2, "imagined_episodes": 2, "refit_episodes": 4}
 AGENTS = {
-    **dict.fromkeys(("reinforce", "ppo", "ppo_lag", "ipo", "cpo", "pcpo"), TINY),
+    **dict.fromkeys(("reinforce", "ppo", "ppo_lag", "ipo", "cpo", "pcpo"), TINY | {"warm": {"updates": 4}}),
     "seditor": OFF_POLICY,
     "spice": MODEL_BASED | {"lookahead": 5},
     "spice_csc": MODEL_BASED | {"critic": {"redraws": 3}},
@@ -72,6 +74,8 @@ def findings(tmp_path_factory):
     others = filled("filters", fit_filters, demos)
     filled("stress_runs", stress_filter, filters, others)
     train_unfiltered(planned, store=Store(folder / "training_runs", ""))
+    train_warm(planned, demos, store=Store(folder / "training_runs", ""))
+    train_warm_filtered(planned, demos, filters, others, store=Store(folder / "training_runs", ""))
     runs = filled("training_runs", train_filtered, filters, others), filled("offline_runs", train_offline, demos)
     filled("evaluations", evaluate_policies, *runs, filters, others)
     return Findings.gather(planned, stores)

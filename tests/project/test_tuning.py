@@ -21,12 +21,13 @@ def trial_runs(project):
 
 
 def test_every_kind_of_method_is_tuned_from_an_empty_folder_and_the_next_run_uses_the_values(unrun):
-    methods = ["ppo", "ppo_st", "reinforce_offline"]
+    methods = ["ppo", "ppo_st", "ppo_warm_st", "reinforce_offline"]
     stored = run(unrun, "gridworld_tuning", *SMALL, f"methods={'+'.join(methods)}")
     assert {name.split("/")[0].split("_")[0] for name in stored} == {"studies", "tuning"}
     trials = pd.read_csv(unrun / OUT / "trials.csv")
     assert trials.groupby("method").state.agg(list).to_dict() == {method: ["complete"] * 2 for method in methods}
     violations = trials.groupby("method").violations.sum()
+    assert trials[trials.method == "ppo_warm_st"]["warm.exploration"].nunique() == 2
     assert violations.ppo_st < violations.ppo / 5
     assert {f"{method}_history.png" for method in methods} <= {path.name for path in (unrun / OUT).glob("figures/*")}
 

@@ -46,7 +46,7 @@ def formula(monkeypatch):
     """The score peaks at gamma 0.97, and gains 1 at each point. Lists each call's gamma, seed and stop."""
     calls = []
 
-    def scored(task, method, seed, source, resume, stop, label):
+    def scored(task, method, seed, model, demos, resume, stop, label):
         gamma, point = task.agent(method).gamma, np.arange(1, stop + 1)
         calls.append((gamma, seed, stop))
         score = -1000 * abs(gamma - 0.97) + point + seed - 100
