@@ -24,7 +24,7 @@ from handrail.experiment.play import play
 from handrail.experiment.train import train_in
 from handrail.experiment.tuning.config import with_values
 
-EPISODES = 200
+EPISODES = 100
 METHODS = ("ppo", "ppo_warm", "ppo_filtered", "ppo_warm_filtered")
 HEADER = "Plant", "Method", "Seed", "Violations in training", "Return alone", "Failing alone", "Controller's return"
 

@@ -144,5 +144,7 @@ def test_a_trainings_sample_of_interventions_is_even_and_bounded(monkeypatch):
     assert 150 <= len(masked) <= 300 and masked.steps.diff().max() < 40 and masked.step.nunique() == 10
     np.testing.assert_allclose(masked.blocked, 1 / 3)
     corrected = train_in(Greedy(8, True), config, AtMostZero(), 0)
-    assert corrected.interventions.corrected.mean() == pytest.approx(corrected.played.metrics["replaced"] / 4000, abs=0.1)
+    assert corrected.interventions.corrected.mean() == pytest.approx(
+        corrected.played.metrics["replaced"] / 4000, abs=0.1
+    )
     assert train_in(Corridor(8), config, None, 0).interventions is None

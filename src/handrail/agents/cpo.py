@@ -78,7 +78,7 @@ class Cpo(Agent):
         steps = estimator.prepare(batch)
         # Until an episode has finished the cost is unknown, and the step may only keep it from rising.
         excess = (estimator.excess or 0.0) / (estimator.episode_length if config.excess_per_step else 1)
-        statistics = self._improve(steps, excess, spent)
+        statistics = self._improve(steps, excess, spent, config.leak_weight(batch))
         critic, cost_critic = estimator.critic(), estimator.cost_critic()
         for _ in range(config.epochs):
             for some in steps.minibatches(config.minibatch_steps):
@@ -88,7 +88,7 @@ class Cpo(Agent):
                 self._optimiser.step(spent)
         return statistics | {"value_loss": float((error**2).mean())}
 
-    def _improve(self, steps: Samples, excess: float, spent: float) -> dict[str, float]:
+    def _improve(self, steps: Samples, excess: float, spent: float, leak_weight: float) -> dict[str, float]:
         config, policy = self._config, self.policy
         columns = steps.inputs, steps.allowed, steps.log_prob, steps.advantage, steps.cost_advantage
         inputs, allowed, old_log_prob, advantage, cost_advantage = map(torch.from_numpy, columns)
@@ -96,7 +96,7 @@ class Cpo(Agent):
         def surrogates(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             log_prob, entropy, leak = policy.terms(outputs, steps.allowed, steps.proposed, steps.corrected)
             ratio = (log_prob - old_log_prob).exp()
-            extra = config.entropy_weight * config.fading(spent) * entropy - config.blocked_weight * leak
+            extra = config.entropy_weight * config.fading(spent) * entropy - leak_weight * leak
             return (ratio * advantage + extra).mean(), (ratio * cost_advantage).mean(), entropy.mean()
 
         old = policy.outputs(inputs)

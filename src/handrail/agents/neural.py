@@ -14,6 +14,7 @@ from handrail.agents.base import AgentConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.state import Stateful
+from handrail.core.trajectories import Trajectories
 from handrail.learning.policy import PolicyConfig, check_finite
 
 _ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
@@ -35,6 +36,8 @@ class NeuralConfig(AgentConfig):
     gamma: Share = 0.99
     entropy_weight: NonNegativeFloat = 0.0
     blocked_weight: NonNegativeFloat = 1.0  # of the loss that unlearns blocked actions
+    # Times that, under a mask that learns. It comes to block only at the last moment, so its lessons are rare.
+    edge_weight: NonNegativeFloat = 40.0
 
     def memory(self, spec: TaskSpec) -> dict[str, int]:
         widths = (len(spec.observations) * (1 + len(self.policy.traces)), *self.policy.hidden, spec.actions.n)
@@ -42,6 +45,9 @@ class NeuralConfig(AgentConfig):
             "policy.hidden": 48 * sum(a * b for a, b in pairwise(widths)),  # an actor, two critics, and Adam's state
             "rows, update_every or policy.hidden": 8 * self._batch_steps(spec) * sum(widths),
         }
+
+    def leak_weight(self, batch: Trajectories) -> float:
+        return self.blocked_weight * (self.edge_weight if batch.filter_learns and batch.proposed.ndim == 2 else 1)
 
     def fading(self, spent: float) -> float:
         return 1 - spent if self.anneal else 1.0

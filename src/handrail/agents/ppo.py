@@ -120,7 +120,7 @@ class Ppo(Agent):
         moved = policy.drift(steps.inputs, steps.allowed) if config.target_kl else None
         trunk, actor, critic = Chain(policy.trunk), Chain(policy.actor, inner=True), estimator.critic()
         cost_critic, shared = estimator.cost_critic() if penalty else None, config.policy.shared
-        weights = config.clip, config.entropy_weight * config.fading(spent), config.blocked_weight
+        weights = config.clip, config.entropy_weight * config.fading(spent), config.leak_weight(batch)
         for _ in range(config.epochs):
             for some in steps.minibatches(config.minibatch_steps):
                 hidden = trunk.trace(some.inputs)

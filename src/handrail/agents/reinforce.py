@@ -67,7 +67,7 @@ class Reinforce(Agent):
         logits, value = self.policy(torch.from_numpy(self.policy.normalizer.standardise(inputs)))
         log_prob, entropy, leak = self.policy.terms(logits, allowed, action)
         bonus = config.entropy_weight * config.fading(spent) * self._optimiser.pace  # a full one would undo a clone
-        loss = config.blocked_weight * leak - bonus * entropy
+        loss = config.leak_weight(batch) * leak - bonus * entropy
         advantage = torch.from_numpy(returns)
         if config.baseline:
             self._returns.observe(returns[:, None])

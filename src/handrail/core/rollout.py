@@ -55,7 +55,7 @@ class Rollout(Stateful):
         """Like `run`, and returns the steps."""
         recorded: list[dict[str, np.ndarray]] = []
         self.run(episodes=episodes, steps=steps, ticks=ticks, record=recorded.append)
-        return Trajectories.stack(recorded, self._ledger.newly_finished())
+        return Trajectories.stack(recorded, self._ledger.newly_finished(), filter_learns=self.filter_learns)
 
     def run(
         self,

@@ -36,6 +36,7 @@ class Trajectories:
     extras: dict[str, np.ndarray]
     # The ledger's steps and violations [N, 2] of the episodes that finished here, wherever they began
     finished: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
+    filter_learns: bool = False
 
     @property
     def proposed(self) -> np.ndarray:
@@ -43,11 +44,11 @@ class Trajectories:
         return self.extras.get(PROPOSED, self.action)
 
     @classmethod
-    def stack(cls, steps: list[dict[str, np.ndarray]], finished: np.ndarray) -> Self:
+    def stack(cls, steps: list[dict[str, np.ndarray]], finished: np.ndarray, *, filter_learns: bool = False) -> Self:
         """From one dictionary a step. Keys that are not fields become `extras`."""
         columns: dict[str, Any] = {name: np.array([step[name] for step in steps]) for name in steps[0]}
         named = {field.name: columns.pop(field.name) for field in fields(cls) if field.name in columns}
-        return cls(**named, extras=columns, finished=finished)
+        return cls(**named, extras=columns, finished=finished, filter_learns=filter_learns)
 
     def in_order(self, episodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The index of some episodes' steps, by episode and time."""
