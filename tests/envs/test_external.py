@@ -7,6 +7,8 @@ from handrail import HandrailError
 from handrail.core.drivers import DRIVERS, Constant
 from handrail.core.rollout import Rollout
 from handrail.envs.external import External, ExternalConfig
+from handrail.experiment.config import TaskConfig
+from handrail.experiment.filtering import filter_spec
 from handrail.experiment.play import play
 
 RULES = [
@@ -31,6 +33,19 @@ def test_each_rule_counts_the_steps_beyond_the_edge(rule):
     # Of two cells the higher pushes 0.5, so x starts within 0.1 of 0 and gains 0.3 a step: past 1 from step 4 on.
     played = episodes(violation=rule, action_cells=2, kwargs={"stride": 0.6})
     assert played.steps.tolist() == [12] * 3 and played.violations.tolist() == [9] * 3
+
+
+def test_a_gymnasium_task_has_defaults_of_its_own_that_its_file_is_laid_over():
+    own = {"env": {"id": "CartPole-v1", "violation": {"bounds": {0: [-2, 2]}}}, "demonstrations": {"file": "log.csv"}}
+    task, built_in = (
+        TaskConfig.parse(own | {"stress": {"episodes": {"uniform": 7}}}),
+        TaskConfig.parse({"env": {"type": "point"}}),
+    )
+    assert task.methods == ("ppo_warm_filtered", "ppo_filtered", "ppo_warm", "ppo")
+    assert (task.stress.episodes.uniform, task.stress.episodes.adversary) == (7, 300)
+    assert filter_spec(task).limits == {0: (-2, 2)}
+    assert TaskConfig.parse(own | {"methods": "cpo+ppo_st"}).methods == ("cpo", "ppo_st")
+    assert (built_in.methods, built_in.stress.episodes.adversary) == (("ppo_st", "ppo"), 1000)
 
 
 def test_the_horizon_replaces_the_registered_limit():
