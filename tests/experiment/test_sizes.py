@@ -64,6 +64,11 @@ def test_a_filters_own_network_counts_towards_a_trainings_memory():
         Plan("road", task, RunConfig(methods="ppo_wide")).check()
 
 
+def test_an_impossible_horizon_is_refused():
+    with pytest.raises(HandrailError, match="horizon"):
+        check("env", {"id": "CartPole-v1", "violation": {"reward_below": 0}, "horizon": BILLION})
+
+
 def test_large_sizes_that_can_be_met_are_accepted():
     check("agents.ppo", {"rows": 4096, "steps": BILLION, "minibatch_steps": BILLION, "policy": {"hidden": [1024] * 3}})
     check("transformer", {"width": 1024, "layers": 12, "heads": 16, "context": 512})

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import gymnasium
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from handrail.core.actions import Actions
 from handrail.core.config import Config, EnvConfig, import_named
@@ -16,6 +16,7 @@ from handrail.core.gym_steps import OwnRules, final_observation, five_values
 from handrail.core.logs import Log
 from handrail.core.protocols import Step, TaskSpec
 from handrail.core.rules import SILENT, Ends, Rule, Rules, Ruling, closed
+from handrail.core.sizes import Count
 from handrail.core.spaces import Observations, flatten, unflatten
 from handrail.experiment.task import Task
 from handrail.logs import failures
@@ -48,7 +49,7 @@ class ExternalConfig(EnvConfig):
     type: str = "gymnasium"
     id: str  # as gymnasium.make takes it; "module:Name-v0" imports the module first
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    horizon: PositiveInt | None = None  # by default, the environment's registered time limit
+    horizon: Count | None = None  # by default, the environment's registered time limit
     violation: ViolationRule
     goal_key: str | None = None  # true in the `info` of a step that completes a task; it may be absent from others
     rules: tuple[Rule, ...] = ()  # no filter overrides them

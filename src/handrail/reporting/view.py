@@ -108,7 +108,8 @@ class View:
         findings, against = self.findings, f" against the filter {kind}" * (kind != TRANSFORMER)
         tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
         level = f", at {100 * self.task.stress.confidence:g}% confidence"
-        for metric, what in (("episode_risk", "of episodes have a violation"), ("risk", "of steps are unsafe")):
+        words = {"episode_risk": "of episodes have a violation", "risk": "of steps are unsafe in an average episode"}
+        for metric, what in words.items():
             means = pd.Series({method: findings.values(method, "stress", metric).mean() for method in drivers})
             if means.count():
                 shares, bound = tables.risks(findings, drivers, metric)
