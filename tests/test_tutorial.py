@@ -13,6 +13,7 @@ def test_the_tutorial_runs_and_does_what_it_says(tmp_path, monkeypatch):
         for block in re.findall(r"^```python\n(.*?)^```", TUTORIAL.read_text(), re.DOTALL | re.MULTILINE):
             exec(block, names)
 
+    assert names["lengths"] == [500] * 4
     assert names["mask"].tolist() == [True, False, True, True]
     assert names["info"]["shield_replaced"] and names["reward"] < 0
     assert names["masks"].shape == (4, 4) and names["masks"].all()
