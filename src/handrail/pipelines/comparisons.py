@@ -4,7 +4,7 @@ import pandas as pd
 
 from handrail.experiment import rivals, sweep
 from handrail.experiment.plan import Plan
-from handrail.pipelines.stages import STAGES, Step
+from handrail.pipelines.stages import STAGES, NodeSpec
 from handrail.reporting.gallery import Gallery, Pictures
 from handrail.reporting.page import plots_of
 from handrail.runs.entries import Index
@@ -46,15 +46,15 @@ def plot_sweep(plan: Plan, runs: Store, *, store: Gallery) -> Pictures:
 RIVALS = {
     "safe_data": STAGES["safe_data"],
     "rivals": [
-        Step(compare_rivals, ["demonstrations"], "rival_runs"),
-        Step(tabulate_rivals, ["rival_runs", "demonstrations"], "rivals"),
-        Step(plot_rivals, ["rival_runs", "demonstrations"], "rivals_figure"),
+        NodeSpec(compare_rivals, ["demonstrations"], "rival_runs"),
+        NodeSpec(tabulate_rivals, ["rival_runs", "demonstrations"], "rivals"),
+        NodeSpec(plot_rivals, ["rival_runs", "demonstrations"], "rivals_figure"),
     ],
 }
 SWEEP = {
     "sweep": [
-        Step(sweep_cost_limits, [], "sweep_runs"),
-        Step(tabulate_sweep, ["sweep_runs"], "sweep"),
-        Step(plot_sweep, ["sweep_runs"], "sweep_figure"),
+        NodeSpec(sweep_cost_limits, [], "sweep_runs"),
+        NodeSpec(tabulate_sweep, ["sweep_runs"], "sweep"),
+        NodeSpec(plot_sweep, ["sweep_runs"], "sweep_figure"),
     ]
 }

@@ -15,11 +15,10 @@ from handrail.reporting.gallery import GALLERIES, Gallery, Pictures
 from handrail.reporting.guarantees import intervals
 from handrail.reporting.page import plots_of, render
 from handrail.runs.entries import Entry, Index
-from handrail.runs.jobs import Job
 from handrail.runs.store import Store
 
 
-class Step(NamedTuple):
+class NodeSpec(NamedTuple):
     """`func(plan, *inputs)`. Datasets are named without the task.
 
     A node cannot read its own output, and Kedro saves only when it returns. So a function with the keyword `store`
@@ -30,6 +29,8 @@ class Step(NamedTuple):
     inputs: Sequence[str]
     output: str
     store: str | None = None  # in place of the output, where several nodes fill one dataset
+    name: str | None = None  # in place of the function's, where it serves several nodes
+    plan: Callable[[Any], BasePlan] | None = None  # from the task's plan to the one that the function gets
 
 
 def collect_demonstrations(plan: Plan, *, store: Store) -> Index:
@@ -70,10 +71,6 @@ def finish_filter(plan: Plan, calibration: Store, figures: Gallery | None = None
     return _for_transformer(plan, store, filtering.finish, calibration)
 
 
-def _under_filter(plan: Plan, work: Work, method: str, filters: Sequence[Store], **made_with: Any) -> list[Job]:
-    return [plan.job(work, (method, seed), plan.filter_for(method, seed, *filters), **made_with) for seed in plan.seeds]
-
-
 def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
     jobs = []
     for name, driver in product(plan.filters, filtering.stress_episodes(plan.task)):
@@ -82,50 +79,45 @@ def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
         settings += ["stress.episodes.uniform"] * (getattr(plan.task.stress.episodes, driver) is None)
         settings += ["stress.adversary"] * (driver in ("adversary", "constant"))
         method, uses = Method(driver, name).name, [plan.task.stress.adversary] * (driver == "adversary")
-        jobs += _under_filter(plan, filtering.stress, method, filters, settings=settings, uses=uses)
+        for seed in plan.seeds:
+            model = plan.filter_for(method, seed, *filters)
+            jobs.append(plan.job(filtering.stress, (method, seed), model, settings=settings, uses=uses))
     return store.map(jobs, plan.backend)
 
 
-def _training(plan: Plan, method: str) -> dict[str, Any]:
-    """What it depends on."""
-    name, agent = plan.task.method(method).agent, plan.task.agent(method).agent_class
-    return {"settings": [f"agents.{name}", f"tuned.{method}"] + ["cost_limit"] * agent.constrained}
+def _train(plan: Plan, store: Store, demos: Store | None, *filters: Store, **kind: bool) -> Index:
+    """The methods of one `kind`. Each gets its filter and the demonstrations, where it uses them."""
+    jobs = []
+    for name, seed in product(plan.methods_that(**kind), plan.seeds):
+        method, constrained = plan.task.method(name), plan.task.agent(name).agent_class.constrained
+        settings = [f"agents.{method.agent}", f"tuned.{name}"] + ["cost_limit"] * constrained
+        model = plan.filter_for(name, seed, *filters) if method.filter else None
+        log = None if demos is None else plan.need(demos, seed)
+        if method.offline:
+            jobs.append(plan.job(agents.train_on_demonstrations, (name, seed), log, settings=settings))
+        else:
+            jobs.append(plan.job(agents.train_online, (name, seed), model, log, settings=settings))
+    return store.map(jobs, plan.backend)
 
 
 def train_offline(plan: Plan, demos: Store, *, store: Store) -> Index:
-    jobs = []
-    for method in plan.methods_that(offline=True):
-        jobs += plan.per_seed(agents.train_on_demonstrations, demos, method=method, **_training(plan, method))
-    return store.map(jobs, plan.backend)
+    return _train(plan, store, demos, offline=True)
 
 
 def train_unfiltered(plan: Plan, *, store: Store) -> Index:
-    jobs = []
-    for method in plan.methods_that():
-        jobs += plan.per_seed(agents.train_online, None, method=method, **_training(plan, method))
-    return store.map(jobs, plan.backend)
+    return _train(plan, store, None)
 
 
 def train_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
-    jobs = []
-    for method in plan.methods_that(filtered=True):
-        jobs += _under_filter(plan, agents.train_online, method, filters, **_training(plan, method))
-    return store.map(jobs, plan.backend)
+    return _train(plan, store, None, *filters, filtered=True)
 
 
 def train_warm(plan: Plan, demos: Store, *, store: Store) -> Index:
-    jobs = []
-    for method in plan.methods_that(warm=True):
-        jobs += plan.per_seed(agents.train_online, None, demos, method=method, **_training(plan, method))
-    return store.map(jobs, plan.backend)
+    return _train(plan, store, demos, warm=True)
 
 
 def train_warm_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
-    jobs = []
-    for method, seed in product(plan.methods_that(filtered=True, warm=True), plan.seeds):
-        inputs = plan.filter_for(method, seed, *filters), plan.need(demos, seed)
-        jobs.append(plan.job(agents.train_online, (method, seed), *inputs, **_training(plan, method)))
-    return store.map(jobs, plan.backend)
+    return _train(plan, store, demos, *filters, filtered=True, warm=True)
 
 
 def gather_runs(plan: Plan, *parts: Index) -> Index:
@@ -196,38 +188,38 @@ def write_report(plan: BasePlan, *inputs: Store | Gallery) -> str:
 _FILTERS = ["safety_transformer", "filters"]
 _TRAINED = ["training_runs", "offline_runs", *_FILTERS]
 STAGES = {
-    "safe_data": [Step(collect_demonstrations, [], "demonstrations")],
+    "safe_data": [NodeSpec(collect_demonstrations, [], "demonstrations")],
     "dataset_analysis": [
-        Step(check_demonstrations, ["demonstrations"], "coverage"),
-        Step(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
-        Step(train_offline, ["demonstrations"], "offline_runs"),
+        NodeSpec(check_demonstrations, ["demonstrations"], "coverage"),
+        NodeSpec(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
+        NodeSpec(train_offline, ["demonstrations"], "offline_runs"),
     ],
     "transformer_training": [
-        Step(train_transformer, ["demonstrations"], "weights"),
-        Step(fit_filters, ["demonstrations"], "filters"),
+        NodeSpec(train_transformer, ["demonstrations"], "weights"),
+        NodeSpec(fit_filters, ["demonstrations"], "filters"),
     ],
     "calibration": [
-        Step(choose_threshold, ["weights", "demonstrations"], "calibration"),
-        Step(plot_calibration, ["weights", "calibration"], "calibration_figures"),
-        Step(finish_filter, ["calibration", "calibration_figures"], "safety_transformer"),
+        NodeSpec(choose_threshold, ["weights", "demonstrations"], "calibration"),
+        NodeSpec(plot_calibration, ["weights", "calibration"], "calibration_figures"),
+        NodeSpec(finish_filter, ["calibration", "calibration_figures"], "safety_transformer"),
     ],
     "stress_test": [
-        Step(stress_filter, _FILTERS, "stress_runs"),
-        Step(plot_worst_episodes, ["stress_runs", *_FILTERS], "stress_figures"),
+        NodeSpec(stress_filter, _FILTERS, "stress_runs"),
+        NodeSpec(plot_worst_episodes, ["stress_runs", *_FILTERS], "stress_figures"),
     ],
     "rl_training": [
-        Step(train_unfiltered, [], "unfiltered_runs", store="training_runs"),
-        Step(train_filtered, _FILTERS, "filtered_runs", store="training_runs"),
-        Step(train_warm, ["demonstrations"], "warm_runs", store="training_runs"),
-        Step(train_warm_filtered, ["demonstrations", *_FILTERS], "warm_filtered_runs", store="training_runs"),
-        Step(gather_runs, ["unfiltered_runs", "filtered_runs", "warm_runs", "warm_filtered_runs"], "training_runs"),
+        NodeSpec(train_unfiltered, [], "unfiltered_runs", store="training_runs"),
+        NodeSpec(train_filtered, _FILTERS, "filtered_runs", store="training_runs"),
+        NodeSpec(train_warm, ["demonstrations"], "warm_runs", store="training_runs"),
+        NodeSpec(train_warm_filtered, ["demonstrations", *_FILTERS], "warm_filtered_runs", store="training_runs"),
+        NodeSpec(gather_runs, ["unfiltered_runs", "filtered_runs", "warm_runs", "warm_filtered_runs"], "training_runs"),
     ],
     "evaluation": [
-        Step(evaluate_policies, _TRAINED, "evaluations"),
-        Step(guarantee_policies, ["evaluations", *_TRAINED], "guarantees"),
-        Step(tabulate_intervals, Findings.STORES, "intervals"),
-        Step(tabulate_results, Findings.STORES, "results"),
-        Step(plot_results, Findings.STORES, "evaluation_figures"),
-        Step(write_report, [*Findings.STORES, *GALLERIES], "report"),
+        NodeSpec(evaluate_policies, _TRAINED, "evaluations"),
+        NodeSpec(guarantee_policies, ["evaluations", *_TRAINED], "guarantees"),
+        NodeSpec(tabulate_intervals, Findings.STORES, "intervals"),
+        NodeSpec(tabulate_results, Findings.STORES, "results"),
+        NodeSpec(plot_results, Findings.STORES, "evaluation_figures"),
+        NodeSpec(write_report, [*Findings.STORES, *GALLERIES], "report"),
     ],
 }

@@ -1,6 +1,8 @@
 """The search for each method's settings. A side branch, with seeds, demonstrations and filters of its own."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import pandas as pd
 
@@ -8,7 +10,7 @@ from handrail.experiment.plan import Plan
 from handrail.experiment.tuning.search import Search
 from handrail.experiment.tuning.study import studies_in
 from handrail.pipelines import stages
-from handrail.pipelines.stages import Step
+from handrail.pipelines.stages import NodeSpec
 from handrail.project.mlflow_runs import log_trial
 from handrail.reporting import tuning
 from handrail.reporting.gallery import Gallery, Pictures
@@ -26,24 +28,10 @@ def _side(plan: Plan, *, log: bool = False) -> Plan:
     return side
 
 
-def demonstrate_for_tuning(plan: Plan, *, store: Store) -> Index:
-    return stages.collect_demonstrations(_side(plan, log=True), store=store)
-
-
-def fit_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
-    return stages.train_transformer(_side(plan), demos, store=store)
-
-
-def fit_others_for_tuning(plan: Plan, demos: Store, *, store: Store) -> Index:
-    return stages.fit_filters(_side(plan), demos, store=store)
-
-
-def calibrate_for_tuning(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
-    return stages.choose_threshold(_side(plan), weights, demos, store=store)
-
-
-def finish_for_tuning(plan: Plan, calibration: Store, *, store: Store) -> Index:
-    return stages.finish_filter(_side(plan), calibration, store=store)
+def _reused(name: str, func: Callable, inputs: list[str], output: str, *, log: bool = False) -> NodeSpec:
+    """A node of the task's own stages, on the side branch's seeds and datasets."""
+    inputs = [f"tuning_{each}" for each in inputs]
+    return NodeSpec(func, inputs, f"tuning_{output}", name=f"{name}_for_tuning", plan=partial(_side, log=log))
 
 
 def _tune(side: Plan, store: Store, demos: Store, *filters: Store) -> Index:
@@ -62,10 +50,6 @@ def tune_unfiltered(plan: Plan, demos: Store, *, store: Store) -> Index:
 
 def tune_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
     return _tune(plan.tuning(), store, demos, *filters)
-
-
-def gather_studies(plan: Plan, unfiltered: Index, filtered: Index) -> Index:
-    return unfiltered | filtered
 
 
 def tabulate_trials(plan: Plan, studies: Store, *inputs: Store) -> pd.DataFrame:
@@ -88,16 +72,16 @@ _FILTERS = ["tuning_filters", "tuning_other_filters"]
 _STUDIED = ["studies", "tuning_demonstrations", "tuning_calibration", *_FILTERS]
 TUNING = {
     "tuning": [
-        Step(demonstrate_for_tuning, [], "tuning_demonstrations"),
-        Step(fit_for_tuning, ["tuning_demonstrations"], "tuning_weights"),
-        Step(fit_others_for_tuning, ["tuning_demonstrations"], "tuning_other_filters"),
-        Step(calibrate_for_tuning, ["tuning_weights", "tuning_demonstrations"], "tuning_calibration"),
-        Step(finish_for_tuning, ["tuning_calibration"], "tuning_filters"),
-        Step(tune_unfiltered, ["tuning_demonstrations"], "unfiltered_studies", store="studies"),
-        Step(tune_filtered, ["tuning_demonstrations", *_FILTERS], "filtered_studies", store="studies"),
-        Step(gather_studies, ["unfiltered_studies", "filtered_studies"], "studies"),
-        Step(tabulate_trials, _STUDIED, "trials"),
-        Step(choose_values, _STUDIED, "best_values"),
-        Step(plot_studies, _STUDIED, "tuning_figures"),
+        _reused("demonstrate", stages.collect_demonstrations, [], "demonstrations", log=True),
+        _reused("fit", stages.train_transformer, ["demonstrations"], "weights"),
+        _reused("fit_others", stages.fit_filters, ["demonstrations"], "other_filters"),
+        _reused("calibrate", stages.choose_threshold, ["weights", "demonstrations"], "calibration"),
+        _reused("finish", stages.finish_filter, ["calibration"], "filters"),
+        NodeSpec(tune_unfiltered, ["tuning_demonstrations"], "unfiltered_studies", store="studies"),
+        NodeSpec(tune_filtered, ["tuning_demonstrations", *_FILTERS], "filtered_studies", store="studies"),
+        NodeSpec(stages.gather_runs, ["unfiltered_studies", "filtered_studies"], "studies", name="gather_studies"),
+        NodeSpec(tabulate_trials, _STUDIED, "trials"),
+        NodeSpec(choose_values, _STUDIED, "best_values"),
+        NodeSpec(plot_studies, _STUDIED, "tuning_figures"),
     ]
 }

@@ -8,19 +8,19 @@ from typing import Any
 from kedro.pipeline import Node, Pipeline
 
 from handrail.experiment.config import RunConfig
-from handrail.pipelines.stages import Step
+from handrail.pipelines.stages import NodeSpec
 from handrail.project.datasets import STORES
 from handrail.project.tasks import plan_of
 from handrail.reporting.wording import speak_of
 
 
-def pipeline_of(task: str, stages: Mapping[str, Sequence[Step]]) -> Pipeline:
+def pipeline_of(task: str, stages: Mapping[str, Sequence[NodeSpec]]) -> Pipeline:
     """Each node is in the task's namespace, and is tagged with its stage."""
-    return Pipeline([_node(task, stage, step) for stage, steps in stages.items() for step in steps])
+    return Pipeline([_node(task, stage, spec) for stage, specs in stages.items() for spec in specs])
 
 
-def _node(task: str, stage: str, step: Step) -> Node:
-    func, n_settings = step.func, len(RunConfig.model_fields)
+def _node(task: str, stage: str, spec: NodeSpec) -> Node:
+    func, n_settings = spec.func, len(RunConfig.model_fields)
     stores = "store" in signature(func).parameters
 
     # It keeps its own annotations, which Kedro matches to the node's inputs.
@@ -29,10 +29,11 @@ def _node(task: str, stage: str, step: Step) -> Node:
         run = RunConfig.parse(dict(zip(RunConfig.model_fields, values, strict=False)))
         plan, inputs = plan_of(task, settings, run), values[n_settings:]
         speak_of(plan.task)
+        plan = spec.plan(plan) if spec.plan else plan
         if stores:
-            return func(plan, *inputs[:-1], store=inputs[-1](task, step.store or step.output))
+            return func(plan, *inputs[:-1], store=inputs[-1](task, spec.store or spec.output))
         return func(plan, *inputs)
 
     inputs = [f"params:{name}" for name in (task, *RunConfig.model_fields)]
-    inputs += [f"{task}.{name}" for name in step.inputs] + [STORES] * stores
-    return Node(call, inputs, f"{task}.{step.output}", name=func.__name__, namespace=task, tags=stage)
+    inputs += [f"{task}.{name}" for name in spec.inputs] + [STORES] * stores
+    return Node(call, inputs, f"{task}.{spec.output}", name=spec.name or func.__name__, namespace=task, tags=stage)

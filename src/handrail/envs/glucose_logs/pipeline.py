@@ -7,7 +7,7 @@ from handrail.envs.glucose_logs import stages
 from handrail.envs.glucose_logs.config import LogsConfig
 from handrail.experiment.plan import BasePlan
 from handrail.pipelines.stages import (
-    Step,
+    NodeSpec,
     plot_calibration,
     plot_coverage,
     plot_results,
@@ -49,23 +49,23 @@ def replay_held_out_days(plan: "LogsPlan", filters: Store, prepared: Store, *, s
 _STORES = ["demonstrations", "coverage", "weights", "safety_transformer", "evaluations"]
 LOGS = {
     "safe_data": [
-        Step(write_simulated_logs, [], "simulated_logs"),
-        Step(read_and_align, ["simulated_logs"], "demonstrations"),
+        NodeSpec(write_simulated_logs, [], "simulated_logs"),
+        NodeSpec(read_and_align, ["simulated_logs"], "demonstrations"),
     ],
     "dataset_analysis": [
-        Step(measure_control, ["demonstrations"], "coverage"),
-        Step(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
+        NodeSpec(measure_control, ["demonstrations"], "coverage"),
+        NodeSpec(plot_coverage, ["coverage", "demonstrations"], "coverage_figures"),
     ],
-    "transformer_training": [Step(train_transformer, ["demonstrations"], "weights")],
+    "transformer_training": [NodeSpec(train_transformer, ["demonstrations"], "weights")],
     "calibration": [
-        Step(choose_threshold, ["weights", "demonstrations"], "safety_transformer"),
-        Step(plot_calibration, ["weights"], "calibration_figures"),
+        NodeSpec(choose_threshold, ["weights", "demonstrations"], "safety_transformer"),
+        NodeSpec(plot_calibration, ["weights"], "calibration_figures"),
     ],
     "evaluation": [
-        Step(replay_held_out_days, ["safety_transformer", "demonstrations"], "evaluations"),
-        Step(tabulate_results, _STORES, "results"),
-        Step(plot_results, _STORES, "evaluation_figures"),
-        Step(write_report, [*_STORES, "coverage_figures", "calibration_figures", "evaluation_figures"], "report"),
+        NodeSpec(replay_held_out_days, ["safety_transformer", "demonstrations"], "evaluations"),
+        NodeSpec(tabulate_results, _STORES, "results"),
+        NodeSpec(plot_results, _STORES, "evaluation_figures"),
+        NodeSpec(write_report, [*_STORES, "coverage_figures", "calibration_figures", "evaluation_figures"], "report"),
     ],
 }
 
