@@ -226,7 +226,7 @@ class Plan(BasePlan):
 
     def _check_sizes(self, spec: TaskSpec) -> None:
         task = self.task
-        trainings = [("stress.adversary", task.stress.adversary, name) for name in self.filters]
+        trainings: list[tuple] = [("stress.adversary", task.stress.adversary, name) for name in self.filters]
         for name, method in zip(self.methods, map(task.method, self.methods), strict=True):
             trainings.append((f"agents.{method.agent}", task.agent(name), method.filter))
         for key, agent, kind in trainings:
