@@ -80,7 +80,7 @@ def drive(env, choose, steps):
         if ended:
             env.reset(seed=step)
         obs, _, terminated, truncated, info = env.step(choose())
-        rows.append((obs[0], info["cost"], info.get("shield_action")))
+        rows.append((obs[0], info.get("cost"), info.get("shield_action")))
         ended = terminated or truncated
     return pd.DataFrame(rows, columns=["x", "cost", "action"])
 
@@ -156,6 +156,17 @@ def test_wrappers_learn_together_unless_frozen_and_a_saved_filter_goes_on_exactl
     model.save(tmp_path)
     runs = [drive(env := ShieldedEnv(Axes(), each), outward(env), 200) for each in (model, handrail.load(tmp_path))]
     np.testing.assert_array_equal(*(np.stack(run.action) for run in runs))
+
+
+def test_crossing_a_limit_is_a_violation_even_with_no_cost_and_that_limit_moves_inwards():
+    class Silent(Axes):
+        def step(self, action):
+            self.x[0] += 2 * (self.t == 9)
+            return *super().step(action)[:4], {}
+
+    model = fitted()
+    drive(env := ShieldedEnv(Silent(), model), outward(env), 33)
+    assert model.violations == 3 and model._edges.retreat == pytest.approx([0, 0.09, 0, 0])
 
 
 def test_with_no_limits_and_no_noise_it_starts_narrow_and_widens():

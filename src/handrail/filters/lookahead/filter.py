@@ -97,7 +97,7 @@ class Lookahead(StoredFilter):
                 not self._edges.blame(state, retreat=False) for state in self._failures(np.arange(self.experience.size))
             ]
             cloned = self._clone.act(discrete=self.discrete)(torch.from_numpy(seen)).numpy()
-            slack = bool(spec.limits) and 2 * sum(unexplained) <= len(unexplained)
+            slack = bool(self._limits) and 2 * sum(unexplained) <= len(unexplained)
             self.leash = Leash.of(taken - cloned, slack=slack, discrete=self.discrete)
             self._rehearse(errors, None, [(100, 24), (100, 48), (100, 48)])
         self.start(1)
@@ -126,6 +126,7 @@ class Lookahead(StoredFilter):
             return
         new, experience = self.experience.latest(min(steps - self._absorbed, RECENT_STEPS)), self.experience
         self._absorbed = steps
+        experience.violated[new] |= self._beyond_limits(experience.after[new])
         with _learning():
             self._dynamics = self._dynamics.with_steps(*experience.transitions(new, self._dynamics.taps)[:2], self._rng)
             for state in self._failures(new):
@@ -177,9 +178,21 @@ class Lookahead(StoredFilter):
         self.experience = Experience.of(
             steps, ((after - mean) / scale).astype(np.float32), log.episode[rows], log.unsafe[rows]
         )
-        limits = {column: (ends - mean[column]) / scale[column] for column, ends in self.spec.limits.items()}
-        self._edges = Edges.of(limits, steps[kept[rows], : len(mean)])
+        self._edges = Edges.of(self._limits, steps[kept[rows], : len(mean)])
         return np.flatnonzero(kept[rows])
+
+    def _beyond_limits(self, states: np.ndarray) -> np.ndarray:
+        """An environment need not give a cost for crossing a stated limit."""
+        beyond = np.zeros(len(states), bool)
+        for column, ends in self._limits.items():
+            beyond |= (states[:, column] < ends[0]) | (states[:, column] > ends[1])
+        return beyond
+
+    @property
+    def _limits(self) -> dict[int, np.ndarray]:
+        """The stated ones, in standard units."""
+        (mean, scale), stated = self.units, self.spec.limits.items()
+        return {c: ((ends - mean[c]) / scale[c]).astype(np.float32) for c, ends in stated if np.isfinite(ends).any()}
 
     def _failures(self, steps: np.ndarray) -> Iterator[np.ndarray]:
         """The states in which runs of violations began. One that no log shows is extrapolated."""
@@ -225,17 +238,7 @@ class Lookahead(StoredFilter):
             trial = designed(trial)
         self._trial = trial if trial and known.any() else designed(trial)
         self._compile()
-        logger.debug(
-            "After %d steps: horizon %d, cushions %s, bounds %s, %d lagged inputs, leash %.2f",
-            *(
-                self.steps,
-                self.horizon,
-                self._trial.cushion[:4].round(2),
-                (self._trial.sides.bound / self._edges.limit)[:4].round(2),
-                n_inputs - 1 - imagine.n_columns,
-                self.leash.length[0],
-            ),
-        )
+        logger.debug("%r: cushions %s, leash %.2f", self, self._trial.cushion.round(2), self.leash.length[0])
 
     def _compile(self) -> None:
         self._trial = self._trial._replace(sides=self._edges.sides(self._trial.cushion)).doubting(self._dynamics.doubt)

@@ -30,4 +30,4 @@ def units_of(
     for column, ends in limits.items():
         if ways := [abs(end - mean[column]) for end in ends if np.isfinite(end)]:
             scale[column] = max(spread[column], np.mean(ways) / 2)
-    return np.array([mean, np.where(scale > 1e-6 * abs(mean), scale, np.maximum(0.1 * abs(mean), 1e-3))])
+    return np.array([mean, np.where(scale > 1e-6 * abs(mean), scale, np.where(mean, 0.1 * abs(mean), 1))])
