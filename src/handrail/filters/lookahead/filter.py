@@ -22,7 +22,7 @@ from handrail.filters.lookahead.dynamics import Dynamics
 from handrail.filters.lookahead.edges import Edges, Leash
 from handrail.filters.lookahead.experience import RECENT_STEPS, Experience, Taps, with_ring
 from handrail.filters.lookahead.foresight import plan_of
-from handrail.filters.lookahead.guard import Correcting, Masking
+from handrail.filters.lookahead.guard import BoxGuard, DiscreteGuard
 from handrail.filters.lookahead.imagination import Fallback, Imagination
 from handrail.filters.lookahead.trial import Sides, Trial, design_trial
 from handrail.filters.lookahead.units import encoded, units_of
@@ -104,7 +104,7 @@ class Lookahead(StoredFilter):
         return self
 
     def start(self, n_rows: int) -> Guard:
-        return (Masking if self.discrete else Correcting)(self, n_rows)
+        return (DiscreteGuard if self.discrete else BoxGuard)(self, n_rows)
 
     @property
     def horizon(self) -> int:

@@ -47,7 +47,7 @@ class _Guard(Stateful):
         model.update()
 
 
-class Masking(_Guard):
+class DiscreteGuard(_Guard):
     stateful = ("_credit", "_own")
 
     def __init__(self, model: Model, n_rows: int) -> None:
@@ -62,7 +62,7 @@ class Masking(_Guard):
         return Verdict(*decisions.mask(self._model.plan, self._windows, moment.live, self.scores, *leash))
 
 
-class Correcting(_Guard):
+class BoxGuard(_Guard):
     stateful = ()
 
     def __init__(self, model: Model, n_rows: int) -> None:
