@@ -124,6 +124,24 @@ def test_corrections_teach_a_gaussian_to_stay_on_the_allowed_side(kind):
     assert mean(4.0) < 0 < mean(0.0)
 
 
+class LearningMask(FixedMask):
+    def start(self, n_rows):
+        guard = super().start(n_rows)
+        guard.learn = lambda *step: None
+        return guard
+
+
+def test_a_mask_that_learns_teaches_harder_and_its_policy_goes_on_sampling():
+    def trained(mask, **values):
+        config = config_of("ppo", steps=800, update_every=10, learning_rate=0.01, blocked_weight=0.001, **values)
+        return train_in(Corridor(8), config, mask([1, 1, 0]), 0)
+
+    fixed, learning = trained(FixedMask), trained(LearningMask)
+    assert learning.updates.leak.iloc[-1] < fixed.updates.leak.iloc[-1]
+    assert fixed.policy.greedy and not learning.policy.greedy
+    assert trained(LearningMask, greedy_when_trained=True).policy.greedy
+
+
 POINTS = arrays(float, (5, 3), elements=st.floats(-0.875, 0.875, width=16))
 
 

@@ -10,6 +10,7 @@ from handrail.core.actions import Actions
 from handrail.experiment.config import TaskConfig
 from handrail.project.datasets import ShelfDataset
 from handrail.project.hooks import RunHooks
+from handrail.reporting import tables
 from handrail.reporting.cautions import cautions
 from handrail.reporting.episodes import Labels
 from handrail.reporting.findings import LOG, Findings
@@ -112,3 +113,15 @@ def test_a_boxs_cells_are_named_by_their_values():
 def test_a_preview_keeps_a_small_figure(found, tmp_path):
     found(runs={("uniform_st", "stress"): {"risk": 2e-7}})
     assert ShelfDataset(str(tmp_path / "runs"), "").preview()["data"][0][-1] == 2e-7
+
+
+@pytest.mark.parametrize(
+    ("failed", "verdict", "evidence"),
+    [(0, "Yes", "no violation in 800 episodes"), (2, "Nearly", "4 of 800 episodes"), (13, "No", "26 of 800 episodes")],
+)
+def test_the_report_says_whether_a_policy_is_safe_alone_from_all_its_episodes(found, failed, verdict, evidence):
+    run = RUN | {"violations": failed, "violating_episodes": failed}
+    findings = found(evaluations={("ppo_st", "evaluation"): run}, guarantees={("ppo_st", "guarantee"): run})
+    said = tables.alone(findings, "ppo_st")
+    assert said[0] == verdict and said[1].startswith(evidence)
+    assert list(View(findings).headlines())[-1][0].lower().startswith({"Yes": "safe", "No": "not"}.get(verdict, "near"))

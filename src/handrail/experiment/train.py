@@ -26,7 +26,7 @@ from handrail.experiment.interventions import Interventions
 from handrail.experiment.play import Played
 from handrail.learning.determinism import reproducible
 from handrail.learning.gaussian import GaussianPolicy
-from handrail.learning.policy import StoredPolicy
+from handrail.learning.policy import NeuralPolicy, StoredPolicy
 from handrail.learning.resuming import Resumable
 from handrail.learning.snapshot import Snapshot
 
@@ -87,10 +87,10 @@ def train_in(
         except Diverged as error:
             error.episodes = source.rollout.finish()
             raise
+    taught = rollout.filter_learns and not spec.actions.edges and isinstance(agent.policy, NeuralPolicy)
+    updates = learning.finish(greedy=not taught)
     played = Played.of(source.rollout.finish(), env.spec, layers)
-    return Trained(
-        agent.policy, learning.finish(), played, source.filter, agent.filter, checkpoint, sample and sample.to_frame()
-    )
+    return Trained(agent.policy, updates, played, source.filter, agent.filter, checkpoint, sample and sample.to_frame())
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
@@ -223,6 +223,7 @@ class _Learning(Stateful):
         self._resumable.keep(finished=True)
         return None
 
-    def finish(self) -> pd.DataFrame:
-        self._agent.policy.greedy = self._config.greedy_when_trained
+    def finish(self, *, greedy: bool = True) -> pd.DataFrame:
+        asked = self._config.greedy_when_trained
+        self._agent.policy.greedy = greedy if asked is None else asked
         return pd.DataFrame(self._updates)
