@@ -71,8 +71,11 @@ class Agent(Stateful):
     def __init__(self, config: Any, spec: TaskSpec) -> None:
         """Draw randomness from torch's generator, which is seeded and checkpointed."""
 
-    def warm_start(self, log: Demonstrations) -> None:
-        """Learn from a log before the first step. An agent that defines this can run as `<name>_warm`."""
+    def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
+        """Learn from a log before the first step. An agent that defines this can run as `<name>_warm`.
+
+        It is `guarded` if it will train under a filter, on a task that states limits.
+        """
         raise NotImplementedError
 
     @classmethod

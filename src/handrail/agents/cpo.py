@@ -68,9 +68,9 @@ class Cpo(Agent):
         self._optimiser = Optimiser(critics, config, critics, config.critic_learning_rate, config.critic_decay)
         self._dims = len(spec.actions.edges) if spec.continuous else 1
 
-    def warm_start(self, log: Demonstrations) -> None:
+    def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
         """The trust region sets its pace."""
-        self._estimator.warm_start(log)
+        self._estimator.warm_start(log, guarded=guarded)
 
     @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:

@@ -73,7 +73,7 @@ class Estimator(Stateful):
         kind = GaussianPolicy if spec.continuous else NeuralPolicy
         self.policy = kind(config.policy, spec.observations, spec.actions, spec.horizon)
         self.critics = nn.ModuleList(filter(None, [self.policy.critic_trunk, self.policy.critic]))
-        self._config, self._cost_limit = config, spec.cost_limit
+        self._config, self._cost_limit, self._lam = config, spec.cost_limit, config.lam
         self._features = self.policy.features(config.rows)
         self._returns, self._cost_returns = Normalizer(1, 1), Normalizer(1, 1)
         self._recent = np.zeros((0, 2))
@@ -101,9 +101,10 @@ class Estimator(Stateful):
     def cost_critic(self) -> Chain:
         return Chain(self._cost_critic)
 
-    def warm_start(self, log: Demonstrations) -> None:
+    def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
         config, start = self._config, WarmStart(self._config.warm, self.policy, log)
-        start.clone()
+        start.clone(guarded=guarded)
+        self._lam = config.warm.lam
         scaled, least = config.standardise is True, float(config.value_target != "gae")  # the least discount
         start.value(
             self.policy.value_network, start.reward, self._returns if scaled else None, max(least, config.gamma)
@@ -133,7 +134,7 @@ class Estimator(Stateful):
             value[live] = scale.restore(critic(inputs)[:, 0])
             next_value = np.roll(value, -1, 0)
             next_value[at] = scale.restore(critic(last)[:, 0])
-            found = gae(signal, value, next_value, batch.terminated, stops, gamma=gamma, lam=config.lam)
+            found = gae(signal, value, next_value, batch.terminated, stops, gamma=gamma, lam=self._lam)
             returns = found + value if config.value_target == "gae" else discounted_sums(signal, stops, 1.0)
             advantage, target = (x[live].astype(np.float32) for x in (found, returns))
             if config.standardise is True:

@@ -104,8 +104,8 @@ class Ppo(Agent):
         self.policy, critics = self._estimator.policy, self._estimator.critics
         self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
 
-    def warm_start(self, log: Demonstrations) -> None:
-        self._estimator.warm_start(log)
+    def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
+        self._estimator.warm_start(log, guarded=guarded)
         self._optimiser.pace = self._config.warm.pace
 
     @quiet_overflow

@@ -52,9 +52,9 @@ class Reinforce(Agent):
         self._features = self.policy.features(config.rows)
         self._returns = Normalizer(1, 1)
 
-    def warm_start(self, log: Demonstrations) -> None:
+    def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
         config, start = self._config, WarmStart(self._config.warm, self.policy, log)
-        start.clone()
+        start.clone(guarded=guarded)
         start.value(self.policy.value_network, start.reward, self._returns, config.gamma, go_on=False)
         self._optimiser.pace = config.warm.pace
 

@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 from torch import nn
 
 from handrail.agents.neural import NeuralConfig, Optimiser, quiet_overflow
-from handrail.core.config import Config
+from handrail.core.config import Config, Share
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.sizes import Count
 from handrail.learning.advantages import gae
@@ -30,7 +30,10 @@ class WarmConfig(Config):
 
     updates: Count = 1500  # Adam's steps for the clone, and for each critic
     # On a Box, the least spread, in half-widths. Otherwise a quarter of it is the share of random actions.
+    # It is doubled where a filter keeps stated limits, since exploring is then safe.
     exploration: float = Field(0.15, gt=0, le=1)
+    # In place of the agent's. A critic fitted to a log takes hidden causes for the state's effects, so is trusted less.
+    lam: Share = 0.99
     pace: PositiveFloat = 1.0  # times the agent's `learning_rate`
 
 
@@ -52,9 +55,9 @@ class WarmStart:
         policy.normalizer.frozen = True  # as it followed a wider spread of states, the clone's gains would fall
         self._inputs = policy.normalizer.standardise(features)
 
-    def clone(self) -> None:
+    def clone(self, *, guarded: bool) -> None:
         """By least squares for a Gaussian's mean, whose spread is then the clone's error; else by cross-entropy."""
-        policy, exploration = self._policy, self._config.exploration
+        policy, exploration = self._policy, self._config.exploration * (1 + guarded)
         inputs, action, actions = self._inputs[self._safe], self._action[self._safe], self._policy.actions
         actor = nn.Sequential(policy.trunk, policy.actor)
         if not isinstance(policy, GaussianPolicy):

@@ -75,7 +75,7 @@ def train_in(
         spec = replace(env.spec, cost_limit=cost_limit, actions=grid_under(filter, env.spec.actions))
         agent = config.agent_class(config, replace(spec, observation_space=getattr(env, "observation_space", None)))
         if log is not None:
-            agent.warm_start(log)
+            agent.warm_start(log, guarded=filter is not None and bool(spec.limits))
         filter = copy.deepcopy(filter)
         layers = layered(agent.filter, filter)
         rollout = Rollout(env, agent.policy, layers, seed=seed, purpose=purpose, learn=learn and filter is not None)
