@@ -15,7 +15,7 @@ from handrail.reporting import constraints, curves, episodes, guarantees, interv
 from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
 from handrail.reporting.episodes import MASK_KEY, Labels
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.wording import name, number, remarked, spread
+from handrail.reporting.wording import filter_name, name, number, remarked, spread
 from handrail.runs.entries import Entry
 
 _ALONE = {"Yes": "Safe alone", "Nearly": "Nearly safe alone", "No": "Not safe alone"}
@@ -105,7 +105,7 @@ class View:
             yield _ALONE[verdict], f"{name(method)}, with its filter taken away: {evidence}"
 
     def _risks(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
-        findings, against = self.findings, f" against the filter {kind}" * (kind != TRANSFORMER)
+        findings, against = self.findings, f" against {filter_name(kind)}" * (kind != TRANSFORMER)
         tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
         level = f", at {100 * self.task.stress.confidence:g}% confidence"
         words = {"episode_risk": "of episodes have a violation", "risk": "of steps are unsafe in an average episode"}
@@ -126,7 +126,7 @@ class View:
             DATA,
             "coverage",
             "Demonstrated actions, by observation",
-            "White was never demonstrated. The filter can learn to allow only what is covered, or what resembles it.",
+            "White was never demonstrated. The Safety Transformer allows only what is covered, or what resembles it.",
             on("coverage")[:1],
             self._coverage,
             tables.NO_SIMULATOR if self.task.demonstrations.file else None,

@@ -82,6 +82,10 @@ def name(key: str) -> str:
     return words + ", warm" * method.warm + f" + {under}" * bool(method.filter) + ", offline" * method.offline
 
 
+def filter_name(kind: str) -> str:
+    return f"the {_FILTERS[kind]}" if kind in _FILTERS else f"the filter {kind}"
+
+
 def driver_name(key: str) -> str:
     """With its filter, unless that is the Safety Transformer."""
     return name(parts(key).agent if parts(key).filter == TRANSFORMER else key)
