@@ -61,7 +61,7 @@ class Samples(NamedTuple):
     def minibatches(self, size: int) -> Iterator["Samples"]:
         order = torch.randperm(len(self.inputs)).numpy()
         for rows in np.array_split(order, -(-len(order) // size)):
-            yield Samples(*(None if column is None else column.take(rows, 0) for column in self))
+            yield Samples._make(None if column is None else column.take(rows, 0) for column in self)
 
 
 class Estimator(Stateful):
