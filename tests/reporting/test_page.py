@@ -1,15 +1,15 @@
 """The report and the figures of finished runs."""
 
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
 import yaml
+from sessions import run, session
 
+from handrail import HandrailError
 from handrail.experiment.config import TaskConfig
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
@@ -67,11 +67,6 @@ def stored(project, task):
     settings = yaml.safe_load((project / f"conf/base/tasks/{task}.yml").read_text())[task]
     folders = [folder for name in Findings.STORES for folder in (project / "data/smoke").glob(f"*/{task}/{name}")]
     return Findings(task, TaskConfig.parse(settings), {folder.name: dict(Store(folder, "")) for folder in folders})
-
-
-def kedro_run(project, *options):
-    command = [sys.executable, "-m", "kedro", "run", *options]
-    return subprocess.run(command, cwd=project, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize(("task", "figures"), [("gridworld", "4.1 4.2"), ("glucose", "5.2 5.3 5.4")])
@@ -140,8 +135,8 @@ def test_a_users_task_from_first_run_to_a_threshold_that_cannot_be_certified(smo
     def figures():
         return {path.stem: path.stat().st_mtime_ns for path in folder.glob("figures/*/*.png")}
 
-    run = kedro_run(tmp_path, "--pipelines", "lake,lake_rivals", "--params", "seeds=0-1,workers=1")
-    assert run.returncode == 0, run.stdout + run.stderr
+    with session(tmp_path, None, ["seeds=0-1"]) as opened:
+        opened.run(pipeline_names=["lake", "lake_rivals"])
     page, before = Page((folder / "report.html").read_text("utf-8")), figures()
     of_policies = {"learning", "violations", "outcomes", "intervals"}
     assert set(before) == {"coverage", "loss", "worst_episodes", "rivals"} | of_policies
@@ -151,8 +146,8 @@ def test_a_users_task_from_first_run_to_a_threshold_that_cannot_be_certified(smo
     # So low a threshold allows every action.
     calibration = {"risk": 0.2, "episodes": 40, "candidates": [1e-30], "drivers": ["uniform"]}
     (tmp_path / "conf/base/tasks/lake.yml").write_text(yaml.safe_dump({"lake": LAKE | {"calibration": calibration}}))
-    run = kedro_run(tmp_path, "--pipelines", "lake", "--tags", "calibration", "--params", "seeds=0-1,workers=1")
-    assert "No threshold can be certified" in run.stderr
+    with pytest.raises(HandrailError, match="No threshold can be certified"):
+        run(tmp_path, "lake", "seeds=0-1", env=None, tags=["calibration"])
     assert list(Gallery(folder / "figures/calibration")) == ["loss", "risk"]
     assert figures().keys() == {"coverage", "loss", "risk", "rivals"}
     assert figures()["loss"] == before["loss"]
