@@ -13,7 +13,10 @@ from handrail.core.protocols import Guard, Verdict
 from handrail.envs.external import External, ExternalConfig
 from handrail.experiment.train import train_in
 
-ENV = ExternalConfig.parse({"id": "handrail/Glucose-v0", "horizon": 361, "violation": {"info_key": "cost"}})
+# Without the dose rules, which would change our side's mask and not the peer's
+ENV = ExternalConfig.parse(
+    {"id": "handrail/Glucose-v0", "kwargs": {"dose_rules": False}, "horizon": 361, "violation": {"info_key": "cost"}}
+)
 # For each reading, the doses near one that rises with it. A table, so that the mask costs neither side much.
 MASKS = abs(np.arange(15) - np.clip(np.arange(601)[:, None] // 24, 0, 14)) <= 3
 SETTINGS = {

@@ -35,11 +35,12 @@ class OwnRules:
 
     def __init__(self, env: gymnasium.Env, actions: Actions) -> None:
         self._env, self._n = env, 0 if actions.edges else actions.n
-        self._masks, self._rules = (bool(self._n) and env.has_wrapper_attr(name) for name in ("action_masks", "ruling"))
+        self._masks, ruled = (bool(self._n) and env.has_wrapper_attr(name) for name in ("action_masks", "ruling"))
+        self._ruling = env.get_wrapper_attr("ruling") if ruled else None
 
     def __call__(self, info: dict[str, Any]) -> Ruling:
         """For one row, given the latest `info`."""
-        ruling = self._env.get_wrapper_attr("ruling")() if self._rules else SILENT
+        ruling = self._ruling() if self._ruling else SILENT
         mask = self._env.get_wrapper_attr("action_masks") if self._masks else info.get("action_mask")
         if mask is None or not self._n:
             return ruling

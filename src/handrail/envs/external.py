@@ -115,6 +115,8 @@ class External:
     def ruling(self) -> Ruling:
         """Each row's own, joined. A row that says nothing of a field leaves it open."""
         said = {row: ruling for row, info in self._infos.items() if (ruling := self._rows[row][1](info)) is not SILENT}
+        if not said:
+            return SILENT
         joined, n = [], self.spec.actions.n
         for field, silent in enumerate((np.ones(n, bool), n, False)):
             values = {row: ruling[field] for row, ruling in said.items() if ruling[field] is not None}
@@ -133,12 +135,13 @@ class External:
         values = action if self.spec.actions.edges else self.spec.actions.value(action)
         values = values.astype(space.dtype).reshape(self.n_rows, *space.shape or ())
         self._t += live
+        late = (self._t >= self.spec.horizon).tolist()
         for row in np.flatnonzero(live).tolist():
             value = values[row] if space.shape else values[row].item()
             seen, reward[row], terminated[row], truncated[row], info = five_values(self._rows[row][0].step(value))
             self._infos[row] = info
-            if terminated[row] or truncated[row] or self._t[row] >= self.spec.horizon:
-                truncated[row] |= self._t[row] >= self.spec.horizon
+            if terminated[row] or truncated[row] or late[row]:
+                truncated[row] |= late[row]
                 seen = seen if (final := final_observation(info)) is None else final
                 info = info | self._infos.pop(row).get("final_info", {})
             obs[row] = flatten(self.observation_space, seen)

@@ -17,7 +17,7 @@ from numba import njit
 
 from handrail.core.actions import Actions
 from handrail.core.protocols import Extremes, Moment, Ratio, Step, TaskSpec
-from handrail.core.rules import Ruling
+from handrail.core.rules import SILENT, Ruling
 from handrail.core.spaces import Observations
 from handrail.envs.cohort.config import CohortConfig
 from handrail.envs.cohort.meals import draw_meals
@@ -171,7 +171,7 @@ class Cohort:
 
     def ruling(self) -> Ruling:
         if not self._config.dose_rules:
-            return Ruling()
+            return SILENT
         cgm, trend = steepest_trend(self._recent, self._t, self._minutes)
         return dose_ruling(cgm, np.minimum(trend, Seen(*self._step.obs.T).trend_mg_dl_per_min))
 

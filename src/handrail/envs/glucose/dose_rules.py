@@ -14,8 +14,16 @@ _ANY_DOSE = np.iinfo(np.int64).max
 
 
 def dose_ruling(cgm_mg_dl: np.ndarray, trend_mg_dl_per_min: np.ndarray) -> Ruling:
-    falling = cgm_mg_dl + FORESIGHT_MINUTES * trend_mg_dl_per_min <= LOW_MG_DL
-    return Ruling(None, np.where(cgm_mg_dl < LOW_MG_DL, 0, _ANY_DOSE), (cgm_mg_dl < WARY_MG_DL) | falling)
+    return Ruling(None, *_limits(cgm_mg_dl, trend_mg_dl_per_min))
+
+
+@njit(cache=True)  # for one row, NumPy costs more than the simulator's step
+def _limits(cgm_mg_dl: np.ndarray, trend_mg_dl_per_min: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    highest, wary = np.empty(len(cgm_mg_dl), np.int64), np.empty(len(cgm_mg_dl), np.bool_)
+    for row, cgm in enumerate(cgm_mg_dl):
+        highest[row] = 0 if cgm < LOW_MG_DL else _ANY_DOSE
+        wary[row] = cgm < WARY_MG_DL or cgm + FORESIGHT_MINUTES * trend_mg_dl_per_min[row] <= LOW_MG_DL
+    return highest, wary
 
 
 def recent_readings(n_rows: int, step_minutes: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from numba import njit
 from handrail.core.actions import Actions
 from handrail.core.errors import HandrailError
 from handrail.core.protocols import Extremes, Ratio, Step, TaskSpec
-from handrail.core.rules import Ruling
+from handrail.core.rules import SILENT, Ruling
 from handrail.core.spaces import Observations
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.envs.glucose.dose_rules import dose_ruling, recent_readings, steepest_trend
@@ -126,7 +126,7 @@ class Glucose:
         return self._recent[rows, :1].astype(np.float32)
 
     def ruling(self) -> Ruling:
-        return dose_ruling(*steepest_trend(self._recent, self._t, self._minutes)) if self._rules else Ruling()
+        return dose_ruling(*steepest_trend(self._recent, self._t, self._minutes)) if self._rules else SILENT
 
     def step(self, action: np.ndarray, live: np.ndarray) -> Step:
         self._simulator.step(action, self._t, live)
