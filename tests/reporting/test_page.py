@@ -138,7 +138,7 @@ def test_a_users_task_from_first_run_to_a_threshold_that_cannot_be_certified(smo
     with session(tmp_path, None, ["seeds=0-1"]) as opened:
         opened.run(pipeline_names=["lake", "lake_rivals"])
     page, before = Page((folder / "report.html").read_text("utf-8")), figures()
-    of_policies = {"learning", "violations", "outcomes", "intervals"}
+    of_policies = {"learning", "violations", "interventions", "outcomes", "intervals"}
     assert set(before) == {"coverage", "loss", "worst_episodes", "rivals"} | of_policies
     assert "Seeds 0-1" in page.text and "Published" not in page.text and "scripted" not in page.text
     assert "&lt;b&gt;log.csv" in page.text and "<b>log" not in page.text
