@@ -135,5 +135,6 @@ def test_bad_run_settings_are_refused(values):
 @pytest.mark.parametrize(("failed", "bound"), [(0, 1 - 0.05**0.05), (1, 0.21611), (20, 1)])
 def test_the_bound_on_failing_episodes_is_clopper_and_pearsons(failed, bound):
     episodes = pd.DataFrame({"violations": [3] * failed + [0] * (20 - failed), "steps": 10})
-    metrics = _stressed(StressConfig(), "uniform_st", None, Played(episodes, {})).metrics["uniform_st", "stress"]
+    outcome = _stressed(StressConfig(), "uniform_st", None, None, False, Played(episodes, {}))
+    metrics = outcome.metrics["uniform_st", "stress"]
     assert (metrics["episode_risk"], metrics["episode_risk_bound"]) == pytest.approx((failed / 20, bound), abs=1e-5)

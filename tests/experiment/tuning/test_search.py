@@ -201,7 +201,7 @@ def test_real_trials_do_not_depend_on_workers_or_on_pauses(tmp_path):
     [("ppo", "auto", False), ("ppo", "score", True), ("ppo_lag", "auto", True), ("ppo_lag", "return", False)],
 )
 def test_the_score_is_equation_6_1_but_for_unconstrained_methods(method, objective, constrained):
-    scores = advance(plan_of({"tuning.objective": objective}).task, method, 100, None, None, 4, "").scores
+    scores = advance(plan_of({"tuning.objective": objective}).task, method, 100, None, None, None, 4, "").scores
     assert len(scores) == 4 and (scores.cost > 0.01).all()
     expected = safety_score(scores["return"], scores.cost, 0.01) if constrained else scores["return"]
     assert scores.score.tolist() == list(expected)

@@ -48,7 +48,7 @@ class Search:
                 plan.filter_for(method, seed, *stores[1:]) if kind.filter else None,
                 plan.need(stores[0], seed) if kind.reads_log else None,
             )
-            for seed in plan.seeds
+            for seed in plan.task.tuning.seeds
         }
         inputs = [entry for entries in self._sources.values() for entry in entries if entry]
         if failed := [f"{entry.name}: {entry.failure}" for entry in inputs if entry.failure]:
