@@ -45,7 +45,7 @@ class Labels:
         return replace(self, action="Cell's centre", actions=[", ".join(f"{x:.2g}" for x in c) for c in centres])
 
     def column(self, index: int) -> str:
-        return self.columns[index] if self.columns else f"Observation {index}"
+        return self.columns[index] if index < len(self.columns) else f"Observation {index}"
 
     def mark_actions(self, panel: Axes, count: int) -> None:
         ticks = range(0, count, -(-count // _MAX_TICKS))
