@@ -13,7 +13,7 @@ run: install
 	$(VENV)/bin/kedro run $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(VENV)/bin/pytest --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 lint: install
 	$(VENV)/bin/ruff check .

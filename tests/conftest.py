@@ -9,6 +9,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE_MODULES = [path.stem for path in ROOT.glob("examples/*/*.py")]
 
 os.environ["DO_NOT_TRACK"] = "1"  # a test may import MLflow before it loads the project's settings
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -42,3 +43,10 @@ def run_smoke(project):
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.fixture(autouse=True)
+def examples_imported_afresh():
+    """Some tests import an example where it lies, and others a copy of it that they edit."""
+    for name in EXAMPLE_MODULES:
+        sys.modules.pop(name, None)

@@ -41,11 +41,11 @@ class IndependenceCheck:
             with _global_generators_seeded():
                 if not np.array_equal(_steps(rollout, episodes=_ROWS), self._first):
                     return False
-        if self._draws_globally:  # an episode's draws then change with its neighbours, and are no less independent
-            return True
+        # Played in any case: a Dask worker's own threads may draw globally too, and the ledger must not depend on that.
         with self._rollout(_ROWS) as rollout:
             alone = _steps(rollout, episodes=1, steps=_STEPS_ALONE)
-        return np.allclose(alone, self._first[: len(alone)], rtol=1e-3, atol=1e-3)
+        # Global draws change with an episode's neighbours, and are no less independent for that.
+        return self._draws_globally or np.allclose(alone, self._first[: len(alone)], rtol=1e-3, atol=1e-3)
 
     @contextmanager
     def _rollout(self, first: int) -> Iterator[Rollout]:
