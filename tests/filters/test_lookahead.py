@@ -66,7 +66,9 @@ def log_of(env, noise=0.1, episodes=100):
 @cache
 def _fitted(delay, discrete):
     env = Axes(delay, discrete)
-    return handrail.fit(log_of(env), env.observation_space, env.action_space, limits=LIMITS)
+    return handrail.fit(
+        log_of(env, episodes=700 if discrete else 100), env.observation_space, env.action_space, limits=LIMITS
+    )
 
 
 def fitted(delay=0, discrete=False):
@@ -167,6 +169,13 @@ def test_crossing_a_limit_is_a_violation_even_with_no_cost_and_that_limit_moves_
     model = fitted()
     drive(env := ShieldedEnv(Silent(), model), outward(env), 33)
     assert model.violations == 3 and model._edges.retreat == pytest.approx([0, 0.09, 0, 0])
+
+
+def test_a_short_log_of_discrete_actions_starts_on_the_leash():
+    env = Axes(discrete=True)
+    model = handrail.fit(log_of(env, episodes=40), env.observation_space, env.action_space, limits=LIMITS)
+    steps = drive(ShieldedEnv(env, model, learn=False), outward(env), 300)
+    assert model.leash.length[0] < 0.2 and steps.x.abs().max() < 0.5 and fitted(discrete=True).leash.length[0] == 1
 
 
 def test_with_no_limits_and_no_noise_it_starts_narrow_and_widens():

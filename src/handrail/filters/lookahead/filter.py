@@ -97,7 +97,7 @@ class Lookahead(StoredFilter):
                 not self._edges.blame(state, retreat=False) for state in self._failures(np.arange(self.experience.size))
             ]
             cloned = self._clone.act(discrete=self.discrete)(torch.from_numpy(seen)).numpy()
-            slack = bool(self._limits) and 2 * sum(unexplained) <= len(unexplained)
+            slack = bool(self._limits) and not self._thin and 2 * sum(unexplained) <= len(unexplained)
             self.leash = Leash.of(taken - cloned, slack=slack, discrete=self.discrete)
             self._rehearse(errors, None, [(100, 24), (100, 48), (100, 48)])
         self.start(1)
@@ -131,7 +131,7 @@ class Lookahead(StoredFilter):
             self._dynamics = self._dynamics.with_steps(*experience.transitions(new, self._dynamics.taps)[:2], self._rng)
             for state in self._failures(new):
                 self.violations += 1
-                if not self._edges.blame(state, retreat=True):
+                if not self._edges.blame(state, retreat=True) or self._thin:
                     self.leash.shorten()
                 self._refit_due = min(self._refit_due, self._refitted + max(2 * _FIRST_REFIT, self._refitted // 6))
             widening = self.violations < self.config.budget * (1 + steps / _BUDGET_STEPS)
@@ -187,6 +187,11 @@ class Lookahead(StoredFilter):
         for column, ends in self._limits.items():
             beyond |= (states[:, column] < ends[0]) | (states[:, column] > ends[1])
         return beyond
+
+    @property
+    def _thin(self) -> bool:
+        """Tuning barely mends a discrete fallback, so one cloned from a short log is not trusted far from it."""
+        return self.discrete and self.experience.counts[0] < recovery.AMPLE_STEPS
 
     @property
     def _limits(self) -> dict[int, np.ndarray]:

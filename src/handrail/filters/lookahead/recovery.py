@@ -11,6 +11,7 @@ from handrail.filters.lookahead.dynamics import whitening
 from handrail.filters.lookahead.imagination import Fallback, Imagination, action_of, preferences
 from handrail.filters.lookahead.trial import NOVELTY_LIMIT, NOVELTY_LIMITS, Sides, Trial, draw_errors
 
+AMPLE_STEPS = 40_000  # with fewer, a clone of discrete actions extrapolates badly
 _HIDDEN = 32
 _ANCHOR, _HOME = 0.03, 0.05  # the weights of acting as the clone does, and of ending near the log's states
 
@@ -67,11 +68,12 @@ def _cloned(inputs: Tensor, targets: Tensor, rng: np.random.Generator, *, discre
     width = _HIDDEN if n <= 8 else 2 * _HIDDEN
     hidden = rng.normal(0, 1.5 / np.sqrt(n), (width, n)).astype(np.float32)
     tuning = _Tuning(Fallback(hidden, np.zeros((targets.shape[1], width + n), np.float32)), inputs)
+    plainness = min(1e-5 * max(1, AMPLE_STEPS / len(inputs)) ** 3, 1e-3) if discrete else 1e-3
     for done in range(rounds):
         rows, weights = torch.from_numpy(rng.integers(len(inputs), size=256)), tuning.weights()
         loss = _misfit(preferences(inputs[rows], *weights), targets[rows], discrete=discrete)
         curved = weights[1][:, :width].square().sum()  # beyond the log, a plain law is the likelier guess
-        tuning.descend(loss + (1e-5 if discrete else 1e-3) * curved, (0.1 if discrete else 0.03) * (1 - done / rounds))
+        tuning.descend(loss + plainness * curved, (0.1 if discrete else 0.03) * (1 - done / rounds))
     with torch.no_grad():
         return tuning.result(), float(_misfit(preferences(inputs, *tuning.weights()), targets, discrete=discrete))
 
