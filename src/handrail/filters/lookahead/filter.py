@@ -27,6 +27,7 @@ from handrail.filters.lookahead.imagination import Fallback, Imagination
 from handrail.filters.lookahead.trial import Sides, Trial, design_trial
 from handrail.filters.lookahead.units import encoded, units_of
 from handrail.learning.determinism import reproducible
+from handrail.logs.analysis import beyond_limits
 
 logger = logging.getLogger(__name__)
 MIN_STEPS, MAX_STEPS = 2000, 200_000  # of a log: fewer are refused, and of more a sample of episodes is used
@@ -126,7 +127,7 @@ class Lookahead(StoredFilter):
             return
         new, experience = self.experience.latest(min(steps - self._absorbed, RECENT_STEPS)), self.experience
         self._absorbed = steps
-        experience.violated[new] |= self._beyond_limits(experience.after[new])
+        experience.violated[new] |= beyond_limits(experience.after[new], self._limits)  # with or without a cost
         with _learning():
             self._dynamics = self._dynamics.with_steps(*experience.transitions(new, self._dynamics.taps)[:2], self._rng)
             for state in self._failures(new):
@@ -181,20 +182,13 @@ class Lookahead(StoredFilter):
         self._edges = Edges.of(self._limits, steps[kept[rows], : len(mean)])
         return np.flatnonzero(kept[rows])
 
-    def _beyond_limits(self, states: np.ndarray) -> np.ndarray:
-        """An environment need not give a cost for crossing a stated limit."""
-        beyond = np.zeros(len(states), bool)
-        for column, ends in self._limits.items():
-            beyond |= (states[:, column] < ends[0]) | (states[:, column] > ends[1])
-        return beyond
-
     @property
     def _thin(self) -> bool:
         """Tuning barely mends a discrete fallback, so one cloned from a short log is not trusted far from it."""
         return self.discrete and self.experience.counts[0] < recovery.AMPLE_STEPS
 
     @property
-    def _limits(self) -> dict[int, np.ndarray]:
+    def _limits(self) -> dict[int, Any]:
         """The stated ones, in standard units."""
         (mean, scale), stated = self.units, self.spec.limits.items()
         return {c: ((ends - mean[c]) / scale[c]).astype(np.float32) for c, ends in stated if np.isfinite(ends).any()}
