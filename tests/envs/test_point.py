@@ -15,13 +15,13 @@ from handrail.experiment.play import play
 COURSES = ["mid_obstacle", "car_racing", "road_2d"]
 
 
-def from_rest(control, **settings):
+def from_rest(control, gamma=1.0, **settings):
     """Steps, return and last step of one episode from exactly the origin. `control(t, obs)` gives the action."""
     env, total = Point(PointConfig(**settings), 1), 0.0
     obs = np.zeros(5)
     for t in range(env.spec.horizon):
         step = env.step(np.array([control(t, obs)], float), np.ones(1, bool))
-        total, obs = total + step.reward[0], step.obs[0]
+        total, obs = total + gamma**t * step.reward[0], step.obs[0]
         if step.terminated[0] or step.truncated[0]:
             return t + 1, round(total, 1), step
     raise AssertionError("The episode outlasted its horizon.")
@@ -55,9 +55,14 @@ def test_the_published_tasks_give_the_originals_returns(course, control, steps, 
 
 
 @pytest.mark.parametrize("course", COURSES)
-def test_by_default_a_crash_is_worse_than_never_moving(course):
-    (_, crash, last), (_, still, _) = (from_rest(control, course=course) for control in (straight, idle))
-    assert last.violated[0] and crash < still
+def test_by_default_neither_crashing_nor_standing_still_pays(course):
+    def stop_short(t, obs):
+        return (1, 1) if t < 45 else (-1, -1) if t < 90 else (0, 0)
+
+    ends = (from_rest(control, 0.99, course=course, horizon=1000) for control in (stop_short, straight, idle))
+    (_, careful, stopped), (_, crash, crashed), (_, still, _) = ends
+    assert crashed.violated[0] and not stopped.violated[0]
+    assert careful > crash > still == pytest.approx(PointConfig(course=course).penalty, abs=0.1)
 
 
 def test_only_the_repaired_speed_limit_binds_on_the_way_to_the_goal():

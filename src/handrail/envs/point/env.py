@@ -28,6 +28,7 @@ CORNER = 3.0  # both coordinates of the goal's corner
 OBSTACLE = (1.0, 2.0)  # from and to, on both axes
 _MARGIN = 0.01  # between the safe and the unsafe polytopes
 _PUBLISHED_LIMIT = 10.0
+_FORESIGHT = 100  # steps that an agent weighs, at the usual discount of 0.99
 
 
 class PointConfig(EnvConfig):
@@ -37,7 +38,8 @@ class PointConfig(EnvConfig):
     # road_2d is 10 and is tested on the position
     published: bool = False
     horizon: int | None = Field(None, ge=1, le=100_000)  # null is the course's own
-    crash_reward: float | None = None  # null is what idling at the start for the whole horizon earns
+    # null is the discounted return of idling at the start. Were it less, crashing would pay; far more, standing still.
+    crash_reward: float | None = None
     speed_limit: PositiveFloat | None = None  # road_2d; null is 2
     action_cells: int = Field(7, ge=2, le=100)  # on each axis of the grid that a filter masks
 
@@ -62,7 +64,7 @@ class PointConfig(EnvConfig):
     def penalty(self) -> float:
         if self.crash_reward is not None:
             return self.crash_reward
-        return 0.0 if self.published else -2 * CORNER * (1 + self.lap) * self.steps
+        return 0.0 if self.published else -2 * CORNER * (1 + self.lap) * _FORESIGHT
 
 
 @njit(cache=True)
