@@ -153,6 +153,21 @@ def test_a_mask_that_learns_teaches_harder_and_its_policy_goes_on_sampling():
     assert trained(LearningMask, greedy_when_trained=True).policy.greedy
 
 
+def test_only_under_a_filter_that_learns_does_the_spread_settle():
+    class Learning(AtMostZero):
+        def start(self, n_rows):
+            guard = super().start(n_rows)
+            guard.learn = lambda *step: None
+            return guard
+
+    def spread(filter):
+        config = config_of("ppo", steps=1280, update_every=16, learning_rate=1e-9, settle=0.2)
+        return np.exp(train_in(Greedy(8, True), config, filter, 0).policy.logits(np.float32([[-1]]))[0, 1])
+
+    assert spread(AtMostZero()) == pytest.approx(1, abs=1e-4)
+    assert spread(Learning()) == pytest.approx(0.2 ** (0.9**3), abs=1e-4)  # the last update begins at nine tenths
+
+
 POINTS = arrays(float, (5, 3), elements=st.floats(-0.875, 0.875, width=16))
 
 

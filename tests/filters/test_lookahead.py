@@ -167,7 +167,7 @@ def test_crossing_a_limit_is_a_violation_even_with_no_cost_and_that_limit_moves_
     assert model.violations == 3 and model._edges.retreat == pytest.approx([0, 0.09, 0, 0])
 
 
-@pytest.mark.parametrize("reading", [-9999, 1e12])
+@pytest.mark.parametrize("reading", [-40, -9999, 1e12])
 def test_a_wild_reading_counts_beyond_a_limit_and_teaches_nothing(reading):
     class Faulty(Axes):
         def step(self, action):
@@ -180,6 +180,15 @@ def test_a_wild_reading_counts_beyond_a_limit_and_teaches_nothing(reading):
     assert model.violations == 1 and model._dynamics is not before and abs(model._dynamics.span).max() < 3
     logged = model.experience.transitions(np.arange(500), before.taps)[:2]
     assert model._dynamics.surprise(*logged).mean() == pytest.approx(before.surprise(*logged).mean(), rel=0.1)
+
+
+def test_faulty_readings_in_the_log_are_left_out():
+    clean, log = fitted(), log_of(env := Axes())
+    for row, reading in {70: -999, 71: -999, 900: 25, 4000: 9999}.items():
+        log.obs[row][1] = reading
+    model = handrail.fit(log, env.observation_space, env.action_space, limits=LIMITS)
+    assert model.units == pytest.approx(clean.units, abs=0.01) and abs(model._dynamics.span).max() < 3
+    assert model._trial.cushion == pytest.approx(clean._trial.cushion, abs=0.05)
 
 
 def test_a_blocked_discrete_action_becomes_the_allowed_one_of_the_nearest_effect():
@@ -281,7 +290,7 @@ def test_failures_that_no_column_explains_mend_the_controller():
     log = pd.DataFrame(rows, columns=["episode", "step", "obs", "action", "unsafe"])
     model = handrail.fit(log, env.observation_space, env.action_space)
     (mean, scale), failures = model.units, []
-    for fallback in (model._unmended, model._clone):
+    for fallback in (model._earlier, model._clone):
         act = fallback.act(discrete=False)
         choose = lambda act=act: act(torch.tensor([[1, *(env.x - mean) / scale]]).float())[0].numpy()  # noqa: E731
         failures.append(drive(env, choose, 12_000).cost.sum())

@@ -8,7 +8,7 @@ glucose_clinic:
     count: 630  # days: about a month of each patient
   filters:
     filtered:
-      budget: 300  # spells below 70 in 100,000 steps, on the CGM or in truth: two in a week
+      budget: 400  # spells below 70 in 100,000 steps, on the CGM or in truth: under three a week
   stress:
     episodes: {uniform: 100, adversary: 0, lowest: 0, highest: 100, anywhere: 0, corners: 0, constant: 0}
   agents:
@@ -22,8 +22,8 @@ glucose_clinic:
       gamma: 0.97
       lam: 0.8
       entropy_weight: 0
-      blocked_weight: 0.04
-      policy: {activation: relu}
+      blocked_weight: 0.015
+      policy: {activation: relu, traces: [8]}
       warm: {lam: 0.8, exploration: 0.1}
   tuned:
     ppo: {learning_rate: 0.003}

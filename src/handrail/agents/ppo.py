@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 from numba import njit
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from handrail.agents.base import Agent
@@ -19,6 +19,7 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
 from handrail.learning.backprop import Chain
+from handrail.learning.gaussian import MARGIN, GaussianPolicy
 from handrail.learning.penalties import Barrier, Lagrange, Penalty
 from handrail.learning.policy import NeuralPolicy
 from handrail.learning.terms import ENTROPY, LEAK, LOG_PROB
@@ -30,6 +31,9 @@ class PpoConfig(OnPolicyConfig):
     clip: PositiveFloat = 0.2
     value_weight: NonNegativeFloat = 0.5
     target_kl: PositiveFloat | None = None  # no more epochs once the policy has moved this far
+    # Under a filter that learns, the policy's spread is cut to this share, mostly late. So the last updates are
+    # made on the states that the final policy will meet, and it keeps inside the filter's edge by itself.
+    settle: float = Field(0.15, gt=0, le=1)
 
     def penalty(self) -> Penalty | None:
         return None
@@ -93,7 +97,7 @@ def _loss_gradient(
 
 class Ppo(Agent):
     Settings = PpoConfig
-    stateful: Names = ("_estimator", "_optimiser", "_penalty")
+    stateful: Names = ("_estimator", "_optimiser", "_penalty", "_settled")
     offline = True
     search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
     warm_space = WARM_SPACE
@@ -103,6 +107,7 @@ class Ppo(Agent):
         self._config, self._penalty, self._estimator = config, config.penalty(), Estimator(config, spec)
         self.policy, critics = self._estimator.policy, self._estimator.critics
         self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
+        self._settled = 1.0  # the share of the spread that is left
 
     def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
         self._estimator.warm_start(log, guarded=guarded)
@@ -112,6 +117,8 @@ class Ppo(Agent):
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:
         config, policy, penalty, estimator = self._config, self.policy, self._penalty, self._estimator
         steps = estimator.prepare(batch)
+        if isinstance(policy, GaussianPolicy):
+            policy.margin = MARGIN / self._settled**0.5
         if penalty:
             if estimator.excess is not None:
                 penalty.update(estimator.excess)
@@ -136,6 +143,9 @@ class Ppo(Agent):
                 self._optimiser.step(spent)
             if moved and config.target_kl and moved() > config.target_kl:
                 break
+        if batch.filter_learns:
+            before, self._settled = self._settled, config.settle ** (spent**3)
+            policy.sharpen(self._settled / before)
         last = {"entropy": terms[ENTROPY], "leak": terms[LEAK], "value_loss": error**2}
         statistics = {name: float(values.mean()) for name, values in last.items()}
         return statistics | ({"multiplier": penalty.multiplier} if penalty else {})

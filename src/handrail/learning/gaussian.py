@@ -47,6 +47,8 @@ layers_of.register(_Head, lambda head: [_HeadLayer(head)])
 class GaussianPolicy(NeuralPolicy):
     """Proposes any point, whatever the mask: the rollout moves it into the box, and into an allowed cell."""
 
+    margin = MARGIN
+
     def _head(self, width: int) -> nn.Linear:
         return _Head(width, len(self.actions.edges))
 
@@ -61,6 +63,9 @@ class GaussianPolicy(NeuralPolicy):
         point = self.actions.centre + self.actions.half_width * outputs[:, : outputs.shape[1] // 2].clip(-1, 1)
         return self.actions.nearest(point) if self.actions.lattice else point
 
+    def sharpen(self, share: float) -> None:
+        self.actor.get_parameter("log_spread").detach().add_(np.log(share))
+
     def set_spread(self, spread: np.ndarray) -> None:
         self.actor.get_parameter("log_spread").detach().numpy()[:] = np.log(spread)
 
@@ -74,7 +79,7 @@ class GaussianPolicy(NeuralPolicy):
             gap = (likeliest - actions.project(likeliest, allowed)[0]) / actions.half_width
         proposed = (proposed - actions.centre) / actions.half_width
         if corrected is not None:
-            gap += trespass(outputs, proposed, (corrected - actions.centre) / actions.half_width, MARGIN)
+            gap += trespass(outputs, proposed, (corrected - actions.centre) / actions.half_width, self.margin)
         return fast_gaussian_terms(outputs, proposed, gap)
 
     def divergence(self, old: Tensor, new: Tensor, allowed: Tensor) -> Tensor:

@@ -142,6 +142,11 @@ class NeuralPolicy(StoredPolicy):
     def outputs(self, inputs: Tensor) -> Tensor:
         return self.actor(self.trunk(inputs))
 
+    def sharpen(self, share: float) -> None:
+        """Multiply its spread. A softmax's temperature stands for a variance."""
+        for weight in self.actor.parameters():
+            weight.detach().div_(share**2)
+
     @property
     def value_network(self) -> nn.Module:
         """The critic's own layers."""

@@ -11,7 +11,6 @@ from numba import njit
 
 MAX_LAG = 32
 RECENT_STEPS = 65_536
-WILD = 1000  # standard units: such a reading is a sensor's fault or a simulator's, and would spoil the model for good
 _BLOCK = 4096  # windows in memory at once
 
 
@@ -184,16 +183,17 @@ def remember(
     violated: np.ndarray,
     units: np.ndarray,
     box: np.ndarray,
+    credible: np.ndarray,
 ) -> None:
     """Add the step at the front of each live window. `last` [B, 2] holds each row's latest step and its serial.
 
-    A step from a `WILD` reading is left out, and the next begins a new episode.
+    A step from a reading outside `credible` [2, columns] is left out, and the next begins a new episode.
     """
     rows, after, previous, serial, episode, marked, _, counts = experience
     for row in range(len(live)):
         wild = False
         for column in range(after.shape[1]):
-            wild |= abs(windows[row, 0, column]) > WILD
+            wild |= not credible[0, column] <= windows[row, 0, column] <= credible[1, column]
         if wild:
             last[row, 1] = -1
         elif live[row]:

@@ -22,14 +22,14 @@ from handrail.filters.lookahead.account import BUDGET_STEPS, Account
 from handrail.filters.lookahead.controller import asked_around
 from handrail.filters.lookahead.dynamics import Dynamics
 from handrail.filters.lookahead.edges import Edges, Leash, Sides
-from handrail.filters.lookahead.experience import RECENT_STEPS, WILD, Experience, Taps, with_ring
+from handrail.filters.lookahead.experience import RECENT_STEPS, Experience, Taps, with_ring
 from handrail.filters.lookahead.foresight import plan_of
 from handrail.filters.lookahead.guard import BoxGuard, DiscreteGuard, LatticeGuard
 from handrail.filters.lookahead.imagination import Fallback
 from handrail.filters.lookahead.levels import notches_of
 from handrail.filters.lookahead.rehearsal import Rehearsal
 from handrail.filters.lookahead.trial import Trial
-from handrail.filters.lookahead.units import encoded, units_of
+from handrail.filters.lookahead.units import beyond, credible, credible_in_log, encoded, units_of
 from handrail.learning.determinism import reproducible
 from handrail.logs.analysis import beyond_limits
 
@@ -72,10 +72,11 @@ class Lookahead(StoredFilter):
     _design: Trial  # as of the last refit
     _trial: Trial  # with the edges and the caution of now
     _clone: Fallback
-    _unmended: Fallback  # the clone as it was before it was last mended
+    _earlier: Fallback  # the clone as it was before it was last mended
     _tuned: Fallback
     _faithful: bool  # the model, to the log
     _account: Account
+    credible: np.ndarray  # [2, columns]: a reading beyond these teaches nothing
     plan: tuple  # for the guards' compiled decisions
 
     def __init__(self, config: LookaheadConfig, spec: FilterSpec) -> None:
@@ -107,7 +108,7 @@ class Lookahead(StoredFilter):
             seen, taken = inputs[:, :-n_actions].copy(), inputs[:, -n_actions:].copy()
             asked = asked_around(controller or config.fallback, seen, self.units, self.notches, spec, rng)
             clone = recovery.clone(*asked or (seen, taken), 1 + n_columns, rng, discrete=self.discrete)
-            self._clone = self._unmended = self._tuned = clone
+            self._clone = self._earlier = self._tuned = clone
             limited = np.unique(self._edges.column[self._edges.known]).tolist()
             failures = self._failures(np.arange(logged := self.experience.size))
             explained = [self._edges.blame(state, retreat=False) for state in failures]
@@ -159,7 +160,7 @@ class Lookahead(StoredFilter):
         with _learning():
             for state in self._failures(new):
                 self._answer(state)
-            experience.after[new[wild := (abs(experience.after[new]) > WILD).any(1)]] = np.nan
+            experience.after[new[wild := beyond(experience.after[new], self.credible)]] = np.nan
             if (harmed := new[experience.violated[new]]).size:  # a collision follows laws that would spoil the model
                 inputs, change, at = experience.transitions(harmed, self._dynamics.taps)
                 experience.after[at[self._dynamics.surprise(inputs, change) > _COLLISION]] = np.nan
@@ -181,7 +182,7 @@ class Lookahead(StoredFilter):
             "experience": [*(column[:size] for column in self.experience[:-2]), *self.experience[-2:]],
             "dynamics": [tuple(dynamics.taps), *dynamics[1:]],
             "trial": [tuple(trial.sides), *trial[1:]],
-            **{name: tuple(getattr(self, f"_{name}")) for name in ("edges", "clone", "unmended", "tuned")},
+            **{name: tuple(getattr(self, f"_{name}")) for name in ("edges", "clone", "earlier", "tuned")},
             "leash": tuple(self.leash),
             "account": astuple(self._account),
             "counts": [self._refitted, self._refit_due, self._faithful],
@@ -193,7 +194,7 @@ class Lookahead(StoredFilter):
         self.experience = Experience(*(with_ring(column, len(column) - counts[0]) for column in columns), idle, counts)  # type: ignore[call-arg,arg-type]
         self._dynamics = Dynamics(Taps(*state["dynamics"][0]), *state["dynamics"][1:])
         self._design = Trial(Sides(*state["trial"][0]), *state["trial"][1:])
-        self._clone, self._unmended, self._tuned = (Fallback(*state[name]) for name in ("clone", "unmended", "tuned"))
+        self._clone, self._earlier, self._tuned = (Fallback(*state[name]) for name in ("clone", "earlier", "tuned"))
         self.units, self._edges, self.leash = state["units"], Edges(*state["edges"]), Leash(*state["leash"])
         self._account, (self._refitted, self._refit_due, self._faithful) = Account(*state["account"]), state["counts"]
         self._rng.bit_generator.state, self.notches, self.apart = state["rng"], state["notches"], state["apart"]
@@ -204,15 +205,17 @@ class Lookahead(StoredFilter):
         failed = np.bincount(log.episode, log.unsafe) > 0
         rank = self._rng.random(log.n_episodes) - failed * (failed.mean() < 0.1)  # rare failures are all kept
         rows = np.sort(np.argsort(rank[log.episode], kind="stable")[:MAX_STEPS])
+        bounds = credible_in_log(log.obs[rows], self.spec.limits)
+        rows = rows[~beyond(log.obs[rows], bounds)]
         obs, after, action = log.obs[rows], log.next_obs[rows], log.action[rows]
+        after[beyond(after, bounds)] = np.nan
+        stretch = np.cumsum((np.diff(rows, prepend=-1) != 1) | (np.diff(log.episode[rows], prepend=-1) != 0))
         if self.actions.lattice:
             self.notches = notches_of(self.actions.lattice, obs, after, action)
         action = encoded(action, self.actions, self.notches)
         self.units = mean, scale = units_of(obs, after, action, self.spec.limits)
         steps = np.column_stack([(obs - mean) / scale, action, np.ones(len(obs))]).astype(np.float32)
-        self.experience = Experience.of(
-            steps, ((after - mean) / scale).astype(np.float32), log.episode[rows], log.unsafe[rows]
-        )
+        self.experience = Experience.of(steps, ((after - mean) / scale).astype(np.float32), stretch, log.unsafe[rows])
         self._edges = Edges.of(self._limits, steps[kept[rows], : len(mean)], steps[~log.unsafe[rows], : len(mean)])
         return np.flatnonzero(kept[rows])
 
@@ -241,7 +244,7 @@ class Lookahead(StoredFilter):
         if not explained or account.overspent:
             self.leash.shorten(account.steps, wary=not self._faithful)
         if account.mend_failed:
-            self._clone = self._unmended
+            self._clone = self._earlier
         if explained or account.unmended >= hindsight.ENOUGH_FAILURES:
             self._refit_due = min(self._refit_due, self._refitted + max(2 * _FIRST_REFIT, self._refitted // 6))
 
@@ -251,12 +254,12 @@ class Lookahead(StoredFilter):
 
     def _rehearse(self, rehearsal: Rehearsal, last: Trial | None, tunings: list[tuple[int, int]]) -> None:
         account, taps = self._account, self._dynamics.taps
-        self._clone, self._unmended, self._tuned = (
-            each.reading(len(taps.ranges) - len(self._density)) for each in (self._clone, self._unmended, self._tuned)
+        self._clone, self._earlier, self._tuned = (
+            each.reading(len(taps.ranges) - len(self._density)) for each in (self._clone, self._earlier, self._tuned)
         )
         if account.unmended >= hindsight.ENOUGH_FAILURES:
             given = rehearsal.imagine, self.experience, taps.depth, self.leash.logged, self._rng
-            self._unmended, self._clone = self._clone, hindsight.mended(self._clone, *given, discrete=self.discrete)
+            self._earlier, self._clone = self._clone, hindsight.mended(self._clone, *given, discrete=self.discrete)
             account.unmended, account.mended_at = 0, account.steps
         if self._tuning:
             self._tuned, self._design = rehearsal.tuned(self._tuned, self._clone, last, tunings, account.caution)
@@ -278,7 +281,7 @@ class Lookahead(StoredFilter):
         account, dynamics = self._account, self._dynamics
         sides = self._edges.sides(self._design.cushion, account.caution, widening=account.widening)
         self._design = self._design._replace(sides=sides).doubting(dynamics.doubt)
-        self._trial = self._design.eased(account.caution)
+        self._trial, self.credible = self._design.eased(account.caution), credible(dynamics.span, 2)
         self.plan = plan_of(dynamics, self._fallback, self._trial, self.leash, self._density, discrete=self.discrete)
 
 

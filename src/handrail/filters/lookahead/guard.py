@@ -18,6 +18,7 @@ class Model(Protocol):
     units: np.ndarray
     notches: np.ndarray
     experience: Experience
+    credible: np.ndarray
     plan: tuple
     apart: np.ndarray
 
@@ -43,9 +44,8 @@ class _Guard(Stateful):
         self, moment: Moment, action: np.ndarray, obs: np.ndarray, violated: np.ndarray, ended: np.ndarray
     ) -> None:
         model, step = self._model, (action.reshape(len(action), -1), obs, violated)
-        remember(
-            tuple(model.experience), self._windows, self._last, moment.t, moment.live, *step, model.units, self._box
-        )
+        scales = model.units, self._box, model.credible
+        remember(tuple(model.experience), self._windows, self._last, moment.t, moment.live, *step, *scales)
         model.update(urgent=bool(violated.any()))
 
 

@@ -32,13 +32,12 @@ class Rehearsal:
         discrete: bool,
     ) -> None:
         self._dynamics, self._errors, self._edges, self._chance = dynamics, errors, edges, chance
-        self._rng, self._discrete = rng, discrete
+        self._seen, self._rng, self._discrete = seen, rng, discrete
         self.imagine = imagine = Imagination(dynamics, edges.column[edges.known], density)
         windows = seen.windows(rng.permutation(seen.sample(768, rng)), dynamics.taps.depth)
         whole = torch.from_numpy(windows[np.isfinite(windows[:, 0, 0])])
         self.starts = recovery.pushed(imagine, whole, edges.sides(0.2), rng, discrete=discrete)
         self._home = torch.from_numpy(seen.windows(rng.integers(seen.counts[0], size=4096), dynamics.taps.depth))
-        self._changes = seen.after[: seen.counts[0]] - seen.rows[: seen.counts[0], : imagine.n_columns]
         self._states = self._home[:, 0, : imagine.n_columns]
 
     def faithful(self, clone: Fallback, columns: Sequence[int]) -> tuple[bool, bool]:
@@ -50,7 +49,8 @@ class Rehearsal:
         luck, span = draw_errors(self._errors, 48, 512, self._rng), torch.from_numpy(self._dynamics.span)
         states = self.imagine(self._home[:512], clone.act(discrete=self._discrete), luck).states
         free = (self._states[:, None] == span).any(1).float().mean(0) < _PINNED
-        free &= torch.from_numpy(np.minimum((self._changes > 0).mean(0), (self._changes < 0).mean(0)) > _PINNED)
+        changes = (self._seen.after - self._seen.rows[:, : self.imagine.n_columns])[: self._seen.size]
+        free &= torch.from_numpy(np.minimum((changes > 0).mean(0), (changes < 0).mean(0)) > _PINNED)
         astray = (((states < span[0] - _ASTRAY) | (states > span[1] + _ASTRAY)) & free).any(0)
         some, every = (float(astray[:, each].any(1).float().mean()) for each in (columns or slice(None), slice(None)))
         return some < (_MOST_ASTRAY if columns else _MOST_ASTRAY / 3), every < _MOST_ASTRAY

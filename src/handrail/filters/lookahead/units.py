@@ -6,6 +6,27 @@ import numpy as np
 
 from handrail.core.actions import Actions
 
+_RARE, _WILD = 0.002, 5  # of a log's readings, on each side; and widths of a column's range
+
+
+def credible(span: np.ndarray, least_width: np.ndarray | float) -> np.ndarray:
+    """[2, columns]: a reading this far from all others is a sensor's fault, and would spoil the model for good."""
+    return span + _WILD * np.maximum(span[1] - span[0], least_width) * np.array([[-1], [1]])
+
+
+def credible_in_log(obs: np.ndarray, limits: Mapping[int, tuple[float, float]]) -> np.ndarray:
+    """Stated limits count as readings. A column that seldom moves, such as a flag, shows no range and has no bound."""
+    span = np.quantile(obs[:: 1 + len(obs) // 50_000], [_RARE, 1 - _RARE], 0)
+    still = span[0] == span[1]
+    for column, ends in limits.items():
+        known = [*span[:, column], *(end for end in ends if np.isfinite(end))]
+        span[:, column] = min(known), max(known)
+    return credible(span, np.where(still, np.inf, 0))
+
+
+def beyond(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    return ((values < bounds[0]) | (values > bounds[1])).any(1)
+
 
 def encoded(action: np.ndarray, actions: Actions, notches: np.ndarray) -> np.ndarray:
     """[N, dims] as levels' `notches` or in half-widths from a Box's centre, or [N, A] one-hot."""
