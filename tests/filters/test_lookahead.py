@@ -336,7 +336,7 @@ def test_the_ring_keeps_episodes_apart_and_knows_what_it_lost(monkeypatch):
         obs = np.float32([[t], [10 + t]])
         windows = np.hstack([obs, np.zeros((2, 1), "f"), np.ones((2, 1), "f")])[:, None]
         step = np.full(2, t), live, obs / 100, obs + 1, ~live
-        experience.remember.py_func(tuple(seen), windows, last, *step, units, units)
+        experience.remember.py_func(tuple(seen), windows, last, *step, units, units, np.array([[-99.0], [99]]))
     assert len(seen.rows) == 5 and seen.taken == 6
     np.testing.assert_allclose(seen.windows(seen.latest(1), 2)[0], [[12, 0.12, 1], [11, 0.11, 1]])
     assert np.isnan(seen.windows(seen.latest(1), 3)).all()
