@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import subprocess
@@ -8,12 +9,22 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from handrail.core.garbage import collect_seldom
+from handrail.runs import fingerprint
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE_MODULES = [path.stem for path in ROOT.glob("examples/*/*.py")]
 
 os.environ["DO_NOT_TRACK"] = "1"  # a test may import MLflow before it loads the project's settings
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+collect_seldom()
+# A job that uses a test's own class is fingerprinted with all that the test imports: through these, thousands of files.
+fingerprint._LIBRARIES |= {"pytest", "hypothesis", "psutil", "pydsmc", "sb3_contrib"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # all that the tests import
 
 
 @pytest.fixture(scope="session")
