@@ -32,9 +32,11 @@ viz: install
 
 install: $(INSTALLED)
 
+# The pip that comes with Python 3.11 is much slower to resolve these.
 # simglucose pins Gymnasium 0.29.1, yet runs on 1.x. Its extra brings the rest of what it imports.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+	$(PIP_INSTALL) pip
 	$(PIP_INSTALL) --editable ".[dev]"
 	$(PIP_INSTALL) --no-deps simglucose
 	touch $@
