@@ -9,6 +9,7 @@ from benchmarks.harness import report
 MODULES = (
     "simulator",
     "masked_ppo",
+    "sac",
     "training",
     "constrained",
     "navigation",

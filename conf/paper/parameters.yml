@@ -22,6 +22,7 @@ gridworld: &gridworld
       rows: 1
       gamma: 1.0
       baseline: false
+      offline_temperature: null
       entropy_weight: 0
       blocked_weight: 0
       anneal: false
@@ -61,6 +62,7 @@ glucose:
       value_target: rewards_to_go
       value_weight: 1.0
       standardise: false
+      offline_temperature: null
       entropy_weight: 0
       blocked_weight: 0
       anneal: false
@@ -126,6 +128,7 @@ mid_obstacle:
         update_every: 5
         steps_per_update: 80
         warm_up_steps: 10000
+        noise_steps: [1]
         replay_steps: 800000  # 50,000 for each row
         batch: 1024
         policy: {hidden: [256, 256, 256], activation: tanh}
@@ -148,7 +151,9 @@ mid_obstacle:
         imagined_rows: 1
         update_every: 1
         steps_per_update: 1
+        batch: 256
         warm_up_steps: 10000
+        noise_steps: [1]
         policy: {hidden: [256, 256], activation: relu}
         learning_rate: 0.0003
         critic_learning_rate: 0.0003

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-import torch
 from toys import FixedMask, Shortcut
 
 from handrail.agents.cpo import CpoConfig, PcpoConfig
 from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
-from handrail.agents.seditor import SeditorConfig, editor_gain, step_limit
+from handrail.agents.seditor import SeditorConfig, step_limit
 from handrail.agents.spice import SpiceConfig, SpiceCscConfig
 from handrail.core.rollout import Rollout
 from handrail.envs.gridworld.env import GridworldConfig
@@ -93,13 +92,8 @@ def test_cost_has_a_discount_of_its_own():
 
 
 def test_an_edit_can_reach_any_action_and_stays_in_the_box():
-    proposal, change = torch.tensor([[1, 0.2, 0.5]]), torch.tensor([[-1, 0.1, 0.9]])
+    proposal, change = np.array([[1, 0.2, 0.5]]), np.array([[-1, 0.1, 0.9]])
     assert edit(proposal, change)[0].tolist() == pytest.approx([-1, 0.4, 1])
-
-
-def test_the_editor_pays_for_lost_reward_and_earns_only_by_safety():
-    gain = editor_gain(torch.tensor(5.0), torch.tensor([3.0, 5.0, 9.0]), torch.tensor(-1.0), multiplier=3.0)
-    assert gain.tolist() == [(-3 - 2) / 4, -3 / 4, -3 / 4]
 
 
 def test_the_limit_for_a_step_is_the_thesiss():

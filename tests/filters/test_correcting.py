@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.optimize import minimize
 from toys import Constant, Shortcut, moment_of
 
@@ -82,11 +83,11 @@ def test_the_learned_model_is_the_task_and_an_imagined_crash_never_pays():
     env = Point(PointConfig(), 10)
     model = WorldModel.fit(random_steps(env, 2000)[1], np.zeros((1, 4), np.float32), env.spec, 20, slack=0)
     assert model.dynamics.linear == pytest.approx(EXACT.linear, abs=1e-5) and model.error.max() < 1e-6
-    rollout = Rollout(Imagined(model, env.spec, 1), Constant(1, 1), seed=0, purpose="test")
+    rollout = Rollout(Imagined(model, env.spec, 1, gamma=0.99), Constant(1, 1), seed=0, purpose="test")
     rollout.run(episodes=1)
     episode = rollout.finish().iloc[0]
     assert (episode.steps, episode.violations) == (72, 1)
-    assert episode["return"] == pytest.approx(-382.2 + 328 * model.lowest_reward, abs=0.5)
+    assert episode["return"] == pytest.approx(-382.2 - 6 * (0.99 ** np.arange(328)).sum(), abs=0.5)
 
 
 def test_the_safety_critic_redraws_until_an_action_is_safe_and_says_when_none_is(tmp_path):
@@ -105,6 +106,22 @@ def test_the_safety_critic_redraws_until_an_action_is_safe_and_says_when_none_is
     varied, stubborn = ledger(policy), ledger(Constant(0.9))
     assert varied.violations.sum() == varied.fallbacks.sum() == 0 and varied["return"].nunique() == 200
     assert stubborn.fallbacks.sum() == 200
+
+
+def test_the_safety_critics_gradient_is_that_of_its_loss():
+    env = Shortcut(50, continuous=True)
+    with reproducible(0):
+        _, steps = random_steps(env, 100)
+        critic = SafetyCritic(SafetyCriticConfig(epochs=1, learning_rate=1e-12, caution=0.3), FilterSpec.of(env.spec))
+        critic._network[-1].bias.data -= 0.5  # so that some errors are beyond Huber's square
+        critic.train(steps, other := -steps["action"] / 2)
+    pairs = (torch.tensor(np.hstack([steps["obs"], action])).float() for action in (steps["action"], other))
+    known, guessed = (critic._network(x)[:, 0] for x in pairs)
+    loss = (
+        torch.nn.functional.huber_loss(known, torch.tensor(steps["violated"]).float()) + 0.3 * (known - guessed).mean()
+    )
+    weights = list(critic._network.parameters())
+    torch.testing.assert_close([weight.grad for weight in weights], list(torch.autograd.grad(loss, weights)))
 
 
 def test_the_precondition_filter_survives_saving_fitted_or_not(tmp_path):

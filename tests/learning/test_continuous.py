@@ -1,16 +1,20 @@
 import numpy as np
 import pytest
 import torch
-from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.distributions import Beta, Normal, TanhTransform, TransformedDistribution, kl_divergence
 from toys import Corridor, moment_of
 
 from handrail.core.actions import Actions
 from handrail.core.drivers import Uniform
 from handrail.core.rollout import Rollout
 from handrail.core.spaces import Observations
-from handrail.learning.bounded import EditedPolicy, SquashedPolicy
-from handrail.learning.critics import Temperatures, TwinCritics
+from handrail.learning.backprop import Chain
+from handrail.learning.bounded import EditedPolicy, SquashedPolicy, edit
+from handrail.learning.critics import Temperature
 from handrail.learning.determinism import reproducible
+from handrail.learning.draws import BetaDraw, SquashedDraw
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.hinges import Hinges
 from handrail.learning.policy import PolicyConfig
@@ -47,46 +51,64 @@ def test_the_leak_pulls_a_blocked_mean_towards_the_mask_even_from_beyond_the_box
 
 
 def test_the_squashed_density_is_that_of_torch():
-    policy, obs = made(SquashedPolicy), torch.ones(50, 1)
-    with reproducible(0):
-        action, log_prob = policy.sample(obs)
-    mean, log_spread = policy.network(obs).chunk(2, 1)
+    policy, obs = made(SquashedPolicy), np.ones((50, 1), np.float32)
+    draw = SquashedDraw(Chain(policy.network), obs, np.random.default_rng(0))
+    mean, log_spread = policy.network(torch.from_numpy(obs)).detach().chunk(2, 1)
     twin = TransformedDistribution(Normal(mean, log_spread.exp()), TanhTransform())
-    assert torch.allclose(log_prob, twin.log_prob(action)[:, 0], atol=1e-2)
+    assert draw.log_prob == pytest.approx(twin.log_prob(torch.from_numpy(draw.point))[:, 0].numpy(), abs=1e-2)
 
 
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.floats(-8, 300), st.floats(-8, 300))
+def test_beta_draws_have_the_entropy_and_the_mean_of_torch_and_nearly_the_means_gradient(first, second):
+    layer, inputs = torch.nn.Linear(1, 2), np.zeros((20_000, 1), np.float32)
+    layer.bias.data[:] = torch.tensor([first, second])
+    twin = Beta(*(1 + torch.nn.functional.softplus(layer.bias.double())))
+    (2 * twin.mean + 0 * layer.weight.sum()).backward()
+    expected, draw = layer.bias.grad.clone(), BetaDraw(Chain(layer), inputs, np.random.default_rng(0))
+    draw.backward(np.full_like(inputs, 1 / len(inputs)), temperature=0)
+    assert draw.entropy == pytest.approx(twin.entropy().item() + np.log(2), abs=1e-4)
+    assert draw.point.mean() == pytest.approx(2 * twin.mean.item() - 1, abs=0.01)
+    assert layer.bias.grad.tolist() == pytest.approx(expected.tolist(), rel=0.06)
+
+
+@pytest.mark.parametrize("noise_steps", [(1,), (1, 4, 16)])
 @pytest.mark.parametrize("kind", [SquashedPolicy, EditedPolicy])
-def test_the_rollout_draws_what_training_samples(kind):
-    policy, obs = made(kind), torch.ones(4000, 1)
-    with reproducible(0), torch.no_grad():
-        sampled = policy.sample(obs)[0] if kind is SquashedPolicy else policy.edited(obs, policy.proposer(obs)[0])[0]
+def test_the_rollout_draws_what_training_samples(kind, noise_steps):
+    policy, obs, rng = made(kind), np.ones((4000, 1), np.float32), np.random.default_rng(0)
+    policy.noise_steps = noise_steps
+    if kind is SquashedPolicy:
+        sampled = SquashedDraw(Chain(policy.network), obs, rng).point
+    else:
+        proposal = BetaDraw(Chain(policy.proposer.network), obs, rng).point
+        sampled = edit(proposal, BetaDraw(Chain(policy.editor.network), np.hstack([obs, proposal]), rng).point)
     acted = policy.unit(drawn(policy))
     assert abs(acted.mean() - sampled.mean()) < 0.05 and abs(acted.std() - sampled.std()) < 0.05
 
 
-def test_target_critics_follow_at_their_rate():
-    critics, x = TwinCritics(PolicyConfig(hidden=()), 2, n_signals=2), torch.ones(3, 1)
-    before = critics(x, x).detach()
-    critics.biases[0].data += 1
-    critics.follow(0.25)
-    assert before.shape == (2, 2, 3) and torch.allclose(critics(x, x, target=True), before + 0.25)
+@pytest.mark.parametrize(("noise_steps", "shared"), [((1,), [0, 0]), ((1, 4, 16, 64), [0.75, 0.5])])
+def test_lasting_noise_is_shared_by_steps_that_are_near(noise_steps, shared):
+    policy, moment = made(SquashedPolicy), moment_of(np.zeros((4000, 1)))
+    policy.noise_steps = noise_steps
+    raw = [np.arctanh(policy.start(4000)(moment._replace(t=moment.t + t), None)[:, 0] / 2 - 2) for t in (0, 3, 4)]
+    assert np.corrcoef(raw)[0, 1:] == pytest.approx(shared, abs=0.05)
 
 
-def test_a_temperature_rises_under_the_target_entropy_and_falls_over_it():
-    temperatures = Temperatures(2, 1.0, target=0.0, learning_rate=0.1)
-    temperatures.update(torch.tensor(-1.0), torch.tensor(1.0))
-    assert temperatures.values[0] > 1 > temperatures.values[1]
+@pytest.mark.parametrize(("entropy", "factor"), [(-1, np.exp(0.1)), (1, np.exp(-0.1))])
+def test_a_temperature_rises_under_the_target_entropy_and_falls_over_it(entropy, factor):
+    temperature = Temperature(2.0, target=0.0, learning_rate=0.1)
+    temperature.update(entropy)
+    assert temperature.value == pytest.approx(2 * factor, rel=1e-4)
 
 
 def test_replayed_runs_follow_one_episode_until_they_stop_also_after_the_ring_wraps():
     rollout, replay = Rollout(Corridor(3), Uniform(), seed=0, purpose="test"), Replay(50)
     for _ in range(5):
         replay.add(rollout.collect(steps=21))
-    with reproducible(0):
-        steps = replay.sample(200, length=4, rows=3)
-    going_on = ~steps["stops"][:-1]
-    assert len(replay) == 50 and 0.7 < going_on.mean() < 0.95
-    assert (steps["next_obs"][:-1] == steps["obs"][1:])[going_on].all()
+    steps = replay.sample(np.random.default_rng(0), 2, 100, length=4, rows=3)
+    going_on = ~steps["stops"][:, :-100]
+    assert len(replay) == 50 and 0.7 < going_on.mean() < 0.95 and steps["stops"][:, -100:].all()
+    assert (steps["next_obs"][:, :-100] == steps["obs"][:, 100:])[going_on].all()
     assert steps["stops"][steps["t"] == 9].all()
 
 

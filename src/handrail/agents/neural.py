@@ -2,22 +2,21 @@
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import nn
-from torch.optim.adam import adam
 
 from handrail.agents.base import AgentConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
+from handrail.learning.adam import Adam
 from handrail.learning.policy import PolicyConfig, check_finite
 
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-5, "amsgrad": False, "maximize": False, "fused": True}
+_MAX_LOG_CREDIT = 3.0
 # For updates in NumPy: what overflows there reaches the gradient, and is reported as divergence.
 quiet_overflow = np.errstate(over="ignore", invalid="ignore")
 
@@ -38,6 +37,8 @@ class NeuralConfig(AgentConfig):
     blocked_weight: NonNegativeFloat = 1.0  # of the loss that unlearns blocked actions
     # Times that, under a mask that learns. It comes to block only at the last moment, so its lessons are rare.
     edge_weight: NonNegativeFloat = 40.0
+    # Offline: the lower, the more it favours the log's better actions. Null takes the log for the agent's own steps.
+    offline_temperature: PositiveFloat | None = 1.0
 
     def memory(self, spec: TaskSpec) -> dict[str, int]:
         widths = (len(spec.observations) * (1 + len(self.policy.traces)), *self.policy.hidden, spec.actions.n)
@@ -49,6 +50,18 @@ class NeuralConfig(AgentConfig):
     def leak_weight(self, batch: Trajectories) -> float:
         return self.blocked_weight * (self.edge_weight if batch.filter_learns and batch.proposed.ndim == 2 else 1)
 
+    def credit(self, advantage: np.ndarray, batch: Trajectories) -> np.ndarray:
+        """What weighs each action's log probability: online, its advantage.
+
+        A logged action recurs however unlikely the policy makes it, so a negative weight would push it down without
+        end, and the policy onto actions that nobody took. It gets exp(advantage) instead (Peng et al. 2019).
+        """
+        if not (batch.logged and self.offline_temperature):
+            return advantage
+        standard = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        weight = np.exp(np.minimum(standard / self.offline_temperature, _MAX_LOG_CREDIT))
+        return weight / weight.mean()
+
     def fading(self, spent: float) -> float:
         return 1 - spent if self.anneal else 1.0
 
@@ -56,24 +69,22 @@ class NeuralConfig(AgentConfig):
 class _Flat(Stateful):
     """Adam on some weights, which it moves into one vector, and their `grad`s into another."""
 
-    stateful = ("_mean", "_square", "_count")
+    stateful = ("_adam",)
 
     def __init__(self, weights: list[nn.Parameter], rate: float | None, decay: float) -> None:
-        self.rate, self._decay = rate, decay
-        self._values = nn.utils.parameters_to_vector(weights).detach()
-        self._grad, self._mean, self._square = (torch.zeros_like(self._values) for _ in range(3))
-        self._count = torch.zeros(())
-        nn.utils.vector_to_parameters(self._values, weights)
-        for weight, grad in zip(weights, self._grad.split([w.numel() for w in weights]), strict=True):
+        self.rate, self.values = rate, nn.utils.parameters_to_vector(weights).detach()
+        self._adam = Adam(self.values.numpy(), decay)
+        nn.utils.vector_to_parameters(self.values, weights)
+        grads = torch.from_numpy(self._adam.grad).split([w.numel() for w in weights])
+        for weight, grad in zip(weights, grads, strict=True):
             weight.grad = grad.view_as(weight)
 
     def step(self, rate: float, clip: float | None) -> None:
-        grad = self._grad.numpy()
+        grad = self._adam.grad
         norm = check_finite(math.sqrt(grad.dot(grad)))
         if clip and norm > clip:
             grad *= clip / norm
-        state: Any = [self._values], [self._grad], [self._mean], [self._square], [], [self._count]
-        adam(*state, lr=rate, weight_decay=self._decay, **_ADAM)
+        self._adam.step(rate)
 
 
 class Optimiser(Stateful):
@@ -100,6 +111,11 @@ class Optimiser(Stateful):
             ([w for w in self._weights if w in apart], critic_rate, 2 * critic_decay),
         )
         self._groups = [_Flat(*group) for group in groups if group[0]]
+
+    @property
+    def vector(self) -> torch.Tensor:
+        """The first group's weights, in place."""
+        return self._groups[0].values
 
     @quiet_overflow
     def descend(self, loss: torch.Tensor, spent: float) -> None:

@@ -1,39 +1,49 @@
 """Soft Actor-Critic (Haarnoja et al. 2018), the learner inside SPICE. It never sees the cost."""
 
-import torch
+import numpy as np
 
 from handrail.agents.neural import Optimiser
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
 from handrail.core.protocols import TaskSpec
+from handrail.learning.backprop import Chain
 from handrail.learning.bounded import SquashedPolicy
-from handrail.learning.critics import Temperatures
+from handrail.learning.critics import Temperature
+from handrail.learning.draws import SquashedDraw
+from handrail.learning.replay import Columns
 
 
 class Sac(OffPolicy):
-    stateful = ("_optimiser", "_temperatures")
+    """The actor ascends the lower of its critics' values, plus the temperature times its entropy."""
+
+    stateful = ("_optimiser", "_temperature")
     policy: SquashedPolicy
 
     def __init__(self, config: OffPolicyConfig, spec: TaskSpec) -> None:
         self.policy = SquashedPolicy(config.policy, spec.observations, spec.actions, spec.horizon)
         super().__init__(config, self.policy, n_signals=1)
         self._config, self._optimiser = config, Optimiser(self.policy, config)
-        self._temperatures = Temperatures(1, config.entropy_weight, -self.policy.dims, config.entropy_learning_rate)
+        self._actor = Chain(self.policy.network)
+        self._temperature = Temperature(config.entropy_weight, -self.policy.dims, config.entropy_learning_rate)
 
-    def _learn(self, spent: float) -> dict[str, float]:
-        config, policy, (temperature,) = self._config, self.policy, self._temperatures.values
-        steps = {name: column[0] for name, column in self._replay.sample(config.batch).items()}
-        obs, next_obs, reward, terminated = (
-            torch.from_numpy(steps[name]) for name in ("obs", "next_obs", "reward", "terminated")
-        )
-        with torch.no_grad():
-            action, log_prob = policy.sample(next_obs)
-            later = self.critics(next_obs, action, target=True)[0].amin(0) - temperature * log_prob
-            target = config.reward_scale * reward.float() + config.gamma * ~terminated * later
-        error = ((self.critics(obs, policy.unit(steps["action"])) - target) ** 2).mean()
-        self._critic_optimiser.descend(error, spent)
+    def draw(self, obs: np.ndarray) -> SquashedDraw:
+        return SquashedDraw(self._actor, obs, self._rng)
 
-        action, log_prob = policy.sample(obs)
-        entropy = -log_prob.mean()
-        self._optimiser.descend(-self.critics(obs, action)[0].amin(0).mean() - temperature * entropy, spent)
-        self._temperatures.update(entropy)
-        return {"entropy": entropy.item(), "temperature": temperature, "value_loss": error.item()}
+    def _sample(self, batches: int) -> Columns:
+        config, steps = self._config, self._replay.sample(self._rng, batches, self._config.batch)
+        reward, discount = config.reward_scale * steps["reward"], config.gamma * ~steps["terminated"]
+        return steps | {"reward": reward.astype(np.float32), "discount": discount.astype(np.float32)}
+
+    def _learn(self, steps: Columns, spent: float) -> dict[str, float]:
+        critics, temperature, obs, next_obs = self.critics, self._temperature.value, steps["obs"], steps["next_obs"]
+        draw = self.draw(next_obs)
+        later = critics.lowest(np.concatenate([next_obs, draw.point], 1), target=True) - temperature * draw.log_prob
+        error = critics.regress(steps["inputs"], steps["reward"] + steps["discount"] * later)
+        self._critic_optimiser.step(spent)
+
+        draw = self.draw(obs)
+        _, slope = critics.lowest_and_slope(np.concatenate([obs, draw.point], 1))
+        draw.backward(slope[:, obs.shape[1] :] / -len(obs), temperature)
+        self._optimiser.step(spent)
+        entropy = -float(draw.log_prob.sum()) / len(obs)
+        self._temperature.update(entropy)
+        return {"entropy": entropy, "temperature": temperature, "value_loss": error}

@@ -1,12 +1,11 @@
 """SEditor (Yu et al. 2022): one policy seeks reward, and another edits its actions to keep them safe."""
 
 import math
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
-import torch
 from pydantic import PositiveFloat, PositiveInt
-from torch import Tensor
 
 from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser
 from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
@@ -14,9 +13,11 @@ from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Rows, StepCount
 from handrail.core.trajectories import Trajectories
-from handrail.learning.advantages import gae
-from handrail.learning.bounded import EditedPolicy
-from handrail.learning.critics import Temperatures
+from handrail.learning.advantages import discounted_sums
+from handrail.learning.backprop import Chain
+from handrail.learning.bounded import EditedPolicy, edit
+from handrail.learning.critics import Temperature
+from handrail.learning.draws import BetaDraw
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.penalties import Lagrange
 from handrail.learning.replay import Columns
@@ -30,8 +31,8 @@ class SeditorConfig(OffPolicyConfig):
     steps: StepCount | None = 200_000
     rows: Rows = 16
     update_every: PositiveInt | None = 5
-    steps_per_update: PositiveFloat = 80
-    batch: PositiveInt = 32
+    steps_per_update: PositiveFloat = 8  # the original's is 80, with a batch of 1,024
+    batch: PositiveInt = 16
     sequence_steps: PositiveInt = 8
     entropy_weight: PositiveFloat = 0.003
     reward_scale: PositiveFloat = 0.05  # of both signals, once standardised
@@ -53,12 +54,11 @@ def step_limit(episode_limit: float, horizon: int) -> float:
     return 1 - (1 - episode_limit) ** (1 / horizon) if episode_limit < 1 else episode_limit / horizon
 
 
-def editor_gain(proposal_value: Tensor, value: Tensor, safety: Tensor, multiplier: float) -> Tensor:
-    """An edit is charged for the reward that it loses, earns nothing for reward that it adds, and seeks safety."""
-    return (multiplier * safety - (proposal_value - value).relu()) / (1 + multiplier)
-
-
 class Seditor(OffPolicy):
+    """The proposer ascends Q(edited). The editor ascends m Q_safety(edited) - max(0, Q(proposal) - Q(edited)), over
+    1 + m for the multiplier m: it is charged for reward that it loses, and earns nothing for reward that it adds.
+    """
+
     Settings = SeditorConfig
     stateful = ("_proposer_optimiser", "_editor_optimiser", "_temperatures", "_penalty", "_signals")
     constrained = True
@@ -69,6 +69,7 @@ class Seditor(OffPolicy):
         "editor_learning_rate": ACTOR_RATES,
         "critic_learning_rate": CRITIC_RATES,
         "multiplier_learning_rate": MULTIPLIER_RATES,
+        "multiplier": {"low": 0.1, "high": 3, "log": True},  # on a short budget it stays near its start
     }
     policy: EditedPolicy
 
@@ -79,7 +80,10 @@ class Seditor(OffPolicy):
         self._proposer_optimiser = Optimiser(policy.proposer, config)
         self._editor_optimiser = Optimiser(policy.editor, config, policy.editor, config.editor_learning_rate)
         target = _ENTROPY_TARGET * policy.dims
-        self._temperatures = Temperatures(2, config.entropy_weight, target, config.entropy_learning_rate)
+        self._temperatures = [
+            Temperature(config.entropy_weight, target, config.entropy_learning_rate) for _ in range(2)
+        ]
+        self._proposer, self._editor = Chain(policy.proposer.network), Chain(policy.editor.network)
         self._penalty = Lagrange(config.multiplier, config.multiplier_learning_rate, soft=True)
         self._signals = Normalizer(2, 2)
 
@@ -88,44 +92,56 @@ class Seditor(OffPolicy):
             self._penalty.update(batch.violated[batch.live].mean() - self._limit)
         return super().update(batch, spent) | {"multiplier": self._penalty.multiplier}
 
-    def _learn(self, spent: float) -> dict[str, float]:
-        config, policy, critics = self._config, self.policy, self.critics
-        steps = self._replay.sample(config.batch, config.sequence_steps, config.rows)
-        obs = torch.from_numpy(steps["obs"]).flatten(0, 1)
-        error = ((critics(obs, policy.unit(steps["action"]).flatten(0, 1)) - self._returns(steps)) ** 2).mean()
-        self._critic_optimiser.descend(error, spent)
-
-        proposer_weight, editor_weight = self._temperatures.values
-        proposal, entropy = policy.proposer(obs)
-        value = critics(obs, policy.edited(obs, proposal)[0])[0].amin(0)
-        self._proposer_optimiser.descend(-value.mean() - proposer_weight * entropy, spent)
-
-        with torch.no_grad():
-            proposal = policy.proposer(obs)[0]
-            unedited = critics(obs, proposal)[0].amin(0)
-        action, editor_entropy = policy.edited(obs, proposal)
-        value, safety = critics(obs, action).amin(1)
-        gain = editor_gain(unedited, value, safety, self._penalty.multiplier)
-        self._editor_optimiser.descend(-gain.mean() - editor_weight * editor_entropy, spent)
-        self._temperatures.update(entropy, editor_entropy)
-        return {"entropy": entropy.item(), "editor_entropy": editor_entropy.item(), "value_loss": error.item()}
-
-    @torch.no_grad()
-    def _returns(self, steps: Columns) -> Tensor:
-        """[signal, 1, step]: TD(lambda) targets along the sequences, with no entropy term."""
-        config, shape, scale = self._config, steps["stops"].shape, self._signals
-        signals = torch.from_numpy(np.stack([steps["reward"], -1.0 * steps["violated"]], -1)).flatten(0, 1)
-        scale.observe(signals.numpy())
-        signals = scale(signals) if config.centre_signals else signals / scale.scale.hypot(scale.mean)
+    def _sample(self, batches: int) -> Columns:
+        config, scale = self._config, self._signals
+        steps = self._replay.sample(self._rng, batches, config.batch, config.sequence_steps, config.rows)
+        signals = np.stack([steps["reward"], -1.0 * steps["violated"]], -1)
+        scale.observe(signals.reshape(-1, 2))
+        signals = (
+            scale.standardise(signals) if config.centre_signals else signals / scale.scale.hypot(scale.mean).numpy()
+        )
         # Clipping an uncentred reward would make a crash cheaper than driving on.
-        signals[:, 0 if config.centre_signals else 1 :].clamp_(-_MAX_SIGNAL, _MAX_SIGNAL)
-        signals = config.reward_scale * signals
-        next_obs = torch.from_numpy(steps["next_obs"]).flatten(0, 1)
-        action = self.policy.edited(next_obs, self.policy.proposer(next_obs)[0])[0]
-        later = self.critics(next_obs, action, target=True).amin(1).numpy().reshape(2, *shape)
-        targets = []
-        for signal, following, gamma in zip(signals.T.numpy(), later, (config.gamma, config.cost_gamma), strict=True):
-            value = np.roll(following, 1, 0)  # where a run starts this is no value of that step, and it cancels
-            arguments = signal.reshape(shape), value, following, steps["terminated"], steps["stops"]
-            targets.append(value + gae(*arguments, gamma=gamma, lam=config.lam))
-        return torch.from_numpy(np.reshape(targets, (2, 1, -1))).float()
+        clipped = signals[..., 0 if config.centre_signals else 1 :]
+        clipped.clip(-_MAX_SIGNAL, _MAX_SIGNAL, out=clipped)
+        return steps | {"reward": config.reward_scale * signals}
+
+    def _learn(self, steps: Columns, spent: float) -> dict[str, float]:
+        critics, obs, (n, width) = self.critics, steps["obs"], steps["obs"].shape
+        error = critics.regress(steps["inputs"], *self._returns(steps))
+        self._critic_optimiser.step(spent)
+
+        proposal, change, unedited, edited = self._draw(obs)
+        (value, of_value), (_, of_safety) = (critics.lowest_and_slope(edited, signal) for signal in (0, 1))
+        free = (abs(edited[:, width:]) < 1) * np.float32(-1 / n)  # the box stops the gradient of what it clips
+        of_value, of_safety, multiplier = (
+            of_value[:, width:] * free,
+            of_safety[:, width:] * free,
+            self._penalty.multiplier,
+        )
+        loses = (critics.lowest(unedited) > value)[:, None]
+        proposal.backward(of_value + change.through(2 * of_value)[:, width:], self._temperatures[0].value)
+        change.backward(2 * (loses * of_value + multiplier * of_safety) / (1 + multiplier), self._temperatures[1].value)
+        self._proposer_optimiser.step(spent)
+        self._editor_optimiser.step(spent)
+        entropies = {"entropy": proposal.entropy, "editor_entropy": change.entropy}
+        for temperature, entropy in zip(self._temperatures, entropies.values(), strict=True):
+            temperature.update(entropy)
+        return entropies | {"value_loss": error}
+
+    def _draw(self, obs: np.ndarray) -> tuple[BetaDraw, BetaDraw, np.ndarray, np.ndarray]:
+        """A proposal and its change, and the critics' inputs before and after it."""
+        proposal = BetaDraw(self._proposer, obs, self._rng)
+        change = BetaDraw(self._editor, unedited := np.concatenate([obs, proposal.point], 1), self._rng)
+        return proposal, change, unedited, np.concatenate([obs, edit(proposal.point, change.point)], 1)
+
+    def _returns(self, steps: Columns) -> Iterator[np.ndarray]:
+        """For each signal, TD(lambda) targets along the sequences, with no entropy term."""
+        config, following, stops = self._config, self._draw(steps["next_obs"])[-1], steps["stops"]
+        shape, trusted = (-1, config.batch), ~steps["terminated"] * (1 - config.lam * ~stops)
+        for signal, gamma in enumerate((config.gamma, config.cost_gamma)):
+            gain = steps["reward"][:, signal] + gamma * trusted * self.critics.lowest(following, signal, target=True)
+            yield (
+                discounted_sums(gain.reshape(shape), stops.reshape(shape), gamma * config.lam)
+                .astype(np.float32)
+                .ravel()
+            )

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from handrail.agents.base import Agent, step_bytes
-from handrail.agents.neural import CRITIC_RATES, DISCOUNTS
+from handrail.agents.neural import CRITIC_RATES
 from handrail.agents.off_policy import OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
@@ -34,7 +34,7 @@ class ModelBasedConfig(OffPolicyConfig):
     update_every: PositiveInt | None = 8
     real_episodes: PositiveInt = 10  # in each round
     imagined_episodes: CountOrZero = 70  # after them
-    imagined_rows: Rows = 35
+    imagined_rows: Rows = 5  # with many, a round's episodes all run before the policy has learned from any
     refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the filter
     model_steps: PositiveInt = 50_000  # the latest real ones
     model_terms: int = Field(20, ge=2, le=_MAX_TERMS)
@@ -71,9 +71,10 @@ class Spice(Agent):
     stateful: Names = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
     has_filter = True
     search_space: ClassVar = {
-        "gamma": DISCOUNTS,
+        "gamma": {"low": 0.97, "high": 0.999},
         "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
         "critic_learning_rate": CRITIC_RATES,
+        "target_rate": {"low": 0.005, "high": 0.1, "log": True},
     }
     filter: PreconditionFilter | SafetyCritic
 
@@ -117,8 +118,7 @@ class Spice(Agent):
         config, steps = self._config, self._real.everything()
         self._model = WorldModel.fit(steps, self._starts, self._spec, config.model_terms, config.slack) or self._model
         if isinstance(self.filter, SafetyCritic):
-            with torch.no_grad():
-                unit = self._sac.policy.sample(torch.from_numpy(steps["obs"]))[0].numpy()
+            unit = self._sac.draw(steps["obs"]).point
             self.filter.train(steps, self._spec.actions.centre + self._spec.actions.half_width * unit)
         elif self._model:
             self.filter.adopt(self._model.dynamics, self._model.error)
@@ -128,7 +128,7 @@ class Spice(Agent):
         if self._model is None:
             return
         config, left = self._config, self._config.imagined_episodes
-        env = Imagined(self._model, self._spec, config.imagined_rows)
+        env = Imagined(self._model, self._spec, config.imagined_rows, config.gamma)
         rollout = Rollout(env, self.policy, seed=int(torch.randint(2**31, ())), purpose="imagined")
         while left or rollout.under_way:
             batch = rollout.collect(episodes=left, ticks=config.update_every or env.spec.horizon)

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy.special import ndtr
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import Correcting, Guard, Moment, Redraw
 from handrail.core.seeding import derive_seed, step_normals
 from handrail.core.sizes import Hidden, Repeats
 from handrail.filters.base import FilterConfig, FilterSpec, StoredFilter
+from handrail.learning.backprop import Chain
 from handrail.learning.determinism import reproducible
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import PolicyConfig, check_finite, hidden_layers
@@ -44,8 +44,9 @@ class SafetyCritic(StoredFilter):
         super().__init__(config, spec)
         width = len(spec.observations) + len(spec.actions.edges)
         self._normalizer = Normalizer(width, width)
-        layers = hidden_layers(PolicyConfig(hidden=config.hidden), width)
-        self._network = nn.Sequential(self._normalizer, *layers, nn.Linear((width, *config.hidden)[-1], 1))
+        self._layers = hidden_layers(PolicyConfig(hidden=config.hidden), width)
+        self._layers.append(nn.Linear((width, *config.hidden)[-1], 1))
+        self._network = nn.Sequential(self._normalizer, *self._layers)
         self._adam = torch.optim.Adam(self._network.parameters(), config.learning_rate, fused=True)
 
     @classmethod
@@ -63,22 +64,29 @@ class SafetyCritic(StoredFilter):
         return Correcting(self.correct, n_rows)
 
     def train(self, steps: Columns, resampled: np.ndarray) -> None:
-        """Every step of an episode with a violation is labelled 1. `resampled` is what the policy would do now."""
-        doomed = torch.from_numpy(np.isin(steps["episode"], steps["episode"][steps["violated"]])).float()
-        taken, drawn = _pairs(steps["obs"], steps["action"]), _pairs(steps["obs"], resampled)
-        self._normalizer.observe(taken.numpy())
-        for _ in range(self.config.epochs):
-            for rows in torch.randperm(len(taken)).split(self.config.minibatch_steps):
-                known, guessed = self._network(torch.stack([taken[rows], drawn[rows]]))[..., 0]
-                loss = functional.huber_loss(known, doomed[rows]) + self.config.caution * (known - guessed).mean()
-                check_finite(loss.item())
-                self._adam.zero_grad()
-                loss.backward()
+        """Every step of an episode with a violation is labelled 1. `resampled` is what the policy would do now.
+
+        The loss is Huber's, plus `caution` times how much riskier it holds the taken actions than the resampled ones.
+        """
+        config, network = self.config, Chain(self._layers)
+        for weight in self._layers.parameters():
+            weight.grad = torch.zeros_like(weight)
+        doomed = np.isin(steps["episode"], steps["episode"][steps["violated"]])
+        pairs = np.stack([_pairs(steps["obs"], steps["action"]), _pairs(steps["obs"], resampled)])
+        self._normalizer.observe(pairs[0])
+        pairs = self._normalizer.standardise(pairs)
+        for _ in range(config.epochs):
+            for rows in map(torch.Tensor.numpy, torch.randperm(len(doomed)).split(config.minibatch_steps)):
+                trace, n = network.trace(pairs[:, rows].reshape(-1, pairs.shape[2])), len(rows)
+                check_finite(trace[-1].sum())
+                gradient = np.full((2 * n, 1), -config.caution / n, np.float32)
+                gradient[:n, 0] = ((trace[-1][:n, 0] - doomed[rows]).clip(-1, 1) + config.caution) / n
+                network.backward(trace, gradient)
                 self._adam.step()
 
-    @torch.inference_mode()
     def risk(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-        return self._network(_pairs(obs, action))[..., 0].numpy()
+        pairs = self._normalizer.standardise(_pairs(obs, action))
+        return Chain(self._layers)(pairs.reshape(-1, pairs.shape[-1])).reshape(pairs.shape[:-1])
 
     def correct(self, moment: Moment, proposed: np.ndarray, redraw: Redraw | None) -> tuple[np.ndarray, np.ndarray]:
         """The first draw under the threshold; failing that, the least risky."""
@@ -106,5 +114,5 @@ class SafetyCritic(StoredFilter):
         return model
 
 
-def _pairs(obs: np.ndarray, action: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.concatenate([obs, action], -1, dtype=np.float32))
+def _pairs(obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+    return np.concatenate([obs, action], -1, dtype=np.float32)

@@ -22,11 +22,11 @@ class Layer(Protocol):
 
 # In NumPy, each of these would take several passes, or a call for each row.
 @njit(cache=True)
-def _add_to_rows(y: np.ndarray, bias: np.ndarray) -> np.ndarray:
+def _add_to_rows(y: np.ndarray, bias: np.ndarray, rectify: bool) -> None:
     for i in range(y.shape[0]):
         for j in range(y.shape[1]):
-            y[i, j] += bias[j]
-    return y
+            total = y[i, j] + bias[j]
+            y[i, j] = np.float32(0) if rectify and total < 0 else total
 
 
 @njit(cache=True)
@@ -46,6 +46,13 @@ def _through_tanh(y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     return gradient
 
 
+@njit(cache=True)
+def _through_relu(y: np.ndarray, gradient: np.ndarray) -> None:
+    for i in range(y.shape[0]):
+        for j in range(y.shape[1]):
+            gradient[i, j] = np.float32(0) if y[i, j] <= 0 else gradient[i, j]
+
+
 class _Weighted:
     def __init__(self, module: nn.Module) -> None:
         self._module = module
@@ -58,15 +65,26 @@ class _Weighted:
 
 
 class Linear(_Weighted):
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        return _add_to_rows(x.dot(self.weights[0].T), self.weights[1])
+    rectified = False  # it also does the ReLU that follows it
 
-    def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        y = x.dot(self.weights[0].T)
+        _add_to_rows(y, self.weights[1], self.rectified)
+        return y
+
+    def learn(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> None:
+        if self.rectified:
+            _through_relu(y, gradient)
         gradient.T.dot(x, self.grads[0])
         sum_rows(gradient, self.grads[1])
 
+    def through(self, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        if self.rectified:
+            _through_relu(y, gradient)
+        return gradient.dot(self.weights[0])
+
     def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        self.learn(x, gradient)
+        self.learn(x, y, gradient)
         return gradient.dot(self.weights[0])
 
 
@@ -76,14 +94,6 @@ class _Tanh:
 
     def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return _through_tanh(y, gradient)
-
-
-class _Relu:
-    def forward(self, x: np.ndarray) -> np.ndarray:
-        return np.maximum(x, 0)
-
-    def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        return gradient * (x > 0)
 
 
 class _Gelu:
@@ -115,11 +125,20 @@ def layers_of(module: nn.Module) -> list[Layer]:
     raise TypeError(f"{module} has no NumPy form.")
 
 
-layers_of.register(nn.Sequential, lambda parts: [layer for part in parts for layer in layers_of(part)])
+@layers_of.register
+def _in_turn(parts: nn.Sequential) -> list[Layer]:
+    layers: list[Layer] = []
+    for part in parts:
+        if isinstance(part, nn.ReLU) and isinstance(last := layers[-1], Linear):
+            last.rectified = True
+        else:
+            layers += layers_of(part)
+    return layers
+
+
 layers_of.register(nn.Linear, lambda module: [Linear(module)])
 layers_of.register(nn.LayerNorm, lambda module: [_LayerNorm(module)])
 layers_of.register(nn.Tanh, lambda module: [_Tanh()])
-layers_of.register(nn.ReLU, lambda module: [_Relu()])
 layers_of.register(nn.GELU, lambda module: [_Gelu()])
 
 
@@ -146,11 +165,18 @@ class Chain:
 
     def backward(self, trace: list[np.ndarray], gradient: np.ndarray) -> np.ndarray:
         """Set the weights' `grad` from the outputs' gradient. Only an inner chain's result is its inputs' gradient."""
-        for i, layer in reversed(list(enumerate(self._layers))):
+        for i in range(len(self._layers) - 1, -1, -1):
+            layer = self._layers[i]
             if i == 0 and not self._inner and isinstance(layer, Linear):
-                layer.learn(trace[0], gradient)
+                layer.learn(trace[0], trace[1], gradient)
             else:
                 gradient = layer.backward(trace[i], trace[i + 1], gradient)
+        return gradient
+
+    def through(self, trace: list[np.ndarray], gradient: np.ndarray) -> np.ndarray:
+        """The inputs' gradient alone, where the weights of linear layers are held fixed."""
+        for layer, x, y in zip(self._layers[::-1], trace[-2::-1], trace[::-1], strict=False):
+            gradient = layer.through(y, gradient) if isinstance(layer, Linear) else layer.backward(x, y, gradient)
         return gradient
 
     def regress(self, x: np.ndarray, target: np.ndarray, weight: float) -> tuple[np.ndarray, np.ndarray]:

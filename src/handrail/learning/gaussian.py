@@ -31,13 +31,13 @@ class _HeadLayer(Linear):
         y[:, :dims], y[:, dims:] = super().forward(x), self.weights[2]
         return y
 
-    def learn(self, x: np.ndarray, gradient: np.ndarray) -> None:
+    def learn(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> None:
         dims = len(self.weights[2])
-        super().learn(x, gradient[:, :dims].copy())
+        super().learn(x, y, gradient[:, :dims].copy())
         sum_rows(gradient[:, dims:].copy(), self.grads[2])
 
     def backward(self, x: np.ndarray, y: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        self.learn(x, gradient)
+        self.learn(x, y, gradient)
         return gradient[:, : len(self.weights[2])].dot(self.weights[0])
 
 

@@ -1,7 +1,6 @@
 """The latest steps, kept for off-policy learning."""
 
 import numpy as np
-import torch
 
 from handrail.core.state import State
 from handrail.core.trajectories import Trajectories
@@ -38,15 +37,15 @@ class Replay:
         for name, values in state["columns"].items():
             self._column(name, values)[: len(values)] = values
 
-    def sample(self, count: int, length: int = 1, rows: int = 1) -> Columns:
-        """[length, count, ...]: runs of one row's steps, for a rollout of `rows` rows.
+    def sample(self, rng: np.random.Generator, batches: int, count: int, length: int = 1, rows: int = 1) -> Columns:
+        """[batches, length * count, ...]: the first steps of `count` runs, then their second steps, and so on.
 
-        `stops` marks the steps that the next one in the run does not follow.
+        A run follows one row of a rollout of `rows` rows. `stops` marks the steps that its next one does not follow.
         """
-        places = (torch.randint(len(self), (count,)).numpy() + rows * np.arange(length)[:, None]) % len(self)
-        found = {name: column[places] for name, column in self._columns.items()}
-        stops = np.ones((length, count), bool)
-        stops[:-1] = (np.diff(found["episode"], axis=0) != 0) | (np.diff(found["t"], axis=0) != 1)
+        places = (rng.integers(len(self), size=(batches, 1, count)) + rows * np.arange(length)[:, None]) % len(self)
+        found = {name: column.take(places.reshape(batches, -1), 0) for name, column in self._columns.items()}
+        episode, t, stops = found["episode"], found["t"], np.ones((batches, length * count), bool)
+        stops[:, :-count] = (episode[:, count:] != episode[:, :-count]) | (t[:, count:] != t[:, :-count] + 1)
         return found | {"stops": stops}
 
     def _column(self, name: str, like: np.ndarray) -> np.ndarray:

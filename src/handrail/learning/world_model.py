@@ -41,7 +41,6 @@ class WorldModel:
     dynamics: Hinges  # from (obs, action) to the next observation
     error: np.ndarray  # [D]: a bound on its mistakes that held on the data, and so no guarantee
     reward: Hinges
-    lowest_reward: float  # of a safe step
     starts: np.ndarray  # [N, D]: first observations of real episodes
 
     @classmethod
@@ -50,18 +49,21 @@ class WorldModel:
             return None
         kept = _usable(steps, spec.geometry)
         inputs, reward = np.hstack([steps["obs"], steps["action"]])[kept], steps["reward"][kept]
-        return cls(*dynamics, Hinges.fit(inputs, reward[:, None], max_terms), float(reward.min()), starts)
+        return cls(*dynamics, Hinges.fit(inputs, reward[:, None], max_terms), starts)
 
 
 class Imagined:
     """The model as a `BatchEnv`. Where the task has a geometry, its goal and its unsafe states end an episode.
 
-    An imagined crash is charged the lowest reward for each step left. Ending early would otherwise pay.
+    An imagined crash is charged for idling at the start in each step left, discounted as the agent would. With no
+    charge, ending early would pay. With one of several times what is at stake, the agent learns to keep far away.
     """
 
-    def __init__(self, model: WorldModel, spec: TaskSpec, n_rows: int) -> None:
-        self.spec, self.n_rows, self._model = replace(spec, tallies=()), n_rows, model
+    def __init__(self, model: WorldModel, spec: TaskSpec, n_rows: int, gamma: float) -> None:
+        self.spec, self.n_rows, self._model, self._gamma = replace(spec, tallies=()), n_rows, model, gamma
         self._obs, self._t = np.zeros((n_rows, len(spec.observations)), np.float32), np.zeros(n_rows, np.int64)
+        at_rest = np.hstack([model.starts, np.tile(spec.actions.centre, (len(model.starts), 1))])
+        self._idling = min(model.reward(at_rest).mean(), 0)
 
     def reset(self, rows: np.ndarray, keys: np.ndarray) -> np.ndarray:
         self._obs[rows], self._t[rows] = self._model.starts[keys % np.uint64(len(self._model.starts))], 0
@@ -77,6 +79,8 @@ class Imagined:
             violated = np.any([region.contains(obs) for region in geometry.unsafe], 0)
             arrived = geometry.goal.contains(obs) if geometry.goal else arrived
         left, terminated = self.spec.horizon - self._t, violated | arrived
-        reward = model.reward(inputs)[:, 0] + violated * min(model.lowest_reward, 0) * left
+        reward, gamma = model.reward(inputs)[:, 0], self._gamma
+        if violated.any():
+            reward += violated * self._idling * ((1 - gamma**left) / (1 - gamma) if gamma < 1 else left)
         truncated = ((left <= 0) | (abs(obs) >= _DIVERGED).any(1)) & ~terminated
         return Step(obs, reward, violated, terminated, truncated, np.zeros((self.n_rows, 0)), {})

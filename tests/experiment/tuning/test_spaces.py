@@ -19,7 +19,7 @@ def test_the_default_spaces_are_table_6_1():
         "seditor": {**ppo, "editor_learning_rate": actor, "multiplier_learning_rate": multiplier},
     }
     spaces = task().spaces
-    assert spaces["seditor"].pop("cost_gamma").same_as == "gamma"
+    assert spaces["seditor"].pop("cost_gamma").same_as == "gamma" and spaces["seditor"].pop("multiplier").log
     assert {method: {key: (r.low, r.high) for key, r in spaces[method].items()} for method in table} == table
 
 
