@@ -1,9 +1,12 @@
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.special import softmax
 from toys import FixedMask
 
+from handrail import read_demonstrations
 from handrail.agents.adversary import AdversaryConfig
-from handrail.agents.ppo import PpoConfig
+from handrail.agents.ppo import Ppo, PpoConfig
 from handrail.agents.reinforce import ReinforceConfig
 from handrail.core.drivers import Uniform
 from handrail.core.protocols import Verdict
@@ -41,6 +44,33 @@ def test_offline_agents_learn_from_demonstrations_within_the_budget(config):
     trained = train_offline(env.spec, config, demos, seed=0)
     assert trained.updates.steps.iloc[-1] <= (config.steps or 8 * config.episodes)
     assert alone(env.layout.config, trained.policy)["goal_rate"] == 1
+
+
+def logged(reward, action, terminated=True):
+    """One-step episodes of the small gridworld, all from its start."""
+    columns = {"episode": np.arange(len(action)), "step": 0, "obs_0": 0, "obs_1": 0, "action": action, "reward": reward}
+    table = pd.DataFrame(columns | {"terminated": terminated, "next_obs_0": 1, "next_obs_1": 0})
+    return read_demonstrations(table, endings="safe")
+
+
+@pytest.mark.parametrize("config", AGENTS, ids=["reinforce", "ppo"])
+def test_offline_agents_prefer_the_logs_better_action_and_shun_those_that_it_lacks(config):
+    demos = logged(reward=[-1.0, -1, -5, -5, -5] * 20, action=[1, 1, 2, 2, 2] * 20)
+    config = config.model_copy(update={"episodes": 400, "entropy_weight": 0, "learning_rate": 0.02})
+    policy = train_offline(Gridworld(SMALL, 1).spec, config, demos, seed=0).policy
+    features = policy.features(1).advance(demos.obs[:1, None], demos.step[:1, None], np.array([[-1]]))[0]
+    shares = softmax(policy.logits(features)[0])
+    assert shares[1] > 0.6 and shares[1] + shares[2] > 0.98
+
+
+def test_offline_batches_end_where_the_log_says_and_hold_its_last_observations(monkeypatch):
+    batches = []
+    monkeypatch.setattr(Ppo, "update", lambda self, batch, spent: batches.append(batch) or {})
+    demos = logged(reward=1.0, action=[1, 2], terminated=[True, False])
+    train_offline(Gridworld(SMALL, 1).spec, PpoConfig(steps=16), demos, seed=0)
+    (batch,) = batches
+    assert np.array_equal(batch.terminated, batch.action == 1) and 0 < batch.terminated.mean() < 1
+    assert batch.ended.all() and (batch.next_obs == [1, 0]).all()
 
 
 def test_the_loss_on_blocked_actions_is_what_unlearns_them():

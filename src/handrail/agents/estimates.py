@@ -145,6 +145,7 @@ class Estimator(Stateful):
         advantage, target = estimate(batch.reward, critic, self._returns, config.gamma)
         if config.standardise:
             advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        advantage = config.credit(advantage, batch)
         log_prob = policy.terms_and_gradients(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
         corrected = batch.action[live] if CORRECTED in batch.extras and proposed.ndim == 2 else None
         steps = Samples(inputs, allowed, proposed, log_prob, advantage, target, corrected=corrected)

@@ -73,5 +73,6 @@ class Reinforce(Agent):
             self._returns.observe(returns[:, None])
             advantage = torch.from_numpy(self._returns.standardise(returns)) - value
             loss = loss + 0.5 * advantage**2
-        self._optimiser.descend((loss - log_prob * advantage.detach()).sum() / config.rows, spent)
+        credit = torch.from_numpy(config.credit(advantage.detach().numpy(), batch))
+        self._optimiser.descend((loss - log_prob * credit).sum() / config.rows, spent)
         return {"entropy": entropy.mean().item(), "leak": leak.mean().item()}

@@ -37,6 +37,7 @@ class Trajectories:
     # The ledger's steps and violations [N, 2] of the episodes that finished here, wherever they began
     finished: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
     filter_learns: bool = False
+    logged: bool = False  # the steps are demonstrations, which the agent did not choose
 
     @property
     def proposed(self) -> np.ndarray:

@@ -94,7 +94,7 @@ def train_in(
 
 
 def train_offline(spec: TaskSpec, config: AgentConfig, demos: Demonstrations, seed: int) -> Trained:
-    """The same updates and budget, fed with demonstrations as if they were the agent's own episodes."""
+    """The same updates and budget, fed with demonstrations in place of the agent's own episodes."""
     with reproducible(derive_seed(seed, "training")):
         agent = config.agent_class(config, spec)
         source = _Offline(
@@ -154,8 +154,9 @@ class _Offline(Stateful):
     def __init__(self, actions: Actions, n_rows: int, demos: Demonstrations, seed: int, *, points: bool) -> None:
         self._demos, self._n_rows, self._n_actions = demos, n_rows, actions.n
         self._rng = np.random.default_rng(derive_seed(seed, "offline"))
-        index = actions.index(demos.action)
+        self._rows, index = np.flatnonzero(demos.kept), actions.index(demos.action)  # of each step in the whole log
         self._action, self._last_action = demos.action if points else index, demos.before(index)
+        self._allowed = demos.allowed if np.shape(demos.allowed)[1:] == (actions.n,) else None
 
     def collect(self, episodes: int, steps: int) -> Trajectories | None:
         demos = self._demos
@@ -168,21 +169,23 @@ class _Offline(Stateful):
         t = np.arange(length.max())[:, None]
         final = demos.starts[drawn] + demos.lengths[drawn] - 1
         at, live = np.minimum(demos.starts[drawn] + t, final), t < length
-        never = np.zeros_like(live)
+        obs, rows = demos.obs[at], self._rows[at]
+        after = demos.whole.after(rows.ravel()).reshape(*rows.shape, -1)
         return Trajectories(
             live=live,
             episode=demos.episode[at],
             t=demos.step[at],
-            obs=demos.obs[at],
+            obs=obs,
             last_action=self._last_action[at],
-            allowed=np.ones((*live.shape, self._n_actions), bool),
+            allowed=np.ones((*live.shape, self._n_actions), bool) if self._allowed is None else self._allowed[at],
             action=self._action[at],
-            next_obs=demos.obs[np.minimum(at + 1, final)],  # logs do not hold the last one
+            next_obs=np.where(np.isnan(after), obs, after),  # a log may lack an episode's last one
             reward=demos.reward[at],
-            violated=never,
-            terminated=never,
+            violated=np.zeros_like(live),
+            terminated=demos.whole.terminated[rows],
             ended=t == length - 1,
             extras={},
+            logged=True,
         )
 
     def catch_up(self) -> None:
