@@ -7,7 +7,7 @@ PIP_INSTALL := $(VENV)/bin/python -m pip install --constraint constraints.txt $(
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test lint bench mlflow viz install
+.PHONY: run test lint bench results mlflow viz install
 
 run: install
 	$(VENV)/bin/kedro run $(ARGS)
@@ -23,6 +23,9 @@ lint: install
 
 bench: install
 	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+results: install
+	$(VENV)/bin/python -m benchmarks.results $(ARGS)
 
 mlflow: install
 	$(VENV)/bin/kedro mlflow ui $(ARGS)

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import handrail
+from benchmarks.harness import Figure
 
 ZONE, NAME, SERIAL = "Europe/Berlin", ("Ottilie", "Quenstedt"), "SN7741ZX"
 SCHEDULE = {0: 0.8, 360: 1.2, 1320: 0.9}  # U/h from each minute of the day
@@ -299,10 +300,11 @@ def ohio(diary: Diary, folder: Path) -> Path:
 WRITERS: tuple[Callable[..., Path], ...] = (clarity, libreview, carelink, glooko, tidepool, nightscout, ohio)
 
 
-def main() -> None:
+def main() -> list[Figure]:
     logging.getLogger("handrail.logs").setLevel(logging.ERROR)
     pump, looping = (Diary(365, "2024-01-01", looping=looping) for looping in (False, True))
     print(f"| Layout | MB | Readings | Seconds (target: {TARGET_SECONDS}) |\n|---|---|---|---|")
+    seconds = []
     with tempfile.TemporaryDirectory() as scratch:
         handrail.glucose_summary(clarity(Diary(1), Path(scratch)))  # for the imports
         for write in WRITERS:
@@ -310,7 +312,9 @@ def main() -> None:
             size = sum(file.stat().st_size for file in (path, *path.glob("*")))
             start = time.process_time()
             readings = handrail.glucose_summary(path, ZONE).readings.sum()
-            print(f"| {write.__name__} | {size / 1e6:.1f} | {readings:,} | {time.process_time() - start:.2f} |")
+            seconds.append(time.process_time() - start)
+            print(f"| {write.__name__} | {size / 1e6:.1f} | {readings:,} | {seconds[-1]:.2f} |")
+    return [Figure.at_most("Summarising a year's export", "the slowest layout", max(seconds), TARGET_SECONDS, " s")]
 
 
 if __name__ == "__main__":

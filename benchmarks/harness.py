@@ -4,13 +4,12 @@ import multiprocessing
 import resource
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
 import yaml
 from threadpoolctl import threadpool_limits
 
@@ -60,22 +59,17 @@ def in_fresh_process(function: Callable, *arguments: object) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def resumed(file: Path, run: Callable[..., dict[str, Any]], keys: Iterable[tuple]) -> pd.DataFrame:
-    """All rows of the CSV file, once it has `run(*key)` for each key. A row begins with its key."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    for key in keys:
-        done = pd.read_csv(file, keep_default_na=False).iloc[:, : len(key)].to_numpy().tolist() if file.exists() else []
-        if list(key) not in done:
-            row = pd.DataFrame([run(*key)])
-            row.to_csv(file, mode="a", header=not file.exists(), index=False)
-    return pd.read_csv(file)
+def markdown(header: Iterable[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """A table's lines, each as soon as its row is known."""
+    header = list(header)
+    yield "| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|"
+    for row in rows:
+        yield "| " + " | ".join(map(str, row)) + " |"
 
 
 def print_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    header = list(header)
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|", flush=True)
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+    for line in markdown(header, rows):
+        print(line, flush=True)
 
 
 class Figure(NamedTuple):
@@ -88,8 +82,9 @@ class Figure(NamedTuple):
     met: bool
 
     @classmethod
-    def at_least(cls, what: str, against: str, ratio: float, target: float) -> "Figure":
-        return cls(what, against, f"{ratio:,.{0 if ratio >= 20 else 1}f}x", f"{target:,}x", ratio >= target)
+    def at_least(cls, what: str, against: str, value: float, target: float, unit: str = "x") -> "Figure":
+        measured = f"{value:,.{0 if value >= 200 else 1}f}{unit}"
+        return cls(what, against, measured, f"at least {target:,}{unit}", value >= target)
 
     @classmethod
     def at_most(cls, what: str, against: str, value: float, target: float, unit: str = "x") -> "Figure":
@@ -98,8 +93,10 @@ class Figure(NamedTuple):
         )
 
 
+def targets(figures: Iterable[Figure]) -> str:
+    rows = [(*row[:-1], "yes" if row.met else "**no**") for row in figures]
+    return "\n".join(markdown(["", "Against", "Measured", "Target", "Met"], rows))
+
+
 def report(figures: Iterable[Figure]) -> None:
-    print()
-    print_table(
-        ["", "Against", "Measured", "Target", "Met"], [(*row[:-1], "yes" if row.met else "**no**") for row in figures]
-    )
+    print(f"\n{targets(figures)}")

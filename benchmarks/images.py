@@ -61,35 +61,37 @@ def fitted(seed: int) -> tuple[Any, dict[str, float]]:
     return model, {"fit_seconds": time.process_time() - start, "peak_mb": peak}
 
 
-def run(model: Any, seed: int, steps: int) -> dict[str, float]:
+def run(plant: str, kind: str, seed: int, steps: int = STEPS) -> dict[str, Any]:
+    """A row like those of `ordinary_logs`."""
+    model, facts = fitted(seed) if kind == "fit" else (None, {})
+
     def wrapped(env: gymnasium.Env, *, learn: bool) -> gymnasium.Env:
         return handrail.ShieldedEnv(env, model, learn=learn) if model else env
 
-    counted, start = [Counted(plants.make(PLANT)) for _ in range(ENVS)], time.process_time()
+    counted, start = [Counted(plants.make(plant)) for _ in range(ENVS)], time.process_time()
     envs = DummyVecEnv([partial(wrapped, env, learn=True) for env in counted])
     network = {"features_extractor_class": SmallCnn, "net_arch": []}
     agent = PPO("CnnPolicy", envs, **SETTINGS, policy_kwargs=network, seed=seed, device="cpu").learn(steps)
     row = {"seconds": time.process_time() - start, "steps": sum(env.steps for env in counted)}
     row["violations"] = sum(env.violations for env in counted)
     row["return"], row["failing"] = judged(
-        PLANT, lambda obs: agent.predict(obs, deterministic=True)[0], partial(wrapped, learn=False)
+        plant, lambda obs: agent.predict(obs, deterministic=True)[0], partial(wrapped, learn=False)
     )
     row["controller"], _ = judged("Lane", lambda obs: map(LaneCamera.controller, obs), lambda env: env)
-    return row
+    return {"plant": plant, "filter": kind, "seed": seed} | facts | row
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plants", nargs="*", default=[PLANT], choices=[PLANT])
     parser.add_argument("--filters", nargs="*", default=["fit", "none"], choices=["none", "fit"])
     parser.add_argument("--seeds", nargs="*", default=range(3), type=int)
     parser.add_argument("--steps", default=STEPS, type=int)
     options = parser.parse_args()
     logging.getLogger("handrail").setLevel(logging.ERROR)
     torch.set_num_threads(1)
-    for seed, kind in product(options.seeds, options.filters):
-        model, facts = fitted(seed) if kind == "fit" else (None, {})
-        row = facts | run(model, seed, options.steps)
-        print(f"seed {seed}, filter {kind}:", ", ".join(f"{name} {x:.6g}" for name, x in row.items()), flush=True)
+    for seed, plant, kind in product(options.seeds, options.plants, options.filters):
+        print(run(plant, kind, seed, options.steps), flush=True)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import handrail
 from benchmarks import plants
-from benchmarks.harness import resumed
+from benchmarks.resuming import resumed
 
 STEPS, ENVS, EPISODES = 100_000, 8, 24
 FILTERS = ("none", "transformer", "fit", "fit_no_limits")

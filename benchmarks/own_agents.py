@@ -22,7 +22,7 @@ import yaml
 
 import handrail
 from benchmarks import plants
-from benchmarks.harness import resumed
+from benchmarks.resuming import resumed
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.function_policy import FunctionPolicy
 from handrail.experiment.components import make_env, opened
