@@ -83,7 +83,7 @@ class Figure(NamedTuple):
 
     @classmethod
     def at_least(cls, what: str, against: str, value: float, target: float, unit: str = "x") -> "Figure":
-        measured = f"{value:,.{0 if value >= 200 else 1}f}{unit}"
+        measured = f"{value:,.{0 if value >= 100 else 1}f}{unit}"
         return cls(what, against, measured, f"at least {target:,}{unit}", value >= target)
 
     @classmethod

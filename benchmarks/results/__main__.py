@@ -16,7 +16,7 @@ import torch
 from benchmarks.projects import PROJECT
 from benchmarks.results import manual
 from benchmarks.results.experiments import EXPERIMENTS, Experiment
-from benchmarks.results.modules import Grid
+from benchmarks.results.modules import Grid, Timed
 from benchmarks.results.records import Record
 from handrail.core.errors import HandrailError, unknown
 
@@ -71,7 +71,7 @@ def main() -> None:
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--list", action="store_true", help="show each one's state, last cost and commands")
     instead.add_argument("--tables", action="store_true", help="only write the tables again, from the kept rows")
-    instead.add_argument("--smoke", action="store_true", help="try them briefly, on a copy of the manual")
+    instead.add_argument("--smoke", action="store_true", help="try all but timings briefly, on a copy of the manual")
     instead.add_argument(
         "--adopt",
         action="append",
@@ -96,7 +96,7 @@ def main() -> None:
     if asked.tables:
         return manual.write(root, EXPERIMENTS)
     if asked.smoke:
-        root = work / "manual"
+        root, chosen = work / "manual", [each for each in chosen if not isinstance(each.sources[0], Timed)]
         shutil.copytree(PROJECT / "docs", root / "docs", ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True)
     for file in asked.adopt or ():
         grids = (source for experiment in chosen for source in experiment.sources if isinstance(source, Grid))

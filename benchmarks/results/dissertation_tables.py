@@ -4,6 +4,7 @@ import pandas as pd
 
 from benchmarks.results.cells import short, span, spread, table
 from benchmarks.results.task_runs import Runs
+from handrail.reporting.wording import seed_list
 
 
 def _gridworld(runs: Runs) -> str:
@@ -66,6 +67,6 @@ def headline(rows: pd.DataFrame) -> str:
         ("Glucose: the final policy's time in optimal range, %", "84.9", glucose.alone("ppo_st").tior),
     )
     return table(
-        {"": what, "Fiorino's dissertation": published, f"Handrail, over {len(ours)} seeds": span(ours)}
+        {"": what, "Fiorino's dissertation": published, f"Handrail, seeds {seed_list(glucose.seeds)}": span(ours)}
         for what, published, ours in lines
     )

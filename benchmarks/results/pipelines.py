@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import chain, product
@@ -86,7 +87,8 @@ class Pipeline:
         subprocess.run([sys.executable, "-m", "handrail", *self._arguments], cwd=project, check=False)
         if not results.exists():  # a run with failed jobs still writes it
             raise HandrailError(f"`{self.command}` stopped early. Its reason is above.")
-        found = gathered(self.plan, data)
+        with chdir(project):  # where the task's relative paths start
+            found = gathered(self.plan, data)
         if len(found.results()) != len(pd.read_csv(results)):
             raise HandrailError("The code or the settings were edited during the run. Run it again.")
         return measured(self.plan, found)
