@@ -62,7 +62,18 @@ LANDERS = ["LunarLander", "LunarLanderContinuous"]
 TIMID = "warm.exploration=0.05,warm.pace=0.3"  # of four settings, the safest on seed 100 that kept its return
 NO_LIMITS_PARTS = ["no_leash", "no_hindsight"]
 OFF_POLICY = ("seditor", "spice", "spice_csc")
-TIMED = ("stress_bound", "devices", "simulator", "masked_ppo", "vectors", "lookahead", "exported", "notebook", "stages")
+TIMED = (
+    "stress_bound",
+    "devices",
+    "simulator",
+    "masked_ppo",
+    "sac",
+    "vectors",
+    "lookahead",
+    "exported",
+    "notebook",
+    "stages",
+)
 T1D_UOM = {  # each kind's file, its columns of times and values, and its unit
     "glucose": ("Glucose", "bg_ts", "value", "mmol/L"),
     "basal": ("Basal", "basal_ts", "basal_dose", "U/h"),
