@@ -1,5 +1,6 @@
 """Running the Kedro project from a test, in this process: starting the command line costs several seconds."""
 
+import re
 import subprocess
 import sys
 from functools import cache
@@ -54,6 +55,13 @@ def results(project, task, env="smoke"):
 def client(project, env="smoke"):
     uri = f"sqlite:///{project / 'data' / (env or '') / 'mlflow' / 'mlflow.db'}"
     return MlflowClient(uri, uri)
+
+
+def followed(store, model):
+    """The model that the code in a registered model's description loads."""
+    description, found = store.get_model_version_by_alias(f"handrail-smoke.{model}", "seed_0").description, {}
+    exec(re.search(r"```python\n(.*?)```", description, re.DOTALL)[1], found)
+    return found["model"]
 
 
 def tracked(project, query="", env="smoke"):

@@ -1,5 +1,6 @@
 """Runs on a real Dask scheduler and two workers, each a process in an empty folder, and a real MLflow server."""
 
+import json
 import shutil
 import sys
 import threading
@@ -13,7 +14,7 @@ import pandas as pd
 import pytest
 import yaml
 from mlflow import MlflowClient
-from sessions import results, run
+from sessions import followed, results, run
 
 import handrail
 from benchmarks.projects import digests
@@ -50,7 +51,11 @@ def test_a_run_on_a_cluster_stores_the_files_of_a_local_one_and_logs_to_a_server
         experiment = server.get_experiment_by_name("handrail-smoke").experiment_id
         runs = {run.info.run_name: run for run in server.search_runs([experiment])}
         report = Path(server.download_artifacts(runs["gridworld"].info.run_id, "gridworld/report.html", tmp_path))
-        assert server.get_model_version_by_alias("handrail-smoke.gridworld.safety_transformer", "seed_0")
+        linked = [json.loads(model.tags["mlflow.modelVersions"]) for model in server.search_logged_models([experiment])]
+        described = [model.name for model in server.search_registered_models() if "`gridworld`" in model.description]
+        assert sorted(link["name"] for (link,) in linked) == sorted(described) and len(described) == 4
+        stored = handrail.load(unrun / "data/smoke/06_models/gridworld/safety_transformer/0")
+        assert followed(server, "gridworld.safety_transformer").get_raw_model().threshold == stored.threshold
     assert digests(unrun, "gridworld") == digests(smoke_project, "gridworld") != {}
     made = dask.ask(lambda dask_worker: dask_worker.state.executed_count).values()
     assert min(made) > 0 and sum(made) >= len(digests(unrun, "gridworld"))

@@ -8,7 +8,7 @@ import mlflow
 import pandas as pd
 import pytest
 import yaml
-from sessions import results, run, session, tracked
+from sessions import client, followed, results, run, session, tracked
 
 import handrail
 
@@ -46,6 +46,8 @@ def test_a_filter_of_ones_own_is_fitted_stressed_taught_stored_tracked_reported_
     taught = handrail.load(models / "training_runs/ppo_wary/0")
     assert taught.bites.sum() == fitted.bites.sum() + falls
     steps = pd.DataFrame({"episode": 0, "step": range(3), "obs": [0, 1, 4], "action": 0})
+    registered = followed(client(unrun), "lake.ppo_wary.filter").get_raw_model()
+    assert (registered.bites == taught.bites).all()
     answer = mlflow.pyfunc.load_model("models:/handrail-smoke.lake.wary@seed_0").predict(steps)
     assert (answer.filter(like="allowed_").to_numpy() == (fitted.bites[steps.obs] == 0)).all()
 

@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 from PIL import Image
-from sessions import run
+from sessions import run, tracked
 
 from handrail import HandrailError
 from handrail.core.errors import Diverged
@@ -32,6 +32,8 @@ def test_the_table_and_the_figure_show_the_listed_limits_and_never_outlive_their
     assert sweep(unrun, [0.5, 0.1]) == drawn(unrun) == {first, second}
     steps = table(unrun).query("phase == 'training' and metric == 'steps'")
     assert steps[["cost_limit", "method", "value"]].to_numpy().tolist() == [[x, "ppo_lag", 500] for x in (0.1, 0.5)]
+    logged = [found.data.params for found in tracked(unrun, "tags.method LIKE 'ppo_lag_at_%'")]
+    assert {params["cost_limit"]: params["agents.ppo_lag.steps"] for params in logged} == {"0.5": "500", "0.1": "500"}
 
     assert sweep(unrun, [0.1, 0.01]) == {third}
     assert drawn(unrun) == {second, third} and set(table(unrun).cost_limit) == {0.1, 0.01}

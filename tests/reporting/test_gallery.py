@@ -1,4 +1,3 @@
-import io
 from dataclasses import replace
 
 import pytest
@@ -69,12 +68,6 @@ def test_a_figure_goes_when_anything_upstream_is_replaced(gallery, plot):
     assert list(gallery) == ["a"]
     gallery.remove_outdated(stored | {"inputs/0": "second"})
     assert list(gallery) == []
-
-
-def test_the_preview_tiles_every_figure(gallery, plot):
-    gallery.save(gallery.draw([plot(name) for name in "abcdef"]))
-    width, height = Image.open(io.BytesIO(gallery["a"].read_bytes())).size
-    assert Image.open(io.BytesIO(gallery.sheet())).size == (3 * width, 2 * height)
 
 
 def test_a_figure_is_redrawn_for_an_edit_to_its_own_code_only(gallery, plot, drawn, tmp_path, monkeypatch):

@@ -8,7 +8,6 @@ from gymnasium.spaces import Box
 
 from handrail.core.actions import Actions
 from handrail.experiment.config import TaskConfig
-from handrail.project.datasets import ShelfDataset
 from handrail.project.hooks import RunHooks
 from handrail.reporting import tables
 from handrail.reporting.cautions import cautions
@@ -108,11 +107,6 @@ def test_the_runs_log_says_so_too(found, tmp_path, caplog):
 def test_a_boxs_cells_are_named_by_their_values():
     assert Labels().of_cells(Actions.of(Box(0, 1, (1,)), 2)).actions == ["0 to 0.5", "0.5 to 1"]
     assert Labels().of_cells(Actions.of(Box(-1, 1, (2,)), 2)).actions[1] == "-0.5, 0.5"
-
-
-def test_a_preview_keeps_a_small_figure(found, tmp_path):
-    found(runs={("uniform_st", "stress"): {"risk": 2e-7}})
-    assert ShelfDataset(str(tmp_path / "runs"), "").preview()["data"][0][-1] == 2e-7
 
 
 @pytest.mark.parametrize(

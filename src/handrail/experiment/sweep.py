@@ -33,10 +33,16 @@ def listed(run: str, task: TaskConfig) -> bool:
     return unswept(run)[1] in task.sweep.cost_limits
 
 
-def train_under_limit(task: TaskConfig, run: str, seed: int) -> Outcome:
+def settings_of(task: TaskConfig, run: str) -> TaskConfig:
+    """With the run's own limit, and its share of the budget."""
     method, limit = unswept(run)
     values = (task.tuned.get(method) or {}) | task.agent(method).budget(task.sweep.budget_share)
-    outcome = train_online(task.model_copy(update={"cost_limit": limit, "tuned": {method: values}}), method, seed, None)
+    return task.model_copy(update={"cost_limit": limit, "tuned": {method: values}})
+
+
+def train_under_limit(task: TaskConfig, run: str, seed: int) -> Outcome:
+    method = unswept(run)[0]
+    outcome = train_online(settings_of(task, run), method, seed, None)
     assert outcome.policy
     final = play(task.env, outcome.policy, None, task.evaluation.episodes, seed=seed, purpose="evaluation")
     outcome.metrics = {(run, "training"): outcome.metrics[method, "training"], (run, "evaluation"): final.metrics}

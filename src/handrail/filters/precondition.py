@@ -68,7 +68,7 @@ class PreconditionConfig(FilterConfig):
 
 
 class PreconditionFilter(StoredFilter):
-    """Lets everything through until it has a model."""
+    """Moves an action to the nearest that its model holds safe. Lets everything through until it has a model."""
 
     Settings = PreconditionConfig
 

@@ -35,7 +35,7 @@ class SafetyCriticConfig(FilterConfig):
 
 
 class SafetyCritic(StoredFilter):
-    """Lets everything through until it has been trained."""
+    """Redraws an action until its critic holds it safe. Lets everything through until it has been trained."""
 
     Settings = SafetyCriticConfig
     stateful = ("_network", "_adam")

@@ -12,6 +12,7 @@ from handrail.runs.store import Store
 
 
 def compare_rivals(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Fit simpler filters to shares of the demonstrations, and stress-test each."""
     jobs = []
     for name, kind in rivals.rivals_of(plan.task, plan.filters).items():
         settings = ["rivals", "stress.episodes", *(plan.fitting(kind) if kind else ())]
@@ -20,14 +21,17 @@ def compare_rivals(plan: Plan, demos: Store, *, store: Store) -> Index:
 
 
 def tabulate_rivals(plan: Plan, runs: Store, demos: Store) -> pd.DataFrame:
+    """List each filter's metrics, by driver and number of demonstrations."""
     return pd.concat(entry.table("comparison") for entry in plan.current(runs, demos).values())
 
 
 def plot_rivals(plan: Plan, *stores: Store, store: Gallery) -> Pictures:
+    """Draw each filter's results over the number of demonstrations."""
     return store.draw(plots_of("rivals", plan, stores))
 
 
 def sweep_cost_limits(plan: Plan, *, store: Store) -> Index:
+    """Train and evaluate each constrained method under each cost limit."""
     jobs = []
     for run, method in sweep.runs_of(plan.task, plan.methods).items():
         settings = [f"agents.{method}", f"tuned.{method}", "sweep.budget_share", "evaluation.episodes"]
@@ -36,10 +40,12 @@ def sweep_cost_limits(plan: Plan, *, store: Store) -> Index:
 
 
 def tabulate_sweep(plan: Plan, runs: Store) -> pd.DataFrame:
+    """List each method's metrics, by cost limit."""
     return sweep.tabulate(plan.current(runs).values(), plan.task)
 
 
 def plot_sweep(plan: Plan, runs: Store, *, store: Gallery) -> Pictures:
+    """Draw return and cost over training, under each cost limit."""
     return store.draw(plots_of("sweep", plan, [runs]))
 
 

@@ -34,16 +34,18 @@ class NodeSpec(NamedTuple):
 
 
 def collect_demonstrations(plan: Plan, *, store: Store) -> Index:
+    """Read the task's log, or record its demonstrator, and mark the safe steps."""
     jobs = plan.per_seed(data.demonstrate, settings=plan.task.kind.demonstration_reads)
     return store.map(jobs, plan.backend)
 
 
 def check_demonstrations(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Measure which states and actions the demonstrations cover."""
     return store.map(plan.per_seed(data.analyse, demos), plan.backend)
 
 
 def fit_filters(plan: Plan, demos: Store, *, store: Store) -> Index:
-    """All but the Safety Transformer, whose fit has stages of its own."""
+    """Fit each filter that the methods use, but for the Safety Transformer, which has stages of its own."""
     jobs = []
     for name in (name for name in plan.filters if name != TRANSFORMER):
         jobs += plan.per_seed(filtering.fit_filter, demos, method=name, settings=plan.fitting(name))
@@ -55,11 +57,13 @@ def _for_transformer(plan: Plan, store: Store, work: Work, *inputs: Store, **mad
 
 
 def train_transformer(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Train the Safety Transformer on the safe demonstrations."""
     settings = ["transformer", f"filters.{TRANSFORMER}"]
     return _for_transformer(plan, store, filtering.fit_weights, demos, settings=settings)
 
 
 def choose_threshold(plan: Plan, weights: Store, demos: Store, *, store: Store) -> Index:
+    """Choose how likely an action must be for the Safety Transformer to allow it."""
     config = plan.task.calibration
     attacked = bool(config.risk) and "adversary" in config.drivers
     settings, uses = ["calibration"] + ["stress.adversary"] * attacked, [plan.task.stress.adversary] * attacked
@@ -67,11 +71,15 @@ def choose_threshold(plan: Plan, weights: Store, demos: Store, *, store: Store) 
 
 
 def finish_filter(plan: Plan, calibration: Store, figures: Gallery | None = None, *, store: Store) -> Index:
-    """Fails if no threshold can be certified, so it waits for the rollouts and the `figures` that show why."""
+    """Store the Safety Transformer with its threshold.
+
+    Fails if no threshold can be certified, so it waits for the rollouts and the `figures` that show why.
+    """
     return _for_transformer(plan, store, filtering.finish, calibration)
 
 
 def stress_filter(plan: Plan, *filters: Store, store: Store) -> Index:
+    """Drive each filter with random, extreme and adversarial policies, and count the violations."""
     jobs = []
     for name, driver in product(plan.filters, filtering.stress_episodes(plan.task)):
         settings = [f"stress.episodes.{driver}", "stress.confidence", "stress.worst_kept"]
@@ -101,26 +109,32 @@ def _train(plan: Plan, store: Store, demos: Store | None, *filters: Store, **kin
 
 
 def train_offline(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Train the offline methods on the demonstrations alone."""
     return _train(plan, store, demos, offline=True)
 
 
 def train_unfiltered(plan: Plan, *, store: Store) -> Index:
+    """Train the methods that use neither a filter nor the demonstrations."""
     return _train(plan, store, None)
 
 
 def train_filtered(plan: Plan, *filters: Store, store: Store) -> Index:
+    """Train the methods that learn under a filter."""
     return _train(plan, store, None, *filters, filtered=True)
 
 
 def train_warm(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Train the methods that start from a clone of the demonstrations, with no filter."""
     return _train(plan, store, demos, warm=True)
 
 
 def train_warm_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
+    """Train the methods that start from a clone of the demonstrations, under a filter."""
     return _train(plan, store, demos, *filters, filtered=True, warm=True)
 
 
 def gather_runs(plan: Plan, *parts: Index) -> Index:
+    """Join the runs of each kind of method into one dataset."""
     return {key: entry for part in parts for key, entry in part.items()}
 
 
@@ -144,6 +158,7 @@ def _judged(plan: Plan, seed: int, online: Store, offline: Store, *filters: Stor
 
 
 def evaluate_policies(plan: Plan, *trained: Store, store: Store) -> Index:
+    """Play each final policy and baseline on fresh episodes, alone and under the filter."""
     jobs, task = [], plan.task
     for seed in plan.seeds:
         judged = _judged(plan, seed, *trained)
@@ -155,6 +170,7 @@ def evaluate_policies(plan: Plan, *trained: Store, store: Store) -> Index:
 
 
 def guarantee_policies(plan: Plan, evaluations: Store, *trained: Store, store: Store) -> Index:
+    """Play further episodes, for confidence intervals on each policy's return and risk."""
     jobs = []
     for seed in plan.seeds if plan.task.guarantee_episodes else ():
         for method, inputs in _judged(plan, seed, *trained).items():
@@ -164,30 +180,37 @@ def guarantee_policies(plan: Plan, evaluations: Store, *trained: Store, store: S
 
 
 def plot_coverage(plan: BasePlan, *stores: Store, store: Gallery) -> Pictures:
+    """Draw what the demonstrations hold."""
     return store.draw(plots_of("dataset_analysis", plan, stores))
 
 
 def plot_calibration(plan: BasePlan, *stores: Store, store: Gallery) -> Pictures:
+    """Draw how the Safety Transformer was trained, and how its threshold was chosen."""
     return store.draw(plots_of("calibration", plan, stores))
 
 
 def plot_worst_episodes(plan: BasePlan, *stores: Store, store: Gallery) -> Pictures:
+    """Draw the stress test's worst episodes."""
     return store.draw(plots_of("stress_test", plan, stores))
 
 
 def plot_results(plan: BasePlan, *stores: Store, store: Gallery) -> Pictures:
+    """Draw the figures of training and evaluation."""
     return store.draw(plots_of("evaluation", plan, stores))
 
 
 def tabulate_intervals(plan: Plan, *stores: Store) -> pd.DataFrame:
+    """List the confidence intervals in one table."""
     return intervals(Findings.gather(plan, stores))
 
 
 def tabulate_results(plan: BasePlan, *stores: Store) -> pd.DataFrame:
+    """List every metric of every current run in one table."""
     return Findings.gather(plan, stores).results()
 
 
 def write_report(plan: BasePlan, *inputs: Store | Gallery) -> str:
+    """Write the task's report, as one page."""
     stores = [store for store in inputs if isinstance(store, Store)]
     return render(Findings.gather(plan, stores), [gallery for gallery in inputs if isinstance(gallery, Gallery)])
 

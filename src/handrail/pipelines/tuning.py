@@ -45,18 +45,22 @@ def _tune(side: Plan, store: Store, demos: Store, *filters: Store) -> Index:
 
 
 def tune_unfiltered(plan: Plan, demos: Store, *, store: Store) -> Index:
+    """Search for the best settings of each method that has no filter."""
     return _tune(plan.tuning(), store, demos)
 
 
 def tune_filtered(plan: Plan, demos: Store, *filters: Store, store: Store) -> Index:
+    """Search for the best settings of each method that learns under a filter."""
     return _tune(plan.tuning(), store, demos, *filters)
 
 
 def tabulate_trials(plan: Plan, studies: Store, *inputs: Store) -> pd.DataFrame:
+    """List every trial, with its values and its score."""
     return tuning.trials_table(studies_in(plan.current(studies, *inputs)).values())
 
 
 def choose_values(plan: Plan, studies: Store, *inputs: Store) -> str:
+    """Write each method's best values, as parameters to copy into conf/."""
     summaries = {study: tuning.summary(study, inputs) for study in studies_in(plan.current(studies, *inputs)).values()}
     for study, summary in summaries.items():
         logger.log(logging.INFO if study.best else logging.WARNING, "%s %s: %s", plan.name, study.method, summary)
@@ -64,6 +68,7 @@ def choose_values(plan: Plan, studies: Store, *inputs: Store) -> str:
 
 
 def plot_studies(plan: Plan, studies: Store, *inputs: Store, store: Gallery) -> Pictures:
+    """Draw each search."""
     current = studies_in(plan.current(studies, *inputs)).values()
     return store.draw([plot for study in current for plot in tuning.plots(study)])
 

@@ -1,11 +1,14 @@
 """From a function to a Kedro node of one task."""
 
+import warnings
 from collections.abc import Mapping, Sequence
-from functools import wraps
-from inspect import signature
+from functools import partial, wraps
+from inspect import getdoc, signature
 from typing import Any
 
 from kedro.pipeline import Node, Pipeline
+from kedro.pipeline.preview_contract import TextPreview
+from kedro.utils import KedroExperimentalWarning
 
 from handrail.experiment.config import RunConfig
 from handrail.pipelines.stages import NodeSpec
@@ -36,4 +39,8 @@ def _node(task: str, stage: str, spec: NodeSpec) -> Node:
 
     inputs = [f"params:{name}" for name in (task, *RunConfig.model_fields)]
     inputs += [f"{task}.{name}" for name in spec.inputs] + [STORES] * stores
-    return Node(call, inputs, f"{task}.{spec.output}", name=spec.name or func.__name__, namespace=task, tags=stage)
+    name = spec.name or func.__name__
+    about = (getdoc(func) or name).partition("\n\n")[0].replace("\n", " ")  # what kedro-viz says of the node
+    preview = partial(TextPreview, f"{about}\n\nStage: {stage}")
+    with warnings.catch_warnings(action="ignore", category=KedroExperimentalWarning):
+        return Node(call, inputs, f"{task}.{spec.output}", name=name, namespace=task, tags=stage, preview_fn=preview)

@@ -1,18 +1,17 @@
-"""Kedro datasets whose saves are atomic."""
+"""Kedro datasets whose saves are atomic, and which describe themselves to kedro-viz."""
 
-import base64
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import yaml
-from kedro.io import AbstractDataset
-from kedro_datasets._typing import ImagePreview, JSONPreview, TablePreview
+from kedro.io import AbstractDataset, MemoryDataset
+from kedro_datasets._typing import HTMLPreview
 from kedro_datasets.pandas import CSVDataset
 
 from handrail.core.files import atomic
+from handrail.project import previews
 from handrail.reporting import page
 from handrail.reporting.gallery import Gallery, Pictures
 from handrail.runs.entries import Index
@@ -21,7 +20,27 @@ from handrail.runs.store import Store
 STORES = "stores"  # the input through which a node opens what its output holds so far
 
 
-class _Dataset(AbstractDataset):
+class _Described:
+    metadata: dict[str, Any] | None
+
+    def preview(self, nrows: int = 20) -> HTMLPreview:
+        """The catalog's `metadata.description`, and then what the dataset holds."""
+        shown = self._shown(nrows)
+        held = previews.paragraph("Nothing is stored yet.") if shown is None else shown
+        return HTMLPreview(previews.paragraph((self.metadata or {}).get("description", "")) + held)
+
+    def _shown(self, nrows: int) -> str | None:
+        return ""
+
+
+class PassedDataset(_Described, MemoryDataset):
+    """In memory, and never copied."""
+
+    def __init__(self, metadata: dict[str, Any] | None = None) -> None:
+        super().__init__(copy_mode="assign", metadata=metadata)
+
+
+class _Dataset(_Described, AbstractDataset):
     def __init__(self, filepath: str, metadata: dict[str, Any] | None = None) -> None:
         self._filepath, self.metadata = Path(filepath), metadata
 
@@ -46,19 +65,19 @@ class ShelfDataset(_Dataset):
     def save(self, data: Index) -> None:
         """Nothing is left to write: the node stored each entry as its job finished."""
 
-    def preview(self, nrows: int = 40) -> TablePreview:
-        """The entries' metrics or, where they have none, the start of the first one's first table."""
-        entries = list(self.load().values())
-        if any(len(entry.metrics) for entry in entries):
-            table = pd.concat(entry.metrics for entry in entries)
-        elif entries and entries[0].tables:
-            table = entries[0].table(entries[0].tables[0])
-        else:
-            table = pd.DataFrame({"entry": entry.name, "files": ", ".join(entry.files)} for entry in entries)
-        return TablePreview(json.loads(table.head(nrows).to_json(orient="split", double_precision=15)))
+    def _shown(self, nrows: int) -> str | None:
+        """The entries' metrics, the start of the first one's first table if they have none, and their files."""
+        if not (entries := list(self.load().values())):
+            return None
+        first, files = entries[0], pd.DataFrame({"entry": e.name, "files": ", ".join(e.files)} for e in entries)
+        shown = previews.table(pd.concat(entry.metrics for entry in entries), nrows)
+        if first.tables and (not shown or "demonstrations" in first.tables):
+            shown += previews.heading(f"{first.name}/{first.tables[0]}")
+            shown += previews.table(first.table(first.tables[0]), nrows)
+        return shown + previews.heading("Stored") + previews.table(files, len(files))
 
 
-class TableDataset(CSVDataset):
+class TableDataset(_Described, CSVDataset):
     def save(self, data: pd.DataFrame) -> None:
         with atomic(Path(self._filepath)) as scratch:
             data.to_csv(scratch, index=False, float_format="%.12g")
@@ -68,6 +87,9 @@ class TableDataset(CSVDataset):
         """Keep the table under a name that says it no longer matches what is stored."""
         if self.exists():
             Path(self._filepath).replace(self._retired)
+
+    def _shown(self, nrows: int) -> str | None:
+        return previews.table(self.load(), nrows) if self.exists() else None
 
     @property
     def _retired(self) -> Path:
@@ -86,8 +108,8 @@ class GalleryDataset(_Dataset):
     def retire_if_outdated(self, stored: Mapping[str, str]) -> bool:
         return bool(self.load().remove_outdated(stored))
 
-    def preview(self) -> ImagePreview:
-        return ImagePreview(base64.b64encode(self.load().sheet()).decode())
+    def _shown(self, nrows: int) -> str | None:
+        return previews.figures(self.load()) or None
 
 
 class _Text(_Dataset):
@@ -115,5 +137,6 @@ class ParametersDataset(_Text):
     def retire(self) -> None:
         self._filepath.unlink(missing_ok=True)
 
-    def preview(self) -> JSONPreview:
-        return JSONPreview(json.dumps(self.load()))
+    def _shown(self, nrows: int) -> str | None:
+        lines = self._filepath.read_text("utf-8").splitlines() if self._filepath.exists() else None
+        return previews.listing(lines) if lines else None

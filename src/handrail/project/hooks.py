@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 from kedro.framework.hooks import hook_impl
-from kedro.io import DataCatalog, MemoryDataset
+from kedro.io import DataCatalog
 from kedro.pipeline import Node, Pipeline
 from kedro.utils import is_kedro_project
 
@@ -32,6 +32,12 @@ def path_of(catalog: DataCatalog, name: str) -> Path | None:
     return path and Path(path)
 
 
+def command(name: str, run_params: dict[str, Any]) -> str:
+    """How to start one of Kedro's commands on the data of this run."""
+    env = f" --env {run_params['env']}" if run_params["env"] not in (None, "local") else ""
+    return f"`kedro {name}{env}`" + ("" if is_kedro_project(run_params["project_path"]) else " after `handrail init`")
+
+
 def _open(catalog: DataCatalog, task: str, name: str) -> Store | Gallery:
     opened = catalog[f"{task}.{name}"].load()
     if isinstance(opened, Store):
@@ -42,7 +48,7 @@ def _open(catalog: DataCatalog, task: str, name: str) -> Store | Gallery:
 class RunHooks:
     @hook_impl
     def after_catalog_created(self, catalog: DataCatalog) -> None:
-        catalog[STORES] = MemoryDataset(partial(_open, catalog), copy_mode="assign")
+        catalog[STORES].save(partial(_open, catalog))
 
     @hook_impl(tryfirst=True)  # before MLflow opens a run
     def before_pipeline_run(self, pipeline: Pipeline, catalog: DataCatalog) -> None:
@@ -68,8 +74,6 @@ class RunHooks:
         click.echo("\nDone. The results are in:")
         for path in sorted(filter(None, (path_of(catalog, name) for name in shown))):
             click.echo(f"  {os.path.relpath(path)}")
-        env = f" --env {run_params['env']}" if run_params["env"] not in (None, "local") else ""
-        first = "" if is_kedro_project(run_params["project_path"]) else ", after `handrail init`"
-        click.echo(f"Browse the runs with `kedro mlflow ui{env}` and the lineage with `kedro viz run{env}`{first}.")
+        click.echo(f"For the lineage, run {command('viz run', run_params)}.")
         if errors := [entry.error for entry in self._seen.values() if entry.error]:
             raise as_one(errors, "The results lack these. A rerun tries them again.")

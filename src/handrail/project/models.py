@@ -1,28 +1,29 @@
 """Filters and policies as MLflow models. Each holds its safetensors file and names this module: nothing is pickled."""
 
+import json
+import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mlflow
 import numpy as np
 import pandas as pd
+from mlflow.models import Model
+from mlflow.utils.mlflow_tags import MLFLOW_MODEL_VERSIONS, MLFLOW_RUN_NOTE
 
 from handrail import __version__
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.gate import Gate
 from handrail.core.protocols import Moment
 from handrail.core.trajectories import numbered
-from handrail.filters.base import filter_file, load
-from handrail.learning.policy import OTHER_POLICY, StoredPolicy
+from handrail.filters.base import load
+from handrail.learning.policy import OTHER_POLICY, POLICIES, StoredPolicy
 from handrail.logs.read import read_demonstrations
 
-if TYPE_CHECKING:
-    from mlflow.models.model import ModelInfo
-
-# Those that the model registry takes
-POLICY_FILES = ("policy.safetensors", "gaussian_policy.safetensors", OTHER_POLICY)
+POLICY_FILES = (*POLICIES.built_in, OTHER_POLICY)
 # Not Handrail itself: it is on no package index, where its name would find nothing or a stranger's code.
 _REQUIREMENTS = (
     "mlflow",
@@ -41,17 +42,38 @@ _REQUIREMENTS = (
 )
 
 
-def log(folder: Path) -> "ModelInfo":
-    """Log the policy or the filter in `folder` to the active run."""
-    file = next((folder / name for name in POLICY_FILES if (folder / name).exists()), filter_file(folder))
-    assert file
-    return mlflow.pyfunc.log_model(
-        name=file.stem,
+def register(file: Path, name: str, run_id: str, seed: int, *, label: str, summary: str, details: str) -> str:
+    """Log a policy's or a filter's file to a run, as a version of the model `name`. Returns the logged model's id.
+
+    `label` names the logged model. `summary` describes every version, and `details` this one.
+    """
+    client = mlflow.MlflowClient()
+    logged = Model.log(
+        None,
+        mlflow.pyfunc,
+        run_id=run_id,
+        name=re.sub(r"[^\w-]", "-", label),
+        tags={MLFLOW_RUN_NOTE: details},
         loader_module=__name__,
         data_path=str(file),
-        pip_requirements=[f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+        pip_requirements=_pinned(),
         metadata={"handrail": __version__},
     )
+    if not (found := client.search_registered_models(f'name = "{name}"')):
+        client.create_registered_model(name, description=summary)
+    elif not found[0].description:
+        client.update_registered_model(name, summary)
+    source, model_id = logged.model_uri, logged.model_id
+    made = client.create_model_version(name, source, run_id, {"seed": seed}, description=details, model_id=model_id)
+    # The UI finds a model's versions by this tag, which only a server sets by itself.
+    link = json.dumps([{"name": name, "version": str(made.version)}])
+    client.set_logged_model_tags(model_id, {MLFLOW_MODEL_VERSIONS: link})
+    return model_id
+
+
+@cache
+def _pinned() -> list[str]:
+    return [f"{name}=={version(name).partition('+')[0]}" for name in _REQUIREMENTS]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A folder of figures. Each PNG records what it was drawn from, so it is redrawn only when that changes."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from handrail.core.files import atomic
 from handrail.reporting.blocks import STAMP, Plot
 
 GALLERIES = ("coverage_figures", "calibration_figures", "stress_figures", "evaluation_figures")  # that a report shows
-_SHEET_ASPECT = 1.5
 Pictures = dict[str, bytes]  # PNG files, by name
 
 
@@ -58,22 +56,6 @@ class Gallery(Mapping[str, Path]):
         for name in names:
             self[name].unlink()
         return names
-
-    def sheet(self) -> bytes:
-        """All the figures in one PNG, in columns: kedro-viz squeezes a preview into a landscape frame."""
-        images = [Image.open(io.BytesIO(path.read_bytes())) for path in self.values()]
-        width = max((image.width for image in images), default=1)
-        heights = [0] * max(1, round((_SHEET_ASPECT * sum(image.height for image in images) / width) ** 0.5))
-        places = []
-        for image in images:
-            column = heights.index(min(heights))
-            places.append((column * width, heights[column]))
-            heights[column] += image.height
-        sheet, file = Image.new("RGB", (width * len(heights), max(1, *heights)), "white"), io.BytesIO()
-        for image, place in zip(images, places, strict=True):
-            sheet.paste(image, place)
-        sheet.save(file, "png")
-        return file.getvalue()
 
     def _stamp(self, name: str) -> dict:
         try:

@@ -55,7 +55,10 @@ class _Model(Dynamics):
 
 
 class LowForecast(StoredFilter):
-    """Its observation is `COLUMNS`, and its action a step's insulin in U. It passes a dose whole, or makes it 0."""
+    """Passes a dose whole or, if it forecasts low glucose, makes it 0.
+
+    Its observation is `COLUMNS`, and its action a step's insulin in U.
+    """
 
     Settings = ForecastConfig
     insight = f"{__name__}:ForecastInsight"

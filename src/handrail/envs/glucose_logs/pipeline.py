@@ -20,20 +20,24 @@ from handrail.runs.store import Store
 
 
 def write_simulated_logs(plan: "LogsPlan", *, store: Store) -> Index:
+    """Simulate patients' logs, unless the task has real ones."""
     jobs = [] if plan.task.logs else plan.per_seed(stages.simulate, settings=["logs", "simulated"])
     return store.map(jobs, plan.backend)
 
 
 def read_and_align(plan: "LogsPlan", simulated: Store, *, store: Store) -> Index:
+    """Read the logs, and put glucose, insulin and meals on one clock."""
     jobs = plan.per_seed(stages.prepare, None if plan.task.logs else simulated, settings=["logs", "align", "segments"])
     return store.map(jobs, plan.backend)
 
 
 def measure_control(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
+    """Compute each patient's clinical metrics."""
     return store.map(plan.per_seed(stages.measure, prepared), plan.backend)
 
 
 def fit_forecast(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
+    """Fit the forecast of low glucose."""
     if not plan.fits(prepared):
         return {}
     jobs = plan.per_seed(stages.fit_forecast, prepared, method=stages.FORECAST, settings=["forecast"])
@@ -41,16 +45,19 @@ def fit_forecast(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
 
 
 def train_transformer(plan: "LogsPlan", prepared: Store, *, store: Store) -> Index:
+    """Train the Safety Transformer on the stretches that are clear of lows."""
     jobs = plan.per_seed(stages.fit_weights, prepared, settings=["transformer"]) if plan.fits(prepared) else []
     return store.map(jobs, plan.backend)
 
 
 def choose_threshold(plan: "LogsPlan", weights: Store, prepared: Store, *, store: Store) -> Index:
+    """Choose the threshold that makes the Safety Transformer a ceiling on doses."""
     jobs = plan.per_seed(stages.calibrate, weights, prepared, settings=["calibration"]) if plan.fits(prepared) else []
     return store.map(jobs, plan.backend)
 
 
 def replay_held_out_days(plan: "LogsPlan", ceilings: Store, filters: Store, prepared: Store, *, store: Store) -> Index:
+    """Replay days that the fits did not see, and count what each filter would have blocked."""
     jobs = []
     for seed in plan.seeds if plan.fits(prepared) else ():
         wanted = (ceilings, seed), (filters, (stages.FORECAST, seed)), (prepared, seed)

@@ -54,6 +54,8 @@ class _Inner(Lookahead):
 
 
 class Encoded(StoredFilter):
+    """The look-ahead, behind an encoder that turns images or a wide observation into a few columns."""
+
     Settings = EncodedConfig
     insight = "handrail.filters.encoded.insight:EncodedInsight"
     graph = "handrail.filters.encoded.graph:EncodedPart"
