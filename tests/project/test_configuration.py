@@ -2,6 +2,7 @@
 
 import pytest
 from kedro.framework.project import pipelines
+from omegaconf import OmegaConf
 from sessions import session
 
 from handrail.experiment.config import RunConfig
@@ -46,3 +47,33 @@ def test_the_lineage_shows_that_only_filtered_training_and_tuning_need_a_filter(
     for name, verb, weights in (("mine", "train", "mine.weights"), ("mine_tuning", "tune", "mine.tuning_weights")):
         fitted = {node.name for node in pipelines[name].from_inputs(weights).nodes}
         assert f"mine.{verb}_filtered" in fitted and f"mine.{verb}_unfiltered" not in fitted
+
+
+TUNED = """
+mine:
+  env: {type: gridworld}
+  tuned:
+    ppo_st: {gamma: 0.5, policy.hidden: [8], policy: {clock: true}}
+    ppo_lag: {gamma: 0.6}
+"""
+FILTERED, LAGRANGIAN = {"gamma": 0.5, "policy": {"hidden": [8], "clock": True}}, {"ppo_lag": {"gamma": 0.6}}
+
+
+@pytest.mark.parametrize(
+    ("env", "later", "params", "expected"),
+    [
+        (None, "", ["mine.agents.ppo.gamma=0.9"], {"ppo_st": {"policy": FILTERED["policy"]}} | LAGRANGIAN),
+        (
+            "local",
+            "mine.agents.ppo.policy.clock=false",
+            ["mine.tuned.ppo_st.gamma=0.7"],
+            {"ppo_st": {"gamma": 0.7, "policy": {"hidden": [8]}}} | LAGRANGIAN,
+        ),
+        ("local", "mine.tuned.ppo_st={}", [], {"ppo_st": {}} | LAGRANGIAN),
+        ("other", "seeds=1", ["mine.agents.ppo.steps=9"], {"ppo_st": FILTERED} | LAGRANGIAN),
+        ("other", "mine.agents.cpo.steps=9", [], {}),
+    ],
+)
+def test_the_base_s_tuned_values_give_way_to_later_settings(loaded, env, later, params, expected):
+    files = {f"{env}/parameters.yml": OmegaConf.to_yaml(OmegaConf.from_dotlist([later]))} if env else {}
+    assert loaded({"base/tasks/mine.yml": TUNED} | files, env, params)["parameters"]["mine"]["tuned"] == expected
