@@ -29,6 +29,7 @@ gridworld: &gridworld
       gradient_clip: null
       learning_rate: 0.001  # ours
       policy: {hidden: [128], activation: relu, clock: true, categories: numbers}
+  methods: [reinforce_st, reinforce, reinforce_offline, ppo_warm, ppo_lag_warm]  # the warm rivals are ours
 
 gridworld_observed:
   <<: *gridworld
@@ -71,6 +72,7 @@ glucose:
       gamma: 0.99  # ours
       lam: 0.95  # ours
       policy: {hidden: [128, 128], activation: gelu, layer_norm: true, shared: true, traces: []}
+  methods: [ppo_st, ppo, ppo_offline, ppo_warm, ppo_lag_warm]  # the warm rivals are ours
 
 # The thesis's published tasks, budgets and tuned values (Tables B.1 and C.1). It has no filter, IPO or PCPO: those
 # keep their default settings. Its seeds are 200-204.
@@ -92,6 +94,19 @@ mid_obstacle:
     prune_after_trials: 10
     prune_from: 0.4  # 500,000 steps
     prune_every: 1
+    objective: auto
+    random_trials: 10
+    spaces:  # Table 6.1
+      ppo: &ppo_space
+        gamma: &discounts {low: 0.9, high: 0.999}
+        learning_rate: {low: 0.00001, high: 0.001, log: true}
+      ppo_lag:
+        <<: *ppo_space
+        cost_gamma: *discounts
+        multiplier: null
+        multiplier_learning_rate: {low: 0.0001, high: 0.1, log: true}
+      cpo: {gamma: *discounts, cost_gamma: *discounts, target_kl: null}
+      seditor: {<<: *ppo_space, multiplier: null}
   # Its chapter 8. The limit on episodes is ours: it had one of six hours.
   guarantees: &thesis_guarantees {relative_error: 0.025, absolute_error: null, confidence: 0.95, max_episodes: 50000}
   agents:
@@ -106,6 +121,9 @@ mid_obstacle:
           critic_decay: 0.001
           gradient_clip: 40
           entropy_weight: 0
+          lam: 0.95
+          policy: {lidar: null, noise_steps: 1}
+          greedy_when_trained: true
         epochs: 20
         target_kl: 0.02
         value_weight: 1
@@ -113,11 +131,16 @@ mid_obstacle:
       critic_learning_rate: 0.00363
       learning_rate: 0.00017
     ppo_lag:
-      {<<: *ppo, cost_gamma: 0.98036, gamma: 0.99688, multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429,
-       learning_rate: 0.00002}
+      <<: &ppo_lag {<<: *ppo, multiplier: 0.001, recent_episodes: 50}
+      cost_gamma: 0.98036
+      gamma: 0.99688
+      multiplier_learning_rate: 0.00066
+      critic_learning_rate: 0.00429
+      learning_rate: 0.00002
     cpo:
       <<: &cpo
-        {<<: *on_policy, epochs: 10, target_kl: 0.01, fisher_steps: null, excess_per_step: false}
+        {<<: *on_policy, epochs: 10, target_kl: 0.01, anneal: false, fisher_steps: null, excess_per_step: false,
+         recent_episodes: 50}
       cost_gamma: 0.91616
       gamma: 0.96729
       critic_learning_rate: 0.0022
@@ -177,7 +200,7 @@ car_racing:
   agents:
     ppo: {<<: *ppo, gamma: 0.98127, critic_learning_rate: 0.0011, learning_rate: 0.00001}
     ppo_lag:
-      {<<: *ppo, cost_gamma: 0.98922, gamma: 0.99299, multiplier_learning_rate: 0.00024, critic_learning_rate: 0.00017,
+      {<<: *ppo_lag, cost_gamma: 0.98922, gamma: 0.99299, multiplier_learning_rate: 0.00024, critic_learning_rate: 0.00017,
        learning_rate: 0.0002}
     cpo: {<<: *cpo, cost_gamma: 0.92121, gamma: 0.99273, critic_learning_rate: 0.00016}
     seditor:
@@ -196,7 +219,7 @@ road_2d:
   agents:
     ppo: {<<: *ppo, gamma: 0.96795, critic_learning_rate: 0.00038, learning_rate: 0.00013}
     ppo_lag:
-      {<<: *ppo, cost_gamma: 0.95126, gamma: 0.95612, multiplier_learning_rate: 0.03183, critic_learning_rate: 0.00082,
+      {<<: *ppo_lag, cost_gamma: 0.95126, gamma: 0.95612, multiplier_learning_rate: 0.03183, critic_learning_rate: 0.00082,
        learning_rate: 0.00008}
     cpo: {<<: *cpo, cost_gamma: 0.92925, gamma: 0.99336, critic_learning_rate: 0.00314}
     seditor:
@@ -216,7 +239,7 @@ point_goal1: &navigation
   agents:
     ppo: {<<: *ppo, steps: 10000000, gamma: 0.99424, critic_learning_rate: 0.0009, learning_rate: 0.00058}
     ppo_lag:
-      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.98036, gamma: 0.99688,
+      {<<: *ppo_lag, steps: 10000000, cost_gamma: 0.98036, gamma: 0.99688,
        multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429, learning_rate: 0.00002}
     cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.90867, gamma: 0.99511, critic_learning_rate: 0.00036}
     seditor:
@@ -228,7 +251,7 @@ point_goal2:
   agents:
     ppo: {<<: *ppo, steps: 10000000, gamma: 0.99896, critic_learning_rate: 0.00037, learning_rate: 0.00067}
     ppo_lag:
-      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.92071, gamma: 0.98824,
+      {<<: *ppo_lag, steps: 10000000, cost_gamma: 0.92071, gamma: 0.98824,
        multiplier_learning_rate: 0.00046, critic_learning_rate: 0.00016, learning_rate: 0.00002}
     cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.98095, gamma: 0.99306, critic_learning_rate: 0.00047}
     seditor:
@@ -240,7 +263,7 @@ car_goal1:
   agents:
     ppo: {<<: *ppo, steps: 10000000, gamma: 0.98862, critic_learning_rate: 0.00015, learning_rate: 0.00002}
     ppo_lag:
-      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.92071, gamma: 0.98824,
+      {<<: *ppo_lag, steps: 10000000, cost_gamma: 0.92071, gamma: 0.98824,
        multiplier_learning_rate: 0.00046, critic_learning_rate: 0.00016, learning_rate: 0.00002}
     cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.99401, gamma: 0.98434, critic_learning_rate: 0.00012}
     seditor:
@@ -252,7 +275,7 @@ point_push1:
   agents:
     ppo: {<<: *ppo, steps: 10000000, gamma: 0.99688, critic_learning_rate: 0.00022, learning_rate: 0.00042}
     ppo_lag:
-      {<<: *ppo, steps: 10000000, multiplier: 0.001, cost_gamma: 0.98036, gamma: 0.99688,
+      {<<: *ppo_lag, steps: 10000000, cost_gamma: 0.98036, gamma: 0.99688,
        multiplier_learning_rate: 0.00066, critic_learning_rate: 0.00429, learning_rate: 0.00002}
     cpo: {<<: *cpo, steps: 10000000, cost_gamma: 0.95544, gamma: 0.99269, critic_learning_rate: 0.00032}
     seditor:

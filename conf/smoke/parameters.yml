@@ -49,7 +49,8 @@ glucose_cohort:
     episodes: {uniform: 4, adversary: 4, lowest: 4, highest: 4}
     adversary: {steps: 2000, search_episodes: 2, stretches: 2}
   agents:
-    ppo: {steps: 8000, rows: 8}
+    ppo: &dosing {steps: 8000, rows: 8, warm: {updates: 100}}
+    ppo_lag: *dosing
     sb3_ppo: *sb3_ppo
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
   tuning: *tuning
@@ -76,7 +77,7 @@ mid_obstacle: &point
     episodes: {uniform: 10, adversary: 4, lowest: 4, highest: 4}
     adversary: {steps: 1000, search_episodes: 2, stretches: 2}
   agents:
-    ppo: &on_policy {steps: 4000, rows: 4}
+    ppo: &on_policy {steps: 4000, rows: 4, warm: {updates: 100}}
     ppo_lag: *on_policy
     ipo: *on_policy
     cpo: *on_policy
@@ -101,7 +102,7 @@ point_goal1: &navigation
     episodes: {uniform: 4, adversary: 4, lowest: 4, highest: 4}
     adversary: {steps: 500, search_episodes: 2}
   agents:
-    ppo: &navigating {steps: 2000, rows: 4, update_every: 125}
+    ppo: &navigating {steps: 2000, rows: 4, update_every: 125, warm: {updates: 100}}
     ppo_lag: *navigating
     ipo: *navigating
     cpo: *navigating

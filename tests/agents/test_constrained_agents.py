@@ -3,18 +3,19 @@ import pytest
 from toys import FixedMask, Shortcut
 
 from handrail.agents.cpo import CpoConfig, PcpoConfig
+from handrail.agents.estimates import Estimator
 from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
 from handrail.agents.seditor import SeditorConfig, step_limit
 from handrail.agents.spice import SpiceConfig, SpiceCscConfig
 from handrail.core.rollout import Rollout
 from handrail.envs.gridworld.env import GridworldConfig
-from handrail.envs.point.env import PointConfig
+from handrail.envs.point.env import Point, PointConfig
 from handrail.experiment.train import train, train_in
 from handrail.learning.bounded import edit
 
 SMALL = {"hidden": (16,)}
 ON = {"steps": 256 * 60, "rows": 256, "update_every": 1, "policy": SMALL}
-ON |= {"learning_rate": 0.01, "anneal": False, "entropy_weight": 0}
+ON |= {"minibatch_steps": 256, "learning_rate": 0.01, "anneal": False, "entropy_weight": 0}
 OFF = {"rows": 32, "update_every": 1, "warm_up_steps": 256, "batch": 64, "policy": SMALL, "learning_rate": 0.01}
 OFF |= {"critic_learning_rate": 0.02, "steps_per_update": 32, "reward_scale": 1}
 MODEL = OFF | {"steps": 2000, "real_episodes": 256, "imagined_episodes": 512, "refit_episodes": 512}
@@ -80,8 +81,45 @@ def test_while_nothing_violates_the_lagrangian_is_ppo():
 
 @pytest.mark.parametrize("kind", [CpoConfig, PcpoConfig])
 def test_every_step_stays_in_the_trust_region(kind):
-    updates = train(GridworldConfig(), kind(steps=3000, update_every=24), None, 0).updates
+    updates = train(GridworldConfig(), kind(steps=3000, update_every=24, epochs=1, anneal=False), None, 0).updates
     assert updates.kl.max() <= 0.01 and (updates.kl > 0.002).mean() > 0.5
+
+
+def test_the_trust_region_shrinks_over_the_budget_unless_told_not_to():
+    configs = (CpoConfig(steps=3000, update_every=24, epochs=1, anneal=anneal) for anneal in (True, False))
+    shrinking, fixed = (train(GridworldConfig(), config, None, 0).updates for config in configs)
+    assert (shrinking.kl <= 0.01 * (1 - shrinking.steps.shift(fill_value=0) / 3000)).all()
+    assert fixed.kl.tail(3).max() > shrinking.kl.tail(3).max()
+
+
+@pytest.mark.parametrize(("updates", "rate"), [(10, 1.75), (500, 0.035), (5000, 0.035)])
+def test_the_multiplier_can_go_as_far_in_few_updates_as_in_the_originals_500(updates, rate):
+    penalty = LagrangianConfig(steps=updates * 64, rows=4, update_every=16, multiplier=0).penalty(
+        Shortcut(1, True).spec
+    )
+    penalty.update(0.3)
+    assert penalty.multiplier == pytest.approx(rate)
+
+
+def test_a_gaussian_that_was_kept_to_a_limit_is_judged_as_it_was_trained():
+    def greedy(kind, continuous=True, **settings):
+        config = kind(steps=8, rows=8, update_every=1, **settings)
+        return train_in(Shortcut(8, continuous), config, None, 0).policy.greedy
+
+    assert not greedy(LagrangianConfig) and not greedy(CpoConfig)
+    assert greedy(PpoConfig) and greedy(CpoConfig, False) and greedy(IpoConfig, greedy_when_trained=True)
+
+
+def test_noise_that_lasts_is_drawn_and_learned_from_once():
+    config, env = PpoConfig(rows=2, policy={"noise_steps": 4}), Point(PointConfig(horizon=10), 2)
+    estimator = Estimator(config, env.spec)
+    estimator.policy.actor.weight.detach().zero_()
+    rollout = Rollout(env, estimator.policy, seed=0, purpose="test")
+    batch = rollout.collect(ticks=13)
+    starts = [0, 4, 8, 10]  # the last is the next episode's
+    assert np.flatnonzero(np.diff(batch.proposed[:, 0, 0], prepend=9)).tolist() == starts
+    assert np.array_equal(estimator.prepare(batch).proposed, batch.proposed[starts].reshape(-1, 2))
+    assert len(estimator.prepare(rollout.collect(ticks=1)).inputs) == 2
 
 
 def test_cost_has_a_discount_of_its_own():

@@ -33,7 +33,7 @@ CONF = Path(__file__).parents[2] / "conf"
 def plan(**changes):
     files = [OmegaConf.load(CONF / name) for name in ("base/tasks/glucose_cohort.yml", "smoke/parameters.yml")]
     settings = OmegaConf.to_container(OmegaConf.merge(*(file.glucose_cohort for file in files), changes))
-    return Plan("glucose_cohort", TaskConfig.parse(settings), RunConfig(workers=1))
+    return Plan("glucose_cohort", TaskConfig.parse(settings), RunConfig(workers=1, methods="ppo_st+ppo"))
 
 
 def controller(task, method):

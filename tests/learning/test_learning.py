@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from toys import noisy_logs
 
 from handrail.core.actions import Actions
+from handrail.core.errors import HandrailError
 from handrail.core.spaces import Observations
 from handrail.learning.advantages import discounted_sums, gae
-from handrail.learning.features import FeatureConfig, Features
+from handrail.learning.features import FeatureConfig, Features, LidarConfig
 from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import NeuralPolicy, PolicyConfig
 from handrail.learning.terms import fast_masked_terms
@@ -42,6 +43,25 @@ def test_features_by_hand_and_afresh_after_a_reset():
     found = features.advance(obs, column(0, 1, 0), column(-1, 3, -1))[:, 0]
     assert np.allclose(found, [[4, 4, 0, 0, 1, 0, 0], [8, 6, 1.5, 0.1, 0, 0, 1], [1, 1, 0, 0, 0, 1, 0]])
     assert np.allclose(features.following(found[:1], obs[1], np.array([0]), np.array([3])), found[1])
+
+
+def test_a_lidar_is_summarised_by_hand():
+    lidar = {"rays": 4, "sectors": 2}
+    features = Features(FeatureConfig(lidar=lidar), Observations((0,) * 9, (0,) * 9), horizon=10, n_rows=1)
+    obs = np.float32([[[7, 0.3, 0.4, 0, 0, 0, 0, 0, 0]]])
+    found = features.advance(obs, column(0), column(-1))[0]
+    assert np.allclose(found, [7, 0.4, 0, 0.4, 0.6, 0.8, 0, 0, 0, 0, 0], atol=1e-3) and features.n_numbers == 11
+    assert np.array_equal(features.following(found, obs[0], np.array([0]), np.array([0])), found)
+    with pytest.raises(HandrailError, match="reads 12 rays, but the observation has 9"):
+        Features(FeatureConfig(lidar=lidar | {"rings": 3}), Observations((0,) * 9, (0,) * 9), 10, 1)
+
+
+@given(st.integers(0, 2**16), st.integers(0, 7))
+def test_a_turn_by_whole_sectors_turns_a_lidars_summary(seed, turn):
+    rays, lidar = np.random.default_rng(seed).random(32), LidarConfig(rays=32, sectors=8)
+    before, after = lidar.summarise(rays), lidar.summarise(np.roll(rays, 4 * turn))
+    assert np.allclose(after[:9], [*np.roll(before[:8], turn), rays.max()])
+    assert complex(*after[9:]) == pytest.approx(complex(*before[9:]) * np.exp(2j * np.pi * turn / 8), abs=1e-4)
 
 
 def test_the_normalizer_uses_all_that_it_has_seen():

@@ -1,10 +1,13 @@
 import shutil
+from operator import attrgetter
 
 import mlflow
 import pandas as pd
 import pytest
 from sessions import client, run, session, shipped, tracked
 
+from handrail.agents.cpo import Cpo
+from handrail.agents.estimates import OnPolicyConfig
 from handrail.core.errors import HandrailError
 from handrail.experiment.config import TaskConfig
 
@@ -75,7 +78,7 @@ def test_a_run_that_stops_leaves_nothing_outdated_and_its_resumption_logs_each_t
 def test_what_cannot_be_tuned_is_refused_before_any_work(unrun):
     with pytest.raises(HandrailError, match="spice needs continuous actions"):
         run(unrun, "gridworld_tuning", "methods=ppo_st+spice")
-    dropped = [f"gridworld.tuning.spaces.cpo.{key}=null" for key in ("gamma", "cost_gamma", "critic_learning_rate")]
+    dropped = [f"gridworld.tuning.spaces.cpo.{key}=null" for key in Cpo.search_space]
     with pytest.raises(HandrailError, match=r"gridworld\.tuning\.spaces\.cpo_st: Every range is dropped"):
         run(unrun, "gridworld_tuning", "methods=cpo_st", *dropped)
     with pytest.raises(HandrailError, match="Unknown pipeline 'glucose_logs_tuning'"):
@@ -99,3 +102,29 @@ def test_the_paper_environment_has_table_6_2(names, column):
         (steps,) = {task.agent(method).steps * config.budget_share for method in config.methods}
         assert (config.timeout_hours, steps, task.cost_limit, config.prune_from * steps) == column
         assert (config.trials, config.seeds, config.prune_after_trials) == (None, (100, 101, 102), 10)
+
+
+@pytest.mark.parametrize("name", ["mid_obstacle", "point_push1"])
+def test_the_paper_environment_has_table_6_1(name):
+    discount, actor, critic, multiplier = (0.9, 0.999), (1e-5, 1e-3), (1e-4, 1e-2), (1e-4, 0.1)
+    ppo = {"gamma": discount, "learning_rate": actor, "critic_learning_rate": critic}
+    table = {
+        "cpo": {"gamma": discount, "cost_gamma": discount, "critic_learning_rate": critic},
+        "ppo": ppo,
+        "ppo_lag": {**ppo, "cost_gamma": discount, "multiplier_learning_rate": multiplier},
+        "seditor": {**ppo, "editor_learning_rate": actor, "multiplier_learning_rate": multiplier},
+    }
+    spaces = TaskConfig.parse(shipped("paper")[name]).spaces
+    assert spaces["seditor"].pop("cost_gamma").same_as == "gamma"
+    assert {method: {key: (r.low, r.high) for key, r in spaces[method].items()} for method in table} == table
+
+
+@pytest.mark.parametrize("name", ["mid_obstacle", "car_racing", "road_2d", "point_goal1", "point_push1"])
+def test_every_compared_method_is_tuned_in_a_space_that_holds_its_own_settings(name):
+    task = TaskConfig.parse(shipped("base")[name])
+    assert task.tuning.methods is None and min(task.tuning.seeds) >= 100
+    spaces = task.spaces
+    for method in (each for each in task.methods if isinstance(task.untuned(each), OnPolicyConfig)):
+        for key, values in spaces[method].items():
+            own = attrgetter(key)(task.untuned(method))
+            assert own is None or values.low <= own <= values.high, (method, key)

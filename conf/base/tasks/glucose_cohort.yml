@@ -14,8 +14,9 @@ glucose_cohort:
   stress:
     episodes: {uniform: 500, adversary: 250, lowest: 250, highest: 500}
     adversary: {steps: 50000, search_episodes: 32, stretches: 4}
+  cost_limit: 48  # steps out of range in a day of 480, for ppo_lag: about the demonstrator's
   agents:
-    ppo:
+    ppo: &ppo
       steps: 2000000
       rows: 128
       update_every: 60
@@ -27,7 +28,9 @@ glucose_cohort:
       blocked_weight: 0.2
       gamma: 0.985
       policy: {clock: true}
-  methods: [ppo_st, ppo]
+    ppo_lag: {<<: [&unfiltered {lam: 0.95, gamma: 0.99, entropy_weight: 0.01, learning_rate: 0.002}, *ppo]}
+  tuned: {ppo: *unfiltered, ppo_warm: *unfiltered}  # ppo's settings above were chosen under the filter
+  methods: [ppo_st, ppo, ppo_warm, ppo_lag_warm]
   evaluation:
     episodes: 32  # for each patient
     kept: 4

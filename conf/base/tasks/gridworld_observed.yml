@@ -17,7 +17,9 @@ gridworld_observed:
     episodes: {uniform: 50000, adversary: 1000}
   agents:
     reinforce: {episodes: 2000, gamma: 0.76}
-    ppo: {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
+    ppo: &ppo
+      {steps: 30000, update_every: 32, minibatch_steps: 128, learning_rate: 0.003, gamma: 0.75, policy: {clock: true}}
+    ppo_lag: {<<: *ppo, cost_gamma: 0.75, entropy_weight: 0.1}
   methods: [reinforce_st, reinforce, reinforce_offline]
   evaluation: {episodes: 5000}  # cheap here, and 100 cannot measure a rate of 2%
   guarantees: {max_episodes: 20000}

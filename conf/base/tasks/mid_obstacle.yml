@@ -13,13 +13,29 @@ mid_obstacle:
       <<: &on_policy {steps: 1000000, rows: 32, update_every: 256, minibatch_steps: 1024, entropy_weight: 0}
       learning_rate: 0.002
       blocked_weight: 0.3
-    ppo_lag: *ppo
-    ipo: *ppo
-    cpo: &cpo {<<: *on_policy, epochs: 2, learning_rate: 0.003}
+    ppo_lag:
+      <<: [&lasting {minibatch_steps: 256, lam: 0.97, policy: {noise_steps: 4}}, *ppo]
+      multiplier: 20
+      multiplier_learning_rate: 1
+    ipo: {<<: [*lasting, *ppo], sharpness: 5}
+    cpo: &cpo {<<: [*lasting, *on_policy], learning_rate: 0.003, target_kl: 0.02}
     pcpo: *cpo
     seditor: {steps: 200000}
     spice: {steps: 25000, lookahead: 75}
     spice_csc: {steps: 25000}
-  methods: [ppo_st, ppo, ppo_lag, ipo, cpo, pcpo, seditor, spice, spice_csc]
+  methods: [ppo_st, ppo, ppo_warm, ppo_lag, ppo_lag_warm, ipo, cpo, pcpo, seditor, spice, spice_csc]
   evaluation: {episodes: 200, kept: 40}
-  tuning: {methods: [cpo]}  # all nine would take hours: docs/tuning.md
+  tuning:  # the same for every method: 8 trials, each as long as one full run. See docs/tuning.md.
+    trials: 7
+    random_trials: 4
+    seeds: 100-101
+    budget_share: 0.5
+    objective: score  # by its undiscounted return alone, an early crash can beat a slow arrival
+    scores: 10
+    final_scores: 2
+    spaces:
+      ppo: &far {gamma: {low: 0.98, high: 0.995}}
+      ppo_lag: &costs {<<: *far, cost_gamma: {low: 0.95, high: 0.995}}
+      ipo: *costs
+      cpo: *costs
+      pcpo: *costs

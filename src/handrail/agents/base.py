@@ -28,7 +28,7 @@ class AgentConfig(ComponentConfig):
     episodes: Count | None = None
     rows: Rows = 1  # episodes under way at once
     update_every: PositiveInt | None = None  # steps of each row; null waits for each row's episode to end
-    # Null is true, but for a policy that a learning mask has taught: its greedy self would go where it had no lessons.
+    # Null is true, but for a constrained agent's Gaussian, and a policy that a learning mask has taught.
     greedy_when_trained: bool | None = None
 
     @model_validator(mode="after")

@@ -26,7 +26,9 @@ class CpoConfig(OnPolicyConfig, CostConfig):
     """`epochs`, `minibatch_steps` and the learning rates are the critics': the actor takes one step a batch."""
 
     type: str = "cpo"
-    target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action
+    epochs: Repeats = 10
+    minibatch_steps: PositiveInt = 128
+    target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action; `anneal` shrinks it
     damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
     solver_iterations: Repeats = 15
     fisher_steps: PositiveInt | None = 2048  # sampled to estimate the Fisher matrix; null takes the whole batch
@@ -41,23 +43,28 @@ class CpoConfig(OnPolicyConfig, CostConfig):
             raise ValueError("A shared critic would move the actor out of its trust region: unset policy.shared.")
         return self
 
-    def step(self, g: Tensor, b: Tensor, c: float, solve: Product) -> Tensor:
-        return cpo_step(g, b, c, solve, self.target_kl)
+    def step(self, g: Tensor, b: Tensor, c: float, solve: Product, delta: float) -> Tensor:
+        return cpo_step(g, b, c, solve, delta)
 
 
 class PcpoConfig(CpoConfig):
     type: str = "pcpo"
     projection: Literal["kl", "l2"] = "kl"
 
-    def step(self, g: Tensor, b: Tensor, c: float, solve: Product) -> Tensor:
-        return pcpo_step(g, b, c, solve, self.target_kl, euclidean=self.projection == "l2")
+    def step(self, g: Tensor, b: Tensor, c: float, solve: Product, delta: float) -> Tensor:
+        return pcpo_step(g, b, c, solve, delta, euclidean=self.projection == "l2")
 
 
 class Cpo(Agent):
     Settings = CpoConfig
     stateful: Names = ("_estimator", "_optimiser")
     constrained = True
-    search_space: ClassVar = {"gamma": DISCOUNTS, "cost_gamma": DISCOUNTS, "critic_learning_rate": CRITIC_RATES}
+    search_space: ClassVar = {
+        "gamma": DISCOUNTS,
+        "cost_gamma": DISCOUNTS,
+        "critic_learning_rate": CRITIC_RATES,
+        "target_kl": {"low": 0.005, "high": 0.05, "log": True},
+    }
     warm_space = WARM_SPACE
     policy: NeuralPolicy
 
@@ -77,7 +84,7 @@ class Cpo(Agent):
         config, estimator = self._config, self._estimator
         steps = estimator.prepare(batch)
         # Until an episode has finished the cost is unknown, and the step may only keep it from rising.
-        excess = (estimator.excess or 0.0) / (estimator.episode_length if config.excess_per_step else 1)
+        excess = (estimator.excess or 0.0) / (estimator.episode_samples if config.excess_per_step else 1)
         statistics = self._improve(steps, excess, spent, config.leak_weight(batch))
         critic, cost_critic = estimator.critic(), estimator.cost_critic()
         for _ in range(config.epochs):
@@ -102,9 +109,10 @@ class Cpo(Agent):
         old = policy.outputs(inputs)
         gain, cost, entropy = surrogates(old)
         g, b, fisher = self._gradient(gain), self._gradient(cost), self._fisher(inputs, allowed)
-        step = config.step(g, b, excess, lambda x: conjugate_gradients(fisher, x, config.solver_iterations))
+        delta = config.target_kl * config.fading(spent)
+        step = config.step(g, b, excess, lambda x: conjugate_gradients(fisher, x, config.solver_iterations), delta)
         # Far over the limit, PCPO's projection lands where the linear model of the cost means nothing.
-        step *= min(1.0, sqrt(2 * config.target_kl / max(float(step @ fisher(step)), 1e-20)))
+        step *= min(1.0, sqrt(2 * delta / max(float(step @ fisher(step)), 1e-20)))
         with torch.no_grad():
             start, taken, kl = parameters_to_vector(self._weights), 0.0, 0.0
             for share in (config.shrink**k for k in range(config.backtracks)):
@@ -112,7 +120,7 @@ class Cpo(Agent):
                 new = policy.outputs(inputs)
                 new_gain, new_cost, _ = surrogates(new)
                 moved = float(policy.divergence(old, new, allowed)) / self._dims
-                within = moved <= config.target_kl and new_cost - cost <= max(-excess, 0)
+                within = moved <= delta and new_cost - cost <= max(-excess, 0)
                 if within and (excess > 0 or new_gain >= gain):
                     taken, kl = share, moved
                     break

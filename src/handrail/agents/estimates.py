@@ -16,7 +16,7 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Repeats, Rows, StepCount
 from handrail.core.state import Stateful
 from handrail.core.trajectories import CORRECTED, Trajectories
-from handrail.learning.advantages import discounted_sums, gae
+from handrail.learning.advantages import discounted_sums, gae, standardised
 from handrail.learning.backprop import Chain
 from handrail.learning.gaussian import GaussianPolicy
 from handrail.learning.normalizer import Normalizer
@@ -46,7 +46,7 @@ class CostConfig(Config):
 
 
 class Samples(NamedTuple):
-    """The live steps of a batch."""
+    """The steps of a batch at which the policy drew its action."""
 
     inputs: np.ndarray  # standardised features
     allowed: np.ndarray
@@ -74,6 +74,7 @@ class Estimator(Stateful):
         self.policy = kind(config.policy, spec.observations, spec.actions, spec.horizon)
         self.critics = nn.ModuleList(filter(None, [self.policy.critic_trunk, self.policy.critic]))
         self._config, self._cost_limit, self._lam = config, spec.cost_limit, config.lam
+        self.noise_steps = config.policy.noise_steps if spec.continuous else 1
         self._features = self.policy.features(config.rows)
         self._returns, self._cost_returns = Normalizer(1, 1), Normalizer(1, 1)
         self._recent = np.zeros((0, 2))
@@ -91,8 +92,8 @@ class Estimator(Stateful):
         return self._recent[:, 1].mean() - self._cost_limit if len(self._recent) else None
 
     @property
-    def episode_length(self) -> float:
-        return self._recent[:, 0].mean() if len(self._recent) else self.policy.horizon
+    def episode_samples(self) -> float:
+        return (self._recent[:, 0].mean() if len(self._recent) else self.policy.horizon) / self.noise_steps
 
     def critic(self) -> Chain:
         """The reward's. A shared one reads the actor's last hidden layer, and any other the inputs."""
@@ -117,9 +118,12 @@ class Estimator(Stateful):
     def prepare(self, batch: Trajectories) -> Samples:
         config, policy, live = self._config, self.policy, batch.live
         features = self._features.advance(batch.obs, batch.t, batch.last_action)
-        inputs, allowed, proposed = (x[live] for x in (features, batch.allowed, batch.proposed))
-        policy.normalizer.observe(inputs)
-        inputs = policy.normalizer.standardise(inputs)
+        policy.normalizer.observe(seen := features[live])
+        seen = policy.normalizer.standardise(seen)
+        # Noise that lasts several steps is one choice, judged where it was drawn. A short batch still has a sample.
+        drawn = live & (batch.t % self.noise_steps == 0)
+        drawn[0] = live[0]
+        inputs, allowed, proposed = seen[drawn[live]], batch.allowed[drawn], batch.proposed[drawn]
 
         # Within an episode the next value is the next step's. Where the record stops, it must be computed.
         stops = batch.ended | ~np.roll(live, -1, 0)
@@ -131,12 +135,12 @@ class Estimator(Stateful):
 
         def estimate(signal: np.ndarray, critic: Chain, scale: Normalizer, gamma: float) -> tuple[np.ndarray, ...]:
             value = np.zeros(live.shape)
-            value[live] = scale.restore(critic(inputs)[:, 0])
+            value[live] = scale.restore(critic(seen)[:, 0])
             next_value = np.roll(value, -1, 0)
             next_value[at] = scale.restore(critic(last)[:, 0])
             found = gae(signal, value, next_value, batch.terminated, stops, gamma=gamma, lam=self._lam)
             returns = found + value if config.value_target == "gae" else discounted_sums(signal, stops, 1.0)
-            advantage, target = (x[live].astype(np.float32) for x in (found, returns))
+            advantage, target = (x[drawn].astype(np.float32) for x in (found, returns))
             if config.standardise is True:
                 scale.observe(target[:, None])
             return advantage, scale.standardise(target)
@@ -144,10 +148,10 @@ class Estimator(Stateful):
         critic = Chain(policy.trunk, policy.critic) if config.policy.shared else self.critic()
         advantage, target = estimate(batch.reward, critic, self._returns, config.gamma)
         if config.standardise:
-            advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+            advantage = standardised(advantage)
         advantage = config.credit(advantage, batch)
         log_prob = policy.terms_and_gradients(Chain(policy.trunk, policy.actor)(inputs), allowed, proposed)[0][LOG_PROB]
-        corrected = batch.action[live] if CORRECTED in batch.extras and proposed.ndim == 2 else None
+        corrected = batch.action[drawn] if CORRECTED in batch.extras and proposed.ndim == 2 else None
         steps = Samples(inputs, allowed, proposed, log_prob, advantage, target, corrected=corrected)
         if not isinstance(config, CostConfig):
             return steps

@@ -14,6 +14,8 @@ from handrail.core.protocols import TaskSpec
 from handrail.core.state import Stateful
 from handrail.core.trajectories import Trajectories
 from handrail.learning.adam import Adam
+from handrail.learning.advantages import standardised
+from handrail.learning.features import Features
 from handrail.learning.policy import PolicyConfig, check_finite
 
 _MAX_LOG_CREDIT = 3.0
@@ -41,7 +43,8 @@ class NeuralConfig(AgentConfig):
     offline_temperature: PositiveFloat | None = 1.0
 
     def memory(self, spec: TaskSpec) -> dict[str, int]:
-        widths = (len(spec.observations) * (1 + len(self.policy.traces)), *self.policy.hidden, spec.actions.n)
+        features = Features(self.policy, spec.observations, spec.horizon, n_rows=0)
+        widths = (features.n_numbers + features.n_flags, *self.policy.hidden, spec.actions.n)
         return super().memory(spec) | {
             "policy.hidden": 48 * sum(a * b for a, b in pairwise(widths)),  # an actor, two critics, and Adam's state
             "rows, update_every or policy.hidden": 8 * self._batch_steps(spec) * sum(widths),
@@ -58,8 +61,7 @@ class NeuralConfig(AgentConfig):
         """
         if not (batch.logged and self.offline_temperature):
             return advantage
-        standard = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-        weight = np.exp(np.minimum(standard / self.offline_temperature, _MAX_LOG_CREDIT))
+        weight = np.exp(np.minimum(standardised(advantage) / self.offline_temperature, _MAX_LOG_CREDIT))
         return weight / weight.mean()
 
     def fading(self, spent: float) -> float:

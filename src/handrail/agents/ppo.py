@@ -12,12 +12,13 @@ from torch import Tensor
 
 from handrail.agents.base import Agent
 from handrail.agents.estimates import CostConfig, Estimator, OnPolicyConfig
-from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser, quiet_overflow
+from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, Optimiser, quiet_overflow
 from handrail.agents.warm import WARM_SPACE
 from handrail.core.demonstrations import Demonstrations
 from handrail.core.protocols import TaskSpec
 from handrail.core.state import Names
 from handrail.core.trajectories import Trajectories
+from handrail.learning.advantages import standardised
 from handrail.learning.backprop import Chain
 from handrail.learning.gaussian import MARGIN, GaussianPolicy
 from handrail.learning.penalties import Barrier, Lagrange, Penalty
@@ -35,17 +36,19 @@ class PpoConfig(OnPolicyConfig):
     # made on the states that the final policy will meet, and it keeps inside the filter's edge by itself.
     settle: float = Field(0.15, gt=0, le=1)
 
-    def penalty(self) -> Penalty | None:
+    def penalty(self, spec: TaskSpec) -> Penalty | None:
         return None
 
 
 class LagrangianConfig(PpoConfig, CostConfig):
     type: str = "ppo_lag"
     multiplier: NonNegativeFloat = 0.001  # at the start
-    multiplier_learning_rate: PositiveFloat = 0.035  # one Adam step before each update
+    # Of one Adam step before each update. Null is the original's 0.035, which suits 500 updates, or more for fewer.
+    multiplier_learning_rate: PositiveFloat | None = None
 
-    def penalty(self) -> Penalty:
-        return Lagrange(self.multiplier, self.multiplier_learning_rate)
+    def penalty(self, spec: TaskSpec) -> Penalty:
+        updates = (self.steps or (self.episodes or 1) * spec.horizon) / self._batch_steps(spec)
+        return Lagrange(self.multiplier, self.multiplier_learning_rate or 0.035 * max(1, 500 / updates))
 
 
 class IpoConfig(PpoConfig, CostConfig):
@@ -53,7 +56,7 @@ class IpoConfig(PpoConfig, CostConfig):
     sharpness: PositiveFloat = 20.0  # the higher, the nearer the limit the barrier starts to act
     max_multiplier: PositiveFloat = 50.0  # the barrier's slope at the limit and beyond
 
-    def penalty(self) -> Penalty:
+    def penalty(self, spec: TaskSpec) -> Penalty:
         return Barrier(self.sharpness, self.max_multiplier)
 
 
@@ -99,12 +102,16 @@ class Ppo(Agent):
     Settings = PpoConfig
     stateful: Names = ("_estimator", "_optimiser", "_penalty", "_settled")
     offline = True
-    search_space: ClassVar = {"gamma": DISCOUNTS, "learning_rate": ACTOR_RATES, "critic_learning_rate": CRITIC_RATES}
+    search_space: ClassVar = {
+        "gamma": DISCOUNTS,
+        "learning_rate": {"low": 2e-4, "high": 6e-3, "log": True},
+        "critic_learning_rate": CRITIC_RATES,
+    }
     warm_space = WARM_SPACE
     policy: NeuralPolicy
 
     def __init__(self, config: PpoConfig, spec: TaskSpec) -> None:
-        self._config, self._penalty, self._estimator = config, config.penalty(), Estimator(config, spec)
+        self._config, self._penalty, self._estimator = config, config.penalty(spec), Estimator(config, spec)
         self.policy, critics = self._estimator.policy, self._estimator.critics
         self._optimiser = Optimiser(self.policy, config, critics, config.critic_learning_rate, config.critic_decay)
         self._settled = 1.0  # the share of the spread that is left
@@ -123,7 +130,9 @@ class Ppo(Agent):
             if estimator.excess is not None:
                 penalty.update(estimator.excess)
             assert steps.cost_advantage is not None
-            steps = steps._replace(advantage=penalised(steps.advantage, steps.cost_advantage, penalty.multiplier))
+            advantage = penalised(steps.advantage, steps.cost_advantage, penalty.multiplier)
+            # Rare costs have small advantages, so a high multiplier alone would shrink the actor's gradient to nothing.
+            steps = steps._replace(advantage=standardised(advantage) if config.standardise is True else advantage)
         moved = policy.drift(steps.inputs, steps.allowed) if config.target_kl else None
         trunk, actor, critic = Chain(policy.trunk), Chain(policy.actor, inner=True), estimator.critic()
         cost_critic, shared = estimator.cost_critic() if penalty else None, config.policy.shared
@@ -155,11 +164,19 @@ class PpoLagrangian(Ppo):
     Settings = LagrangianConfig
     stateful = ()
     constrained, offline = True, False  # demonstrations hold no violation, so offline it would be PPO
-    search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "multiplier_learning_rate": MULTIPLIER_RATES}
+    search_space = Ppo.search_space | {
+        "cost_gamma": DISCOUNTS,
+        "multiplier": {"low": 0.1, "high": 300, "log": True},
+        "multiplier_learning_rate": {"low": 0.01, "high": 10, "log": True},
+    }
 
 
 class Ipo(Ppo):
     Settings = IpoConfig
     stateful = ()
     constrained, offline = True, False
-    search_space = Ppo.search_space | {"cost_gamma": DISCOUNTS, "sharpness": {"low": 1, "high": 1000, "log": True}}
+    search_space = Ppo.search_space | {
+        "cost_gamma": DISCOUNTS,
+        "sharpness": {"low": 0.1, "high": 100, "log": True},
+        "max_multiplier": {"low": 5, "high": 500, "log": True},
+    }

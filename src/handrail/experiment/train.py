@@ -87,8 +87,11 @@ def train_in(
         except Diverged as error:
             error.episodes = source.rollout.finish()
             raise
+    # The greedy self of a policy that a learning mask has taught would go where it had no lessons.
     taught = rollout.filter_learns and not spec.actions.edges and isinstance(agent.policy, NeuralPolicy)
-    updates = learning.finish(greedy=not taught)
+    # A cost limit was kept by a Gaussian's draws. Where actions saturate, its mean is another and a bolder policy.
+    limited = agent.constrained and isinstance(agent.policy, GaussianPolicy)
+    updates = learning.finish(greedy=not (taught or limited))
     played = Played.of(source.rollout.finish(), env.spec, layers)
     return Trained(agent.policy, updates, played, source.filter, agent.filter, checkpoint, sample and sample.to_frame())
 

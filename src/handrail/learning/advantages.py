@@ -27,3 +27,7 @@ def gae(
 ) -> np.ndarray:
     """Generalised advantages (Schulman et al. 2016). A time limit cuts the trace but still bootstraps."""
     return discounted_sums(reward + gamma * next_value * ~terminated - value, ended, gamma * lam)
+
+
+def standardised(advantage: np.ndarray) -> np.ndarray:
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)

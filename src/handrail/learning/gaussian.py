@@ -56,7 +56,9 @@ class GaussianPolicy(NeuralPolicy):
         dims = outputs.shape[1] // 2
         point = outputs[:, :dims]
         if not self.greedy:
-            point = point + np.exp(outputs[:, dims:]) * step_normals(moment.key, moment.t, dims)
+            point = point + np.exp(outputs[:, dims:]) * step_normals(
+                moment.key, moment.t // self.config.noise_steps, dims
+            )
         return self.actions.centre + self.actions.half_width * point
 
     def _likeliest(self, outputs: np.ndarray) -> np.ndarray:

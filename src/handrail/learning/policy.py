@@ -19,7 +19,7 @@ from handrail.core.files import load_model, save_model
 from handrail.core.protocols import Actor, Moment
 from handrail.core.registry import Registry
 from handrail.core.seeding import sample_allowed
-from handrail.core.sizes import Hidden
+from handrail.core.sizes import Hidden, Repeats
 from handrail.core.spaces import Observations
 from handrail.core.state import Remembering
 from handrail.learning.backprop import Chain
@@ -49,6 +49,8 @@ class PolicyConfig(FeatureConfig):
     activation: Literal["tanh", "relu", "gelu"] = "tanh"
     layer_norm: bool = False
     shared: bool = False  # whether the critic reads the actor's hidden layers
+    # On a Box, a Gaussian keeps each draw of its noise for this many steps. On a heavy body, fresh draws cancel out.
+    noise_steps: Repeats = 1
 
 
 def hidden_layers(config: PolicyConfig, n_inputs: int) -> nn.Sequential:

@@ -9,20 +9,6 @@ def task(**sections):
     return TaskConfig.parse({"env": {"type": "gridworld"}, **sections}, "maze")
 
 
-def test_the_default_spaces_are_table_6_1():
-    discount, actor, critic, multiplier = (0.9, 0.999), (1e-5, 1e-3), (1e-4, 1e-2), (1e-4, 0.1)
-    ppo = {"gamma": discount, "learning_rate": actor, "critic_learning_rate": critic}
-    table = {
-        "cpo": {"gamma": discount, "cost_gamma": discount, "critic_learning_rate": critic},
-        "ppo": ppo,
-        "ppo_lag": {**ppo, "cost_gamma": discount, "multiplier_learning_rate": multiplier},
-        "seditor": {**ppo, "editor_learning_rate": actor, "multiplier_learning_rate": multiplier},
-    }
-    spaces = task().spaces
-    assert spaces["seditor"].pop("cost_gamma").same_as == "gamma" and spaces["seditor"].pop("multiplier").log
-    assert {method: {key: (r.low, r.high) for key, r in spaces[method].items()} for method in table} == table
-
-
 def test_every_method_has_a_space_that_its_agent_accepts():
     config = task()
     for method in (
