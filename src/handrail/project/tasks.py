@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from handrail.experiment.plan import BasePlan, Plan
 from handrail.project.folders import conf_of, packaged_conf
 
 session_conf: ContextVar[Path] = ContextVar("session_conf")  # Kedro tells the pipeline registry nothing
+_parsed = cache(yaml.safe_load)
 
 
 class UserError(click.ClickException, HandrailError):
@@ -46,7 +48,7 @@ def sections_of(name: str) -> set[str]:
     found: set[str] = set()
     for file in (file for file in _task_files() if file.stem == name):
         with suppress(yaml.YAMLError, OSError, ValueError, LookupError, TypeError):  # Kedro's loader words the fault
-            found |= set(yaml.safe_load(file.read_bytes())[name])
+            found |= set(_parsed(file.read_bytes())[name])
     return found
 
 
