@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from handrail.runs import fingerprint
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE_MODULES = [path.stem for path in ROOT.glob("examples/*/*.py")]
+QUICK_FOLDERS = {"core", "evaluation", "glucose_logs", "learning", "logs"}
 
 os.environ["DO_NOT_TRACK"] = "1"  # a test may import MLflow before it loads the project's settings
 settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
@@ -21,6 +23,12 @@ settings.load_profile("quick")
 collect_seldom()
 # A job that uses a test's own class is fingerprinted with all that the test imports: through these, thousands of files.
 fingerprint._LIBRARIES |= {"pytest", "hypothesis", "psutil", "pydsmc", "sb3_contrib"}
+
+
+def pytest_collection_modifyitems(items):
+    """Quick files last, so that the processes end together. Otherwise by their number of tests, as xdist would."""
+    counts = Counter(item.path for item in items)
+    items.sort(key=lambda item: (item.path.parent.name in QUICK_FOLDERS, -counts[item.path], item.path))
 
 
 def pytest_collection_finish():
@@ -54,6 +62,12 @@ def run_smoke(project):
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
+
+
+@pytest.fixture(autouse=True)
+def import_path_restored(monkeypatch):
+    """Each session adds its project's folder."""
+    monkeypatch.setattr(sys, "path", sys.path[:])
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """Running the Kedro project from a test, in this process: starting the command line costs several seconds."""
 
+import io
+import pickle
 import re
 import subprocess
 import sys
@@ -12,6 +14,20 @@ from mlflow import MlflowClient
 from omegaconf import OmegaConf
 
 from benchmarks.projects import KEDRO_RUN
+
+
+@cache
+def _parsed(text, load=OmegaConf.load):
+    return pickle.dumps(load(io.StringIO(text)))
+
+
+def _load(file):
+    return pickle.loads(_parsed(file.read() if isinstance(file, io.IOBase) else Path(file).read_text()))
+
+
+# Every session would parse the same files again, and Kedro would search for Ibis once for each parameter.
+OmegaConf.load = staticmethod(_load)
+sys.modules["ibis"] = None
 
 
 def session(project, env="smoke", params=(), **options):
