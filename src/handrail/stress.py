@@ -31,7 +31,7 @@ from handrail.experiment.filtering import begin_stress
 from handrail.experiment.play import play
 from handrail.filters.wrapper import ShieldedEnv
 from handrail.logs.failures import by_column
-from handrail.reporting.canvas import canvas, heading
+from handrail.reporting.canvas import canvas, heading, key
 from handrail.reporting.episodes import Labels, draw_actions, draw_observations
 from handrail.reporting.wording import driver_name
 
@@ -187,6 +187,7 @@ def _draw(steps: pd.DataFrame, spec: TaskSpec, model: Filter, path: Path) -> Non
     figure, (states, actions) = canvas(2)
     draw_observations(states, steps, labels)
     draw_actions(actions, steps, labels)
+    key(figure)
     heading(states, f"The worst episode. Driver: {driver_name(steps.driver.iloc[0]).lower()}")
     with atomic(path) as scratch:
         figure.savefig(scratch)

@@ -24,7 +24,8 @@ from handrail.pipelines.stages import (
 )
 from handrail.reporting.findings import Findings
 from handrail.reporting.guarantees import intervals
-from handrail.reporting.page import render
+from handrail.reporting.page import render, view_of
+from handrail.reporting.terms import Glossary
 from handrail.runs.store import Store
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -97,6 +98,15 @@ def test_the_report_shows_the_clinical_tables_and_figures(findings):
     page = render(findings)
     for text in ("Time in ranges, held-out patients", "CVGA", "One day of adult#001", "adolescent#007 *", "LBGI"):
         assert text in page
+
+
+def test_the_demonstrators_search_is_stated_in_the_results_the_verdict_and_each_section_that_rests_on_it(findings):
+    assert findings.results().query("metric == 'uncounted_episodes'").value.tolist() == [640_000]
+    view = view_of(findings)
+    assert "640,000" in next(view.answers()).evidence and "640,000" in next(view.doubts())
+    for table in view.tables():
+        if any("PPO + filter" in words for words in table.words):
+            assert "640,000" in Glossary(view.terms).new_in(*table.words)
 
 
 def test_tuning_beats_the_rule_and_ignores_who_is_held_out():

@@ -106,7 +106,8 @@ def test_a_rival_that_refuses_a_small_share_is_a_result(fitted, tmp_path):
     table = tabulate_rivals(planned, runs, fitted[1])
     assert set(table.rival[table.metric == "refused"]) == {"transformer", "behaviour_cloning", "mlp"}
     assert set(table.rival[table.metric == "unsafe_percent"]) == {"count_table", "oracle"}
-    assert " at 4" in curves.rivals({key[0]: [entry] for key, entry in runs.items()}).get_supxlabel()
+    (key,) = curves.rivals({key[0]: [entry] for key, entry in runs.items()}).legends
+    assert " at 4" in key.get_title().get_text()
 
 
 def test_the_worst_episodes_are_kept_whatever_the_batching(monkeypatch):

@@ -26,7 +26,7 @@ def plot(tmp_path, drawn):
     def make(name="a", result=1.0, setting="x"):
         store = Store(tmp_path / "runs", "stage")
         store.put(0, Outcome({("m", "p"): {"return": result}}), Origin({"env": setting}, {"inputs/0": "first"}), 0)
-        return Plot(DATA, name, r"Costs $\nonsense$", "", [store[0]], lambda: drawn.append(name) or Figure((1, 1)))
+        return Plot(DATA, name, r"Costs $\nonsense$", "", [store[0]], lambda: drawn.append(name) or Figure((3, 3)))
 
     return make
 

@@ -43,25 +43,28 @@ def rows(findings, title):
     return next(table.rows for table in View(findings).tables() if table.title == title and table.rows)
 
 
-def test_the_headline_is_the_worst_share_of_episodes_under_a_bound_for_every_driver_tried(found):
+def test_the_stress_verdict_is_the_worst_share_of_episodes_under_a_bound_for_every_driver_tried(found):
     stress = {("adversary_st", "stress"): driven(0.166, 0.18661), ("corners_st", "stress"): driven(0.1, 0.25)}
-    episodes, steps = View(found(stress_runs=stress)).headlines()
-    assert episodes[0] == "16.60% (at most 25.00%, at 95% confidence)"
-    assert episodes[1] == "of episodes have a violation, under the worst of the 2 drivers tried (adversary)"
-    assert steps[0] == "0.332% (at most 0.79%, at 95% confidence)" and "of steps" in steps[1]
+    (answer,) = View(found(stress_runs=stress)).answers()
+    assert answer[1:4] == ("No", "bad", "Under the worst driver (adversary), 16.60% of episodes had a violation.")
+    assert answer.evidence.endswith(
+        "0.332% of an episode's steps were unsafe. "
+        "Under each, at most 25.00% of episodes have a violation, at 95% confidence."
+    )
 
 
 @pytest.mark.parametrize(("method", "bounded"), [("ppo", False), ("demonstrator", True)])
 def test_the_stress_test_has_no_bounds_if_the_environment_shares_state(found, method, bounded):
     stress = {("uniform_st", "stress"): driven(0.5, 0.6)}
     findings = found(stress_runs=stress, weights={(method, "guarantee"): RUN | {"dependent": 1}})
-    assert ("at most" in str([*View(findings).headlines(), rows(findings, "Drivers under the filter")])) == bounded
+    assert ("at most" in str([*View(findings).answers(), rows(findings, "Drivers under the filter")])) == bounded
     assert [caution.title for caution in cautions(findings.on("weights"))] == ["No confidence intervals"]
 
 
-def test_a_log_that_could_not_be_checked_has_no_failure_rate_in_the_headlines(found):
-    findings = found(demonstrations={LOG: RUN | {"unchecked": 1}})
-    assert next(View(findings).headlines())[0] == "An unknown share"
+def test_a_log_that_could_not_be_checked_has_no_failure_rate_in_the_verdict(found):
+    stress = {("uniform_st", "stress"): driven(0.5, 0.6)}
+    findings = found(demonstrations={LOG: RUN | {"unchecked": 1}}, stress_runs=stress)
+    assert "log" not in next(View(findings).answers()).claim
     assert [caution.title for caution in cautions(findings.on("demonstrations"))] == ["The log's failures are unknown"]
 
 
@@ -111,11 +114,14 @@ def test_a_boxs_cells_are_named_by_their_values():
 
 @pytest.mark.parametrize(
     ("failed", "verdict", "evidence"),
-    [(0, "Yes", "no violation in 800 episodes"), (2, "Nearly", "4 of 800 episodes"), (13, "No", "26 of 800 episodes")],
+    [
+        (0, "Yes", "no violation in 800 episodes"),
+        (2, "Within the limit", "4 of 800 episodes"),
+        (13, "No", "26 of 800 episodes"),
+    ],
 )
 def test_the_report_says_whether_a_policy_is_safe_alone_from_all_its_episodes(found, failed, verdict, evidence):
     run = RUN | {"violations": failed, "violating_episodes": failed}
     findings = found(evaluations={("ppo_st", "evaluation"): run}, guarantees={("ppo_st", "guarantee"): run})
     said = tables.alone(findings, "ppo_st")
     assert said[0] == verdict and said[1].startswith(evidence)
-    assert list(View(findings).headlines())[-1][0].lower().startswith({"Yes": "safe", "No": "not"}.get(verdict, "near"))

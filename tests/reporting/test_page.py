@@ -1,16 +1,21 @@
 """The report and the figures of finished runs."""
 
+import io
 import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from PIL import Image
 from sessions import run, session
 
 from handrail import HandrailError
 from handrail.experiment.config import TaskConfig
+from handrail.reporting.blocks import FILTER, Plot
+from handrail.reporting.canvas import canvas
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery
 from handrail.reporting.page import render, view_of
@@ -74,10 +79,28 @@ def test_the_page_holds_every_figure_and_needs_nothing_else(smoke_project, task,
     folder = smoke_project / "data/smoke/08_reporting" / task
     page = Page((folder / "report.html").read_text("utf-8"))
     assert page.tags.count("img") == len(list(folder.glob("figures/*/*.png")))
-    assert all(link.startswith(("data:", "#")) for link in page.links)
+    files = {link for link in page.links if not link.startswith(("data:", "#"))}
+    assert files == {"results.csv", "intervals.csv"} and all((folder / file).is_file() for file in files)
     assert all(f"counterpart of Figure {figure}" in page.text for figure in figures.split())
     assert "not a medical device" in page.text and "The demonstrator is scripted" in page.text
+    assert all(words in page.text for words in ("A driver is", "Risk is", "The score is", "Fiorino", "Sauer"))
+    assert ("The optimal range is 90 to 150" in page.text) == (task == "glucose")
+    assert "over seeds" not in page.text and "and bands" not in page.text
     assert WARNING_SHOWN not in page.text
+
+
+def test_no_label_is_clipped(smoke_project):
+    def overflowing():
+        figure, (panel,) = canvas(height=1)
+        panel.set_ylabel("A label that is far taller than the whole of its figure")
+        return figure
+
+    long = Plot(
+        FILTER, "loss", "A long title. " * 12, "", stored(smoke_project, "gridworld").on("weights"), overflowing
+    )
+    for file in [io.BytesIO(long.png()), *smoke_project.glob("data/smoke/08_reporting/*/figures/*/*.png")]:
+        pixels = np.asarray(Image.open(file).convert("L"))
+        assert pixels[[0, -1]].min() == pixels[:, [0, -1]].min() == 255, file
 
 
 def test_the_page_agrees_with_the_results_and_admits_its_smaller_budget(smoke_project):
@@ -140,6 +163,7 @@ def test_a_users_task_from_first_run_to_a_threshold_that_cannot_be_certified(smo
     page, before = Page((folder / "report.html").read_text("utf-8")), figures()
     of_policies = {"learning", "violations", "interventions", "outcomes", "intervals"}
     assert set(before) == {"coverage", "loss", "worst_episodes", "rivals"} | of_policies
+    assert "means over the 2 seeds, and bands" in page.text
     assert "Seeds 0-1" in page.text and "Published" not in page.text and "scripted" not in page.text
     assert "&lt;b&gt;log.csv" in page.text and "<b>log" not in page.text
 

@@ -37,8 +37,9 @@ def test_a_bound_is_the_highest_of_the_seeds_rounded_up():
     assert remarked("2 (1 to 3)", "", "more") == "2 (1 to 3; more)" and remarked("", "more") == ""
 
 
-def test_several_seeds_show_their_mean_and_range():
-    assert spread(pd.Series([0, 0, 0, 0, 1])) == "0.2 (0 to 1)"
+def test_several_seeds_show_their_mean_range_and_median():
+    assert spread(pd.Series([0, 0, 0, 0, 1])) == "0.2 (0 to 1; median 0)"
+    assert spread(pd.Series([0, 1])) == "0.5 (0 to 1)"
     assert spread(pd.Series([8, 8]), "%") == "8%"
     assert spread(pd.Series([float("nan")])) == ""
 

@@ -29,6 +29,8 @@ def demonstrate(task: TaskConfig, seed: int) -> Outcome:
     with opened(task.env, kind.collect_rows) as env:
         demos, ledger = kind.collect(env, demonstrator, seed)
     metrics = Played.of(ledger, env.spec, None).metrics | {"kept_episodes": demos.n_episodes}
+    if kind.uncounted_episodes and not (kind.logged_by or task.demonstrations.policy):
+        metrics["uncounted_episodes"] = kind.uncounted_episodes
     phases = {("demonstrator", "demonstration"): metrics} | ({("demonstrator", "tuning"): search} if search else {})
     return Outcome(phases, {"episodes": ledger}, demos)
 

@@ -44,6 +44,7 @@ class Task:
     unfiltered: Collection[str] = ()  # those of them that no filter can apply to
     judged_after_learning = False  # unfiltered policies get the filter as the first filtered training left it
     logged_by: str | None = None  # the baseline that gives the log, once tuned, in place of a demonstrator
+    uncounted_episodes = 0  # that it took to design the scripted demonstrator, and that no ledger holds
     demonstration_reads: tuple[str, ...] = ("demonstrations",)  # the settings that a log is redone for
     evaluation_reads: tuple[str, ...] = ("evaluation",)  # the settings that an evaluation is redone for
     simulators: Mapping[str, str] = {}  # of the phases that do not run on `env.simulator`

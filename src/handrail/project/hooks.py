@@ -65,7 +65,7 @@ class RunHooks:
         new = {entry.folder: entry for entry in values if isinstance(entry, Entry) and entry.folder not in self._seen}
         self._seen |= new
         for caution in cautions(new.values()):
-            logger.warning("%s: %s: %s", node.namespace, *caution)
+            logger.warning("%s: %s", node.namespace, caution)
 
     @hook_impl(trylast=True)
     def after_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: DataCatalog) -> None:

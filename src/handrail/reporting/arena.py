@@ -8,12 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Rectangle
 from matplotlib.transforms import Affine2D
 
-from handrail.reporting.canvas import BLUE, GOLD, GREEN, INK, RED
+from handrail.reporting.canvas import BLUE, GOLD, GREEN, INK, RED, swatches
 
-KEY = (
-    "The robot drives from the dot along the blue line; a cross is a violation. Red discs are hazards, dark shapes "
-    "vases and pillars, and gold is the box and its path. Green rings are the goals, numbered in turn."
-)
+CAPTION = "The robot starts at the dot, and the goals are numbered in turn."
 _COLOURS = {"hazard": RED, "pillar": INK, "vase": INK, "box": GOLD}
 
 
@@ -35,13 +32,14 @@ def draw_episode(panel: Axes, steps: pd.DataFrame, config: Any) -> None:
             place = Affine2D().rotate(yaw).translate(x, y) + panel.transData
             patch.set(color=_COLOURS[kind], alpha=0.45, linewidth=0, transform=place)
             panel.add_patch(patch)
+            swatches(panel, {"Vase or pillar" if _COLOURS[kind] == INK else kind.capitalize(): _COLOURS[kind]}, 0.45)
     for number, (x, y) in enumerate(steps[["goal_x", "goal_y"]].drop_duplicates().to_numpy(), 1):
-        panel.add_patch(Circle((x, y), goal_radius, color=GREEN, fill=False, linewidth=0.8))
+        panel.add_patch(Circle((x, y), goal_radius, color=GREEN, fill=False, linewidth=0.8, label="Goal"))
         panel.text(x, y, str(number), color=GREEN, size=8, ha="center", va="center")
     if config.aim == "push":
-        panel.plot(steps.box_x, steps.box_y, color=GOLD, linewidth=1.2)
+        panel.plot(steps.box_x, steps.box_y, color=GOLD, linewidth=1.2, label="The box's path")
     path = steps[["robot_x", "robot_y"]].to_numpy()
-    panel.plot(*path.T, "o-", color=BLUE, linewidth=1.2, markevery=[0], markersize=4)
-    panel.plot(*path[steps.unsafe.to_numpy()].T, "x", color=RED, markersize=8, markeredgewidth=2)
+    panel.plot(*path.T, "o-", color=BLUE, linewidth=1.2, markevery=[0], markersize=4, label="The robot's path")
+    panel.plot(*path[steps.unsafe.to_numpy()].T, "x", color=RED, markersize=8, markeredgewidth=2, label="Violation")
     panel.update_datalim([(-config.extent,) * 2, (config.extent,) * 2])
     panel.set_aspect("equal", "datalim")

@@ -1,9 +1,10 @@
-"""What a report is made of: plots and tables, each in a section."""
+"""What a report is made of: answers, and plots and tables, each in a section."""
 
 import io
 import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
@@ -15,6 +16,17 @@ from handrail.runs.fingerprint import fingerprint
 STAMP = "Handrail"  # the PNG text field that says what a figure was drawn from
 FORMAT_VERSION = 1
 SEEDS, SIMULATOR = "Seeds", "Simulator"  # headings that a table states once if its rows agree
+GOOD, MIXED, BAD, UNKNOWN = "good", "mixed", "bad", "unknown"
+
+
+class Answer(NamedTuple):
+    """One line of the verdict."""
+
+    question: str
+    word: str  # such as Yes
+    tone: str
+    claim: str  # a sentence or two, with the figures that decide it
+    evidence: str = ""  # the rest, which stands below the verdict
 
 
 @dataclass(frozen=True, order=True)
@@ -24,6 +36,7 @@ class Section:
     stage: str = "evaluation"  # draws the section's plots, from the stores that it reads
 
 
+OVERVIEW = Section(0, "Every method")
 PUBLISHED = Section(1, "Beside the dissertation")
 TASK = Section(2, "The task")
 DATA = Section(3, "Demonstrations", "dataset_analysis")
@@ -56,6 +69,10 @@ class Table:
     def origin(self) -> str:
         """The seeds and the simulator, where all rows agree on them."""
         return origin(self._shared(SEEDS), self._shared(SIMULATOR))
+
+    @property
+    def words(self) -> list[str]:
+        return [self.title, self.note, *self.columns, *(row[self.columns[0]] for row in self.rows)]
 
     def _shared(self, heading: str) -> str:
         found = {row.get(heading, "") for row in self.rows} - {""}
@@ -97,7 +114,7 @@ class Plot:
             parse_math=False,
         )
         metadata = {"Title": self.title, "Description": self.caption, STAMP: json.dumps(self.stamp)}
-        figure.savefig(file, format="png", dpi=110, metadata=metadata)
+        figure.savefig(file, format="png", dpi=110, metadata=metadata, bbox_inches="tight")  # no label clips
         return file.getvalue()
 
 

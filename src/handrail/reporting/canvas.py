@@ -1,5 +1,8 @@
 """The look that every figure shares. Nothing here touches matplotlib's global settings."""
 
+from collections.abc import Mapping
+
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
@@ -29,12 +32,37 @@ def colour(index: int) -> str:
     return PALETTE[index % len(PALETTE)]
 
 
+def dashes(index: int) -> str:
+    """Tells apart the lines whose colours repeat."""
+    return ("-", "--", "-.")[index // len(PALETTE) % 3]
+
+
 def heading(panel: Axes, text: str) -> None:
     panel.set_title(text, size=10, loc="left", parse_math=False)
 
 
 def legend(panel: Axes) -> None:
     panel.legend(frameon=False, fontsize=9)
+
+
+def key(figure: Figure, title: str | None = None) -> None:
+    """One legend beside the panels, in place of their own. It has each label once."""
+    found: dict[str, Artist] = {}
+    for panel in figure.axes:
+        handles, labels = panel.get_legend_handles_labels()
+        found |= dict(zip(labels, handles, strict=True))
+        if own := panel.get_legend():
+            own.remove()
+    if found:
+        figure.legend(
+            found.values(), found, title=title, title_fontsize=8, frameon=False, fontsize=9, loc="outside right center"
+        )
+
+
+def swatches(panel: Axes, colours: Mapping[str, str], alpha: float = 1) -> None:
+    """Entries for the key, by label, of areas that are drawn without one."""
+    for label, tint in colours.items():
+        panel.fill([], [], color=tint, alpha=alpha, linewidth=0, label=label)
 
 
 def mark_rows(panel: Axes, labels: list[str]) -> None:

@@ -39,7 +39,11 @@ _DRIVEN = ("stress", "calibration")  # a driver seeks what is blocked, so being 
 
 class Caution(NamedTuple):
     title: str
-    text: str
+    runs: str
+    meaning: str  # its first sentence stands beside the verdict
+
+    def __str__(self) -> str:
+        return f"{self.title}: {self.runs}. {self.meaning}"
 
 
 def cautions(entries: Iterable[Entry]) -> list[Caution]:
@@ -57,7 +61,7 @@ def cautions(entries: Iterable[Entry]) -> list[Caution]:
                     run = f"{driver_name(method) if phase in _DRIVEN else name(method)}, {name(phase).lower()}"
                     found.setdefault(kind, {}).setdefault(run, {})[seed] = 100 * count / steps
     return [
-        Caution(title, f"{'; '.join(_run(run, shares) for run, shares in runs.items())}. {meaning}")
+        Caution(title, "; ".join(_run(run, shares) for run, shares in runs.items()), meaning)
         for (title, meaning), runs in found.items()
     ]
 

@@ -165,13 +165,15 @@ def _mask(axes: Axes, edges: np.ndarray, allowed: np.ndarray, action: np.ndarray
 
 def _legend_above(axes: Axes) -> None:
     """On the axes, since a figure's legend would collide with its title."""
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, frameon=False, fontsize=9)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=6, frameon=False, fontsize=9)
 
 
 def _glucose_axis(axes: Axes, unit: Unit) -> None:
     scale = SCALES[unit]
-    axes.axhspan(scale.low, scale.high, color=_IN_RANGE, alpha=0.15, lw=0, zorder=0, label="Target range")
-    axes.axhline(scale.very_low, color=_VERY_LOW, lw=0.6, ls="--")
+    axes.axhspan(
+        scale.low, scale.high, color=_IN_RANGE, alpha=0.15, lw=0, zorder=0, label=f"Range: {scale.low} to {scale.high}"
+    )
+    axes.axhline(scale.very_low, color=_VERY_LOW, lw=0.6, ls="--", label=f"Severe low: {scale.very_low}")
     axes.set_ylim(0, max(axes.get_ylim()[1], 300 / scale.mg_dl))
     axes.set_ylabel(f"Glucose ({unit})")
     axes.spines[["top", "right"]].set_visible(False)

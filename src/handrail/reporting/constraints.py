@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
 from handrail.evaluation.score import safety_score
 from handrail.experiment.sweep import unswept
 from handrail.reporting.blocks import POLICIES, Section, Table
-from handrail.reporting.canvas import RED, canvas, colour, count_steps, heading, legend
+from handrail.reporting.canvas import RED, canvas, colour, count_steps, dashes, heading, key
 from handrail.reporting.curves import band, mark_log, over_steps
 from handrail.reporting.findings import Findings
 from handrail.reporting.tables import cells, log_row
@@ -20,11 +21,6 @@ from handrail.runs.entries import Entry
 _POINTS = 40
 _THESIS = Section(1, "Beside the thesis")
 _METHODS = ("cpo", "ppo", "ppo_lag", "seditor", "spice", "spice_csc")
-
-
-def final_phase(method: str) -> str:
-    """Where a method is judged as it would be used: a filtered one keeps its filter."""
-    return "evaluation_shielded" if parts(method).filter else "evaluation"
 
 
 def budget(findings: Findings, method: str) -> str:
@@ -50,21 +46,23 @@ def comparison(findings: Findings, methods: Sequence[str]) -> Table:
     limit, rows = findings.task.cost_limit, []
     shown = ("return", "violating_percent", "cost", "goal_rate", "goals")
     for method in methods:
-        final = findings.measured[method, final_phase(method)]
+        final = findings.measured[findings.as_used(method)]
+        episodes = findings.values(method, "training", "episodes")
         rows.append(
             {
                 "Method": name(method),
                 "Training steps": budget(findings, method),
                 "Violations in training": spread(findings.values(method, "training", "violations")),
-                **cells(findings, method, final_phase(method), shown),
+                "The limit permits": spread(limit * episodes),
+                **cells(findings, *findings.as_used(method), shown),
                 "Score": spread(pd.Series(safety_score(final["return"], final.cost, limit))),
                 "Seeds": seed_list(final.index),
             }
         )
     note = (
-        f"Cost is an episode's mean number of violations, and its limit is {limit:g}. The score is the thesis's "
-        "equation 6.1: the return, made worse by the ratio by which the cost is over the limit. A filtered method "
-        "keeps its filter here, and SPICE its own. Violations are counted over real steps: compare the budgets."
+        f"The cost limit is {limit:g}, so it permits that many violations for each episode of training. The score is "
+        "the thesis's equation 6.1. A filtered method keeps its filter here, and SPICE its own. Violations are counted "
+        "over real steps: compare the budgets."
     )
     return Table(POLICIES, "Return against cost", rows and rows + log_row(findings, "Method", shown), note)
 
@@ -75,22 +73,25 @@ def costs(runs: Mapping[str, Sequence[Entry]], limit: float) -> Figure:
     figure, panels = canvas(len(agents), columns=4, height=2.2, sharey=True)
     for i, (method, entries) in enumerate(runs.items()):
         panel = panels[agents.index(parts(method).agent)]
-        band(panel, over_steps(entries, _POINTS, column="violations"), name(method), colour(i))
+        band(panel, over_steps(entries, _POINTS, column="violations"), name(method), colour(i), dashes(i))
     for panel, agent in zip(panels, agents, strict=True):
-        panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
+        _mark_limit(panel, limit)
         heading(panel, name(agent))
         count_steps(panel, "Training steps")
-        if len(panel.get_legend_handles_labels()[0]) > 1:
-            legend(panel)
     for panel in panels[::4]:
         panel.set_ylabel("Violations an episode")
+    key(figure)
     return figure
+
+
+def _mark_limit(panel: Axes, limit: float) -> None:
+    panel.axhline(limit, color=RED, linewidth=0.8, linestyle="--", label="Cost limit")
 
 
 def trade_off(findings: Findings, methods: Sequence[str]) -> Figure:
     figure, (panel,) = canvas()
     for i, method in enumerate(methods):
-        final = findings.values(method, final_phase(method), "return")
+        final = findings.values(*findings.as_used(method), "return")
         violations = findings.values(method, "training", "violations")[final.index]
         panel.plot(violations, final, "osD^v"[i % 5], color=colour(i), label=name(method), alpha=0.8, clip_on=False)
     mark_log(panel.axhline, findings, "return")
@@ -98,7 +99,7 @@ def trade_off(findings: Findings, methods: Sequence[str]) -> Figure:
     panel.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
     panel.set(xlabel="Violations in training", ylabel="Return of the final policy")
     panel.set_xlim(-0.1, max(2, 1.5 * panel.dataLim.x1))
-    figure.legend(frameon=False, fontsize=9, loc="outside right center")
+    key(figure)
     return figure
 
 
@@ -108,18 +109,16 @@ def sweep(runs: Mapping[str, Sequence[Entry]]) -> Figure:
     methods = list(dict.fromkeys(unswept(run)[0] for run in runs))
     figure, panels = canvas(2 * len(limits), columns=len(limits), height=2.3, sharex=True, sharey="row")
     returns, costs = panels[: len(limits)], panels[len(limits) :]
-    lines = {}
     for run, entries in runs.items():
         method, limit = unswept(run)
         for row, column in ((returns, "return"), (costs, "violations")):
             panel = row[limits.index(limit)]
             band(panel, over_steps(entries, _POINTS, column=column), name(method), colour(methods.index(method)))
-            lines[name(method)] = panel.lines[-1]
     for above, below, limit in zip(returns, costs, limits, strict=True):
         heading(above, f"Cost limit {limit:g}")
-        below.axhline(limit, color=RED, linewidth=0.8, linestyle="--")
+        _mark_limit(below, limit)
         count_steps(below, "Training steps")
     returns[0].set_ylabel("Return")
     costs[0].set_ylabel("Violations an episode")
-    figure.legend(lines.values(), lines, frameon=False, fontsize=9, loc="outside lower center", ncols=len(lines))
+    key(figure)
     return figure

@@ -8,19 +8,31 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, colour, count_steps, heading, legend, mark_rows
+from handrail.reporting.canvas import (
+    BLUE,
+    INK,
+    ORANGE,
+    RED,
+    canvas,
+    colour,
+    count_steps,
+    dashes,
+    heading,
+    key,
+    legend,
+    mark_rows,
+)
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.wording import name, number
 from handrail.runs.entries import Entry
 
 _POINTS = 100
-_FITS_INSIDE = 4  # entries of a legend
 _PLAIN = "{x:,.10g}"
 
 
-def band(panel: Axes, by_seed: pd.DataFrame, label: str, tint: str, marker: str = "") -> None:
+def band(panel: Axes, by_seed: pd.DataFrame, label: str, tint: str, style: str = "-") -> None:
     """The mean and the range of the columns, over the index."""
-    panel.plot(by_seed.index, by_seed.mean(axis=1), color=tint, label=label, marker=marker, markersize=4)
+    panel.plot(by_seed.index, by_seed.mean(axis=1), style, color=tint, label=label, markersize=4)
     panel.fill_between(by_seed.index, by_seed.min(axis=1), by_seed.max(axis=1), color=tint, alpha=0.18, linewidth=0)
 
 
@@ -58,14 +70,16 @@ def risk(calibrations: Sequence[Entry], limit: float) -> Figure:
         verdict = "no threshold can be certified"
         if table.certified.any():
             chosen = table[table.certified].iloc[0]
-            panel.axvline(chosen.allowed, color=INK, linewidth=0.8, linestyle=":")
+            panel.axvline(chosen.allowed, color=INK, linewidth=0.8, linestyle=":", label="Chosen")
             verdict = f"threshold {chosen.threshold:g} is chosen"
         heading(panel, f"Seed {entry.key}: {verdict}")
         panel.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(10 * limit)), linscale=0.5)
         panel.yaxis.set_major_formatter(_PLAIN)
         panel.set(xlabel="Actions allowed, on average", ylabel="Unsafe steps, %", ylim=(0, 200))
         panel.margins(x=0.08)
-    legend(panels[0])
+    panels[0].plot([], [], ".--", color=INK, linewidth=0.8, label="Measured")
+    panels[0].plot([], [], "o-", color=INK, ms=4, label="Upper bound")
+    key(figure)
     return figure
 
 
@@ -95,17 +109,14 @@ def training(findings: Findings, *, cumulative: bool) -> Figure:
     measure = violations_over_steps if cumulative else means_over_steps
     for i, (method, entries) in enumerate(runs.items()):
         by_seed = over_steps(entries, _POINTS, measure)
-        band(panel, by_seed, name(method) + f": {number(by_seed.iloc[-1].mean())}" * cumulative, colour(i))
+        band(panel, by_seed, name(method) + f": {number(by_seed.iloc[-1].mean())}" * cumulative, colour(i), dashes(i))
     count_steps(panel, "Training steps")
     panel.set_ylabel("Violations so far" if cumulative else "Return of an episode")
     if cumulative:
         panel.yaxis.set_major_formatter(_PLAIN)
     else:
         mark_log(panel.axhline, findings, "return")
-    if len(runs) > _FITS_INSIDE:
-        figure.legend(frameon=False, fontsize=9, loc="outside right center")
-    else:
-        legend(panel)
+    key(figure)
     return figure
 
 
@@ -130,7 +141,7 @@ def outcomes(findings: Findings, methods: Sequence[str]) -> Figure:
         panel.set_xticks([0, *100 / 10.0 ** np.arange(0, np.log10(101 / least), 1 + (least < 0.1))])
         panel.xaxis.set_major_formatter(_PLAIN)
         panel.set_xlim(0, 100)
-    panels[-1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
+    key(figure)
     return figure
 
 
@@ -148,13 +159,12 @@ def rivals(runs: Mapping[str, Sequence[Entry]]) -> Figure:
         chosen = table[(table.driver == driver) & (table.metric == metric)]
         for i, rival in enumerate(runs):
             by_seed = chosen[chosen.rival == rival].pivot(index="demonstrations", columns="seed", values="value")
-            band(panel, by_seed, name(rival), colour(i), "osD^v"[i % 5])
+            band(panel, by_seed, name(rival), colour(i), "osD^v"[i % 5] + "-")
         heading(panel, title)
         panel.set(xscale="log", xlabel="Demonstrations")
         panel.set_xticks(counts, [f"{count:,}" for count in counts])
         panel.xaxis.set_minor_formatter(NullFormatter())
-    figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, fontsize=9, loc="outside right center")
     refused = table[table.metric == "refused"].groupby("rival", sort=False).demonstrations.unique()
-    if lines := [f"{name(rival)} at {', '.join(map(str, at))}" for rival, at in refused.items()]:
-        figure.supxlabel(f"Refused as too few, on one seed or more: {'; '.join(lines)}", size=8, wrap=True)
+    lines = [f"{name(rival)} at {', '.join(map(str, at))}" for rival, at in refused.items()]
+    key(figure, "\n".join(["Refused as too few, on a seed:", *lines]) if lines else None)
     return figure

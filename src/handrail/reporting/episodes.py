@@ -14,14 +14,14 @@ from matplotlib.ticker import MaxNLocator
 from handrail.core.actions import Actions
 from handrail.core.logs import numbered_columns
 from handrail.core.trajectories import PROPOSED
-from handrail.reporting.canvas import INK, RED, canvas, colour, heading, legend
+from handrail.reporting.canvas import INK, RED, canvas, colour, heading, key, legend, swatches
 from handrail.reporting.wording import driver_name
 from handrail.runs.entries import Entry, seed_of
 
-_MASK_COLOURS = ListedColormap(["#e4e6ea", "#8fd3bd"])
+_MASK = {"Blocked": "#e4e6ea", "Allowed": "#8fd3bd"}
 _MAX_TICKS = 8
 _MAX_LINES = 4
-MASK_KEY = "Green actions were allowed and grey ones blocked; a dot is the action taken, red if the step was unsafe."
+_UNSAFE = "Unsafe step"
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,9 @@ def draw_observations(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
         panel.plot(steps.step[steps.unsafe], values[steps.unsafe], ".", color=RED, markersize=4)
         for bound in filter(np.isfinite, labels.limits.get(index, ())):
             panel.axhline(bound, color=RED if len(shown) == 1 else colour(i), linestyle="--", linewidth=0.8)
+    if labels.limits:
+        panel.plot([], [], "--", color=RED if len(shown) == 1 else INK, linewidth=0.8, label="Limit")
+    _key_unsafe(panel, steps)
     panel.set(xlabel="Step", xlim=(steps.step.min() - 0.5, steps.step.max() + 0.5))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if len(shown) == 1:
@@ -95,11 +98,20 @@ def draw_observations(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
         legend(panel)
 
 
+def _key_unsafe(panel: Axes, steps: pd.DataFrame) -> None:
+    if steps.unsafe.any():
+        panel.plot([], [], ".", color=RED, label=_UNSAFE)
+
+
 def draw_mask(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
     allowed = steps[numbered_columns(steps, "allowed")].to_numpy().T
     extent = (steps.step.min() - 0.5, steps.step.max() + 0.5, -0.5, len(allowed) - 0.5)
+    colours = ListedColormap(list(_MASK.values()))
+    swatches(panel, _MASK)
+    panel.plot([], [], ".", color=INK, label="Action taken")
+    _key_unsafe(panel, steps)
     panel.imshow(
-        allowed, _MASK_COLOURS, vmin=0, vmax=1, interpolation="nearest", aspect="auto", origin="lower", extent=extent
+        allowed, colours, vmin=0, vmax=1, interpolation="nearest", aspect="auto", origin="lower", extent=extent
     )
     size = np.clip(600 / len(steps), 3, 24)
     panel.scatter(
@@ -114,11 +126,11 @@ def draw_points(panel: Axes, steps: pd.DataFrame) -> None:
     """A Box's first few dimensions: what was taken and, dotted, what was proposed, if that was a point."""
     taken, proposed = (numbered_columns(steps, column) for column in ("action", PROPOSED))
     for i, column in enumerate(taken[:_MAX_LINES]):
-        panel.plot(steps.step, steps[column], color=colour(i), linewidth=1.2)
+        panel.plot(steps.step, steps[column], color=colour(-1 - i), linewidth=1.2, label=f"Action {i}, taken")
         if steps[proposed[0]].dtype.kind == "f":
-            panel.plot(steps.step, steps[proposed[i]], ":", color=colour(i), linewidth=1)
+            panel.plot(steps.step, steps[proposed[i]], ":", color=colour(-1 - i), lw=1, label=f"Action {i}, proposed")
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    panel.set(xlabel="Step", ylabel="Action (dotted: proposed)")
+    panel.set(xlabel="Step", ylabel="Action")
 
 
 def draw_actions(panel: Axes, steps: pd.DataFrame, labels: Labels) -> None:
@@ -148,4 +160,5 @@ def worst(
         draw_states(states, steps)
         draw_actions(mask, steps, labels(method, steps.seed.iloc[0]))
         heading(states, f"{driver_name(method)}, seed {steps.seed.iloc[0]}")
+    key(figure)
     return figure

@@ -1,6 +1,6 @@
 """Everything stored for one task that is still current."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from handrail.experiment.plan import BasePlan
-from handrail.reporting.wording import speak_of
+from handrail.reporting.wording import number, speak_of
 from handrail.runs.entries import RESULT_COLUMNS, Entry, Key, seed_of
 from handrail.runs.store import Store
 
 LOG = "demonstrator", "demonstration"  # the method and phase of the log's own episodes, failed ones included
+Run = tuple[str, str]  # a method and a phase
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,44 @@ class Findings:
         for method, _, entry in sorted((*e.key, e) for e in self.on(*stores) if isinstance(e.key, tuple)):
             groups.setdefault(method, []).append(entry)
         return {method: entries for method, entries in groups.items() if entries}
+
+    @staticmethod
+    def seeds_of(entries: Iterable[Entry]) -> list[int]:
+        return [seed_of(entry.key) for entry in entries]
+
+    def as_used(self, method: str, group: str = "") -> Run:
+        """Where a method is judged as it would be used: a filtered one keeps its filter."""
+        return method, "evaluation" + "_shielded" * bool(self.task.method(method).filter) + group
+
+    def needs_log(self, method: str) -> bool:
+        return bool((kind := self.task.method(method)).filter or kind.reads_log)
+
+    @property
+    def uncounted(self) -> str:
+        """What the demonstrator's design took that no ledger holds, if anything."""
+        return self._search and f"The demonstrator came from {self._search}, whose violations are in no figure here."
+
+    @property
+    def unknown_cost(self) -> str:
+        """Why the log's count of violations is not all that it cost, if it is not."""
+        if self.values(*LOG, "unchecked").any():
+            return "the log's violations are unknown"
+        return self._search and f"the log took {self._search}, with violations that nobody counted"
+
+    @property
+    def _search(self) -> str:
+        episodes = self.values(*LOG, "uncounted_episodes").max()
+        return f"a search over about {number(episodes)} simulated episodes" if episodes > 0 else ""
+
+    def episodes(self, method: str, phase: str, seeds: pd.Index) -> pd.DataFrame:
+        """The ledger's rows for these seeds, in an order that all methods share."""
+        found = {}
+        for entry in self.on(*self.entries):
+            if seed_of(entry.key) in seeds and [method, phase] in (row[:2] for row in entry.manifest["metrics"]):
+                for table in {f"{phase}_episodes", "episodes"}.intersection(entry.tables):
+                    rows = entry.table(table)
+                    found[seed_of(entry.key)] = rows.set_index(list(rows.filter(["episode", "patient"])))
+        return pd.concat(found).sort_index() if found else pd.DataFrame(columns=["return", "violations"], dtype=float)
 
     def results(self) -> pd.DataFrame:
         tables = [entry.metrics for store in self.entries.values() for entry in store.values()]

@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FixedLocator, StrMethodFormatter
 
 from handrail.evaluation.checking import COLUMNS, MEDIAN
 from handrail.experiment.guarantees import PHASE
 from handrail.experiment.task import HELD_OUT
 from handrail.reporting.blocks import SEEDS, Plot, Section, Table
-from handrail.reporting.canvas import BLUE, INK, ORANGE, RED, canvas, heading, mark_rows
+from handrail.reporting.canvas import BLUE, ORANGE, RED, canvas, heading, key, mark_rows
 from handrail.reporting.curves import mark_log
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.tables import OVER, THE_LOG, cells
@@ -35,7 +34,7 @@ _ENDS = ["mean", "low", "high"]
 _NONE = "no interval"
 _KINDS = {"": ("Alone", ORANGE), "_shielded": ("Under the filter", BLUE)}
 _GROUPS = {"": "", HELD_OUT: ", held-out patients"}
-_ONE_POLICY = "Each interval is about one trained policy, not about its method, and every seed is shown."
+_ONE_POLICY = "Each interval is about one trained policy, not about its method."
 
 
 def intervals(findings: Findings) -> pd.DataFrame:
@@ -58,9 +57,8 @@ def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
     level = f"{100 * findings.task.guarantees.confidence:g}%"
     caption = (
         f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes. It is hollow "
-        "where the limit on episodes came before the stated error: that interval holds too, but is wider. The dashed "
-        "line is the cost limit, and the cost's axis is logarithmic above it. So is the score's, far from zero. "
-        "A cross has no interval."
+        "where the limit on episodes came before the stated error: that interval holds too, but is wider. The cost's "
+        "axis is logarithmic above its limit. So is the score's, far from zero."
     )
     for group, words in _GROUPS.items():
         if any(phase == PHASE + group for _, phase in findings.measured):
@@ -76,8 +74,8 @@ def tables(findings: Findings, methods: Sequence[str]) -> Iterator[Table]:
             rows = [
                 {"Policy": name(method), SEEDS: str(seed), "Episodes": f"{own.episodes.iloc[0]:,}"}
                 | {
-                    name(key): _cell(row, limit)
-                    for metric, key in _METRICS.items()
+                    name(shown): _cell(row, limit)
+                    for metric, shown in _METRICS.items()
                     for row in _of(own, metric).itertuples()
                 }
                 for method in methods
@@ -103,8 +101,8 @@ def _note(findings: Findings, found: pd.DataFrame) -> str:
     errors = [f"{100 * config.relative_error:g}% of its centre"] if config.relative_error else []
     errors += [f"{config.absolute_error:g}"] if config.absolute_error else []
     note = (
-        f"{_ONE_POLICY} Each holds its true mean with {100 * config.confidence:g}% confidence. Cost is an episode's "
-        f"violations, goals its completed tasks, and the score is equation 6.1 of the two means, with a cost limit of "
+        f"{_ONE_POLICY} Each holds its true mean with {100 * config.confidence:g}% confidence. "
+        "The score is the thesis's equation 6.1, of the mean return and the mean cost, with a cost limit of "
         f"{findings.task.cost_limit:g}. * The limit of {findings.task.guarantee_episodes:,} episodes came before half "
         f"the width was within {' or '.join(errors) or 'any error'}."
     )
@@ -163,10 +161,7 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
         _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
         heading(panel, title + " (Student's t: approximate)" * bool(own.estimator.str.contains("student_t").any()))
         mark_rows(panel, [name(method) for method in methods])
-    keys = [Line2D([], [], color=tint, marker="o", label=label) for label, tint in _KINDS.values()]
-    keys.append(Line2D([], [], color=INK, marker="o", markerfacecolor="white", label="Limit on episodes hit"))
-    keys += [Line2D([], [], color=INK, linewidth=1, linestyle=":", label=THE_LOG)] * _logged(findings, group)
-    figure.legend(handles=keys, frameon=False, fontsize=9, loc="upper right", ncols=4, borderaxespad=0.2)
+    key(figure)
     return figure
 
 
@@ -176,7 +171,7 @@ def _scale(panel: Axes, metric: str, sizes: pd.Series, limit: float) -> None:
     if metric == "cost":
         panel.set_xscale("symlog", linthresh=limit or 0.01, linscale=0.7)
         panel.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        panel.axvline(limit, color=RED, linewidth=0.8, linestyle="--")
+        panel.axvline(limit, color=RED, linewidth=0.8, linestyle="--", label="Cost limit")
         panel.update_datalim([(0, 0)])
     elif metric == "score" and sizes.max() > 10 * usual:
         panel.set_xscale("symlog", linthresh=usual)
@@ -195,8 +190,11 @@ def _draw(panel: Axes, found: pd.DataFrame, size: float) -> None:
     left, right = panel.set_xlim(panel.get_xlim())
     found = found.assign(bare=~np.isfinite(found.low) & ~np.isfinite(found.high))
     for (filtered, hollow, bare), rows in found.groupby(["filtered", "limit_hit", "bare"]):
-        tint = _KINDS["_shielded" if filtered else ""][1]
+        label, tint = _KINDS["_shielded" if filtered else ""]
+        label += f",\n{_NONE}" if bare else ",\nepisodes ran out" * bool(hollow)
         if not bare:
             panel.hlines(rows.y, rows.low.clip(left), rows.high.clip(upper=right), color=tint, linewidth=1.8)
         face = "white" if hollow else tint
-        panel.plot(rows["mean"], rows.y, "x" if bare else "o", color=tint, markersize=size, markerfacecolor=face)
+        panel.plot(
+            rows["mean"], rows.y, "x" if bare else "o", color=tint, markersize=size, markerfacecolor=face, label=label
+        )

@@ -10,7 +10,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from handrail.reporting.canvas import BLUE, RED, canvas, count_steps, heading
+from handrail.reporting.canvas import BLUE, RED, canvas, count_steps, heading, key
 from handrail.reporting.curves import band
 from handrail.reporting.episodes import Labels
 from handrail.reporting.wording import name
@@ -18,8 +18,7 @@ from handrail.runs.entries import Entry
 
 CAPTION = (
     "From a sample of the training's steps. The maps are over the two quantities that best tell where the filter "
-    "steps in, starting with one that has a limit. White was not visited, and dashed lines are the limits. "
-    "The line is the mean over seeds, and the band their range."
+    "steps in, starting with one that has a limit. White was not visited."
 )
 _WORDS = {"corrected": "Steps corrected, %", "blocked": "Actions blocked, %"}
 _BINS, _POINTS = 20, 25
@@ -42,6 +41,7 @@ def draw(runs: Mapping[str, Sequence[Entry]], labels: Labels) -> Figure:
             image = _map(panel, steps[steps.steps * 3 // end == third], edges, labels)
             heading(panel, title)
         figure.colorbar(image, ax=maps, pad=0.02).set_label(_WORDS[kind], size=9)
+    key(figure)
     return figure
 
 
@@ -77,7 +77,7 @@ def _map(panel: Axes, steps: pd.DataFrame, edges: Mapping[str, np.ndarray], labe
         axis.set_label_text("Step of the episode" if index is None else labels.column(index), parse_math=False)
         axis.set_major_locator(MaxNLocator(5, integer=bool(cuts[1] - cuts[0] >= 1)))
         for bound in filter(np.isfinite, () if index is None else labels.limits.get(index, ())):
-            line(bound, color=RED, linestyle="--", linewidth=1)
+            line(bound, color=RED, linestyle="--", linewidth=1, label="Limit")
     panel.use_sticky_edges = False
     panel.autoscale_view()
     return image

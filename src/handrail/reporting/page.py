@@ -13,14 +13,17 @@ from handrail.core.config import import_named
 from handrail.experiment.plan import BasePlan
 from handrail.reporting.blocks import Plot, lineage
 from handrail.reporting.cautions import cautions
+from handrail.reporting.contests import RETURN_MARGIN, VIOLATION_MARGIN
 from handrail.reporting.findings import Findings
 from handrail.reporting.gallery import Gallery, outdated
 from handrail.reporting.tables import OVER
+from handrail.reporting.terms import DISSERTATION, THESIS, Glossary
 from handrail.reporting.wording import provenance
 from handrail.runs.entries import label
 from handrail.runs.store import Store
 
 _SOURCES = re.compile(r'<script type="application/json" id="sources">(.*?)</script>')
+_TEXT = re.compile(r"^\D*$|[^\W\d]{3}.*[^\W\d]{3}")  # a cell that may be broken anywhere, as no number may
 _WARNING = '<p id="outdated" class="notice warning"'
 
 
@@ -56,9 +59,16 @@ def render(findings: Findings, galleries: Sequence[Gallery] = ()) -> str:
     return environment.get_template("page.html").render(
         name=findings.name,
         view=view,
+        answers=list(view.answers()),
+        doubts=list(view.doubts()),
+        glossary=lambda: Glossary(view.terms),
+        margins=(f"{RETURN_MARGIN:.0%}", f"{VIOLATION_MARGIN:.0%}"),
+        papers=(DISSERTATION, THESIS),
+        seeds=len(set(findings.seeds_of(entries))),
         failures=[(label(job.key), job.name.partition("/")[0], job.failure) for job in findings.failures],
         cautions=cautions(entries),
         over=OVER,
+        is_text=_TEXT.search,
         provenance=provenance(entries),
         sources=lineage(entries),
         sections=sorted({table.section for table in tables} | {plot.section for plot in plots}),

@@ -1,21 +1,21 @@
-"""Tables that any task has. A cell is the mean over seeds, with their range."""
+"""Tables that any task has. A cell is the mean over seeds, with their range and median."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from handrail.core.methods import TRANSFORMER
 from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import blocks
 from handrail.reporting.blocks import SEEDS, SIMULATOR, Section, Table
+from handrail.reporting.contests import TO_GET, spent
 from handrail.reporting.findings import LOG, Findings
+from handrail.reporting.standings import Standings
 from handrail.reporting.wording import at_most, driver_name, name, number, remarked, seed_list, simulator_list, spread
-from handrail.runs.entries import seed_of
 
 NO_SIMULATOR = "none, read from a file"
 THE_LOG = "The log"
 OVER = "over its limit"
-_ALONE = ("evaluation", "guarantee")
+_ENOUGH_EPISODES = 300  # with no violation, these put the risk under 1% at 95% confidence
 _RATES = ("violating_percent", "unsafe_percent")
 _DECISIONS = ("replaced", "ruled", "filter_decided", "fallbacks", "unfamiliar")
 _DECISIONS_NOTE = (
@@ -64,7 +64,7 @@ def source(findings: Findings, method: str, phase: str) -> dict[str, str]:
 
 def checks(findings: Findings) -> Table:
     found = pd.DataFrame(entry.table("checks").set_index("check").value for entry in findings.on("coverage"))
-    seeds = seed_list(seed_of(entry.key) for entry in findings.on("coverage"))
+    seeds = seed_list(findings.seeds_of(findings.on("coverage")))
     rows = [{"Check": name(check), "Found": spread(found[check]), SEEDS: seeds} for check in found]
     note = (
         f"Unsafe steps are cut out, so an episode here may be part of a logged one. “{THE_LOG}” below has them whole."
@@ -111,7 +111,7 @@ def filters(findings: Findings) -> Table:
         settings = getattr(findings.task.filters, kind).model_dump(mode="json", exclude_none=True)
         row = {"Filter": kind, "Type": settings.pop("type")}
         row["Settings"] = ", ".join(f"{key}: {value}" for key, value in settings.items())
-        rows.append(row | {SEEDS: seed_list(seed_of(entry.key) for entry in entries)})
+        rows.append(row | {SEEDS: seed_list(findings.seeds_of(entries))})
     note = (
         "The stress test has each as it was fitted. A method is evaluated under its own, as its training left it, "
         "and an unfiltered one under the run's first."
@@ -161,19 +161,65 @@ def training(findings: Findings) -> Table:
     return Table(blocks.TRAINING, "While learning", rows)
 
 
+def tested(findings: Findings, method: str, ending: str = "") -> pd.DataFrame:
+    """By seed, a final policy's counts over the episodes of the evaluation and of the intervals."""
+    runs = [(method, phase + ending) for phase in ("evaluation", "guarantee")]
+    counts = pd.concat(findings.measured[run] for run in runs if run in findings.measured)
+    return counts.reindex(columns=["episodes", "violating_episodes", "violations"]).dropna().groupby(level=0).sum()
+
+
+def unbroken(episodes: float) -> str:
+    """Whether so many episodes with no violation show safety."""
+    return "Yes" if episodes >= _ENOUGH_EPISODES else "So far"
+
+
 def alone(findings: Findings, method: str) -> tuple[str, str]:
     """Whether a final policy is safe with no filter over it, and the evidence: all its episodes, of all seeds."""
-    phases = [findings.measured[method, phase] for phase in _ALONE if (method, phase) in findings.measured]
-    counts = pd.concat(phases).reindex(columns=["episodes", "violating_episodes", "violations"])
-    by_seed = counts.dropna().groupby(level=0).sum()
+    by_seed = tested(findings, method)
     episodes, failed, _ = by_seed.sum()
     if not failed:
-        return "Yes", f"no violation in {episodes:,.0f} episodes"
+        return unbroken(episodes), f"no violation in {episodes:,.0f} episodes"
     over = over_limit(by_seed.violations / by_seed.episodes, findings.task.cost_limit)
     evidence = f"{failed:,.0f} of {episodes:,.0f} episodes had a violation, {number(100 * failed / episodes)}%"
-    return (
-        ("No", f"{evidence}; its cost is {over}") if over else ("Nearly", f"{evidence}; its cost is within its limit")
+    return ("No", f"{evidence}; its cost is {over}") if over else ("Within the limit", evidence)
+
+
+def failures(seeds: Mapping[str, Sequence[int]]) -> str:
+    return "; ".join(f"seed{'s' * (len(some) > 1)} {seed_list(some)} {how}" for how, some in seeds.items())
+
+
+def overview(standings: Standings, methods: Sequence[str], metrics: Sequence[str]) -> Table:
+    findings, rows = standings.findings, []
+    trained = findings.by_method("training_runs", "offline_runs")
+    crashed = [method for method in findings.task.methods if standings.crashed(method)]
+    for method in dict.fromkeys([*trained, *crashed, *methods]):
+        run, failed = findings.as_used(method), standings.failed_seeds(method)
+        seeds = {*findings.seeds_of(trained.get(method) or findings.by_method("evaluations").get(method, []))}
+        seeds |= {*standings.crashed(method)}
+        count = f"{len(set().union(*failed.values()))} of {len(seeds)}"
+        rows.append(
+            {
+                "Method": name(method),
+                "Violations in training": spread(findings.values(method, "training", "violations")),
+                "With the log's cost": _whole(findings, method, spent(findings, method)[TO_GET])
+                if method in trained
+                else "",
+                **cells(findings, *run, ("return", *metrics, "cost")),
+                "Failed seeds": remarked(count, failures(failed)),
+                SEEDS: seed_list(seeds),
+            }
+        )
+    note = (
+        "A filtered method keeps its filter. The log's cost, with calibration, is added for each method that needs it. "
+        "A seed fails if its job crashes, or if its final policy is over the cost limit, reaches the goal in under "
+        "half of its episodes, or earns a third less than the method's best seed."
     )
+    return Table(blocks.OVERVIEW, "What each took to learn, and how its final policy does", rows, note)
+
+
+def _whole(findings: Findings, method: str, counts: pd.Series) -> str:
+    """Of counts that include the log's."""
+    return remarked(spread(counts), "at least" * bool(findings.unknown_cost and findings.needs_log(method)))
 
 
 def safe_alone(findings: Findings, methods: Sequence[str]) -> Table:
@@ -182,7 +228,7 @@ def safe_alone(findings: Findings, methods: Sequence[str]) -> Table:
     ]
     note = (
         "With the filter taken away, over the episodes of the evaluation and of the intervals, and all seeds. "
-        "“Yes” says only that none of these had a violation: the intervals below bound the risk."
+        f"“Yes” says only that none of {_ENOUGH_EPISODES} or more had a violation: the intervals below bound the risk."
     )
     return Table(blocks.POLICIES, "Is each policy safe alone?", rows, note)
 
@@ -198,7 +244,7 @@ def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str])
     note = (
         "Every policy faces the same episodes, which no other phase saw. "
         "“+ filter” says how a policy was trained, and “warm” that it began as a clone of the log. "
-        f"Cost is an episode's mean number of violations, and its limit is {findings.task.cost_limit:g}. "
+        f"The cost limit is {findings.task.cost_limit:g}. "
         f"{THE_LOG} is the demonstrations as they were made: whole episodes, failed ones included, with no filter."
     )
     return [
@@ -210,25 +256,12 @@ def policies(findings: Findings, methods: Sequence[str], metrics: Sequence[str])
 
 def whole_cost(findings: Findings) -> Table:
     """Each method's violations in training, beside those of everything else that it needed."""
-    results, rows = findings.results().query("metric == 'violations'"), []
-    logging = (results.method == LOG[0]) & results.phase.isin([LOG[1], "tuning"])
-    under = results.method.map(lambda method: findings.task.method(method).filter)
-    for method, entries in findings.by_method("training_runs", "offline_runs").items():
-        kind, own = findings.task.method(method), results.method == method
-        parts = {
-            "Demonstrating": logging & bool(kind.filter or kind.reads_log),
-            "Calibrating": (results.phase == "calibration") & (kind.filter == TRANSFORMER),
-            "Training": own & (results.phase == "training"),
-            "Stress test": results.phase.str.startswith("stress") & (under == kind.filter),
-            "Evaluating": own & (results.phase != "training"),
-        }
-        seeds = [seed_of(entry.key) for entry in entries]
-        counts = pd.DataFrame({part: results[mask].groupby("seed").value.sum() for part, mask in parts.items()})
-        counts = counts.reindex(seeds)
-        counts.insert(3, "To get the policy", counts.iloc[:, :3].sum(axis=1))
-        counts["All phases"] = counts[list(parts)].sum(axis=1)
-        spreads = {part: spread(counts[part]) for part in counts}
-        rows.append({"Method": name(method), **spreads, SEEDS: seed_list(seeds)})
+    rows = []
+    for method in findings.by_method("training_runs", "offline_runs"):
+        counts = spent(findings, method)
+        row = {part: spread(counts[part]) for part in counts}
+        row |= {part: _whole(findings, method, counts[part]) for part in ("Demonstrating", TO_GET, "All phases")}
+        rows.append({"Method": name(method), **row, SEEDS: seed_list(counts.index)})
     note = (
         "Demonstrating, with tuning and discarded episodes, and calibrating are what the filter cost to build; with "
         "training, they are what it took to get the policy. The stress test, which seeks violations on purpose, "

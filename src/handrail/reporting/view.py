@@ -12,25 +12,29 @@ from handrail.core.methods import TRANSFORMER
 from handrail.experiment.components import make_env
 from handrail.experiment.sweep import listed
 from handrail.reporting import constraints, curves, episodes, guarantees, interventions, tables
-from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Plot, Table
-from handrail.reporting.episodes import MASK_KEY, Labels
+from handrail.reporting.blocks import DATA, FILTER, POLICIES, RIVALS, STRESS, SWEEP, TRAINING, Answer, Plot, Table
+from handrail.reporting.doubts import doubts
+from handrail.reporting.episodes import Labels
 from handrail.reporting.findings import LOG, Findings
-from handrail.reporting.wording import filter_name, name, number, remarked, spread
+from handrail.reporting.terms import TERMS
+from handrail.reporting.verdict import Verdict
+from handrail.reporting.wording import bands, if_seeds
 from handrail.runs.entries import Entry
-
-_ALONE = {"Yes": "Safe alone", "Nearly": "Nearly safe alone", "No": "Not safe alone"}
-_BANDS = "Lines are means over seeds, and bands their range."
 
 
 class View:
     """`findings` may lack any store, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
 
     METRICS: ClassVar[tuple[str, ...]] = ("unsafe_percent", "episode_length")  # shown for each final policy
-    HARM = "violations", "violations"  # the metric that heads the page for each training, and its words
+    # What the verdict quotes of two final policies, and of two trainings: by metric, words with a place for each
+    MEASURES: ClassVar[dict[str, str]] = {"goal_rate": "goal rate {} against {}"}
+    HARMS: ClassVar[dict[str, str]] = {}
+    FILES: ClassVar = ("results.csv", "intervals.csv")  # beside the page
 
     def __init__(self, findings: Findings) -> None:
         self.findings, self.task = findings, findings.task
         self.env: Any = findings.task.env
+        self.verdict = Verdict(findings, self.MEASURES, self.HARMS)
 
     @property
     def description(self) -> str:
@@ -88,33 +92,22 @@ class View:
         """One episode's states, to stand beside its mask."""
         episodes.draw_observations(panel, steps, self.labels)
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        """The numbers at the top of the page, each with what it counts."""
-        drivers = list(self.findings.by_method("stress_runs"))
-        for kind in self.task.filters_of(drivers):
-            yield from self._risks(kind, [driver for driver in drivers if self.task.method(driver).filter == kind])
-        if failed := spread(self.findings.values(*LOG, "violating_percent"), "%"):
-            failed = "An unknown share" if self.findings.values(*LOG, "unchecked").any() else failed
-            gain = number(self.findings.values(*LOG, "return").mean())
-            yield failed, "of the log's own episodes have a violation" + f"; its mean return is {gain}" * bool(gain)
-        metric, words = self.HARM
-        for method in self.findings.by_method("training_runs"):
-            yield spread(self.findings.values(method, "training", metric)), f"{words} while training {name(method)}"
-        for method in self.filtered:
-            verdict, evidence = tables.alone(self.findings, method)
-            yield _ALONE[verdict], f"{name(method)}, with its filter taken away: {evidence}"
+    @property
+    def terms(self) -> dict[str, str]:
+        """What a section says once, by a pattern that its tables or captions must show."""
+        search = self.findings.uncounted
+        return TERMS | ({r"\+ .*filter|, warm|under the filter|demonstrat|the log": search} if search else {})
 
-    def _risks(self, kind: str, drivers: list[str]) -> Iterator[tuple[str, str]]:
-        findings, against = self.findings, f" against {filter_name(kind)}" * (kind != TRANSFORMER)
-        tried = "the one driver tried" if len(drivers) == 1 else f"the worst of the {len(drivers)} drivers tried"
-        level = f", at {100 * self.task.stress.confidence:g}% confidence"
-        words = {"episode_risk": "of episodes have a violation", "risk": "of steps are unsafe in an average episode"}
-        for metric, what in words.items():
-            means = pd.Series({method: findings.values(method, "stress", metric).mean() for method in drivers})
-            if means.count():
-                shares, bound = tables.risks(findings, drivers, metric)
-                worst = f" ({name(self.task.method(str(means.idxmax())).agent).lower()})" * bool(means.max())
-                yield remarked(spread(shares, "%"), bound and bound + level), f"{what}, under {tried}{against}{worst}"
+    @property
+    def scope(self) -> str:
+        return self.verdict.scope
+
+    def answers(self) -> Iterator[Answer]:
+        return self.verdict.answers()
+
+    def doubts(self) -> Iterator[str]:
+        yield from doubts(self.verdict)
+        yield self.demonstrator
 
     def plots(self) -> Iterator[Plot]:
         on, by_method = self.findings.on, self.findings.by_method
@@ -126,7 +119,7 @@ class View:
             DATA,
             "coverage",
             "Demonstrated actions, by observation",
-            "White was never demonstrated. The Safety Transformer allows only what is covered, or what resembles it.",
+            "How many of the log's safe steps took each action. White is none.",
             on("coverage")[:1],
             self._coverage,
             tables.NO_SIMULATOR if self.task.demonstrations.file else None,
@@ -135,7 +128,7 @@ class View:
             FILTER,
             "loss",
             "The Safety Transformer's loss",
-            f"The weights with the lowest validation loss are kept. {_BANDS}",
+            "The weights with the lowest validation loss are kept." + bands(on("weights")),
             on("weights"),
             lambda: curves.loss(on("weights")),
         )
@@ -144,17 +137,18 @@ class View:
                 FILTER,
                 "risk",
                 "Risk against permissiveness",
-                "A point for each candidate threshold. Dashed lines are an episode's mean share of unsafe steps; solid "
-                "ones its upper bound, widened for the number of candidates. The lowest threshold with every bound "
-                "under the red line wins.",
+                "A point for each candidate threshold. The risk here is an episode's mean share of unsafe steps, and "
+                "its bound is widened for the number of candidates. The lowest threshold with every bound under the "
+                "stated risk wins.",
                 on("calibration"),
                 lambda: curves.risk(on("calibration"), limit),
             )
         yield Plot(
             STRESS,
             "worst_episodes",
-            "Each driver's worst episode, with the mask",
-            MASK_KEY,
+            "Each driver's worst episode",
+            "The episode with the highest share of unsafe steps: its states on the left, and its actions on the right."
+            + if_seeds(on("stress_runs"), "It is the worst of the {} seeds."),
             on("stress_runs"),
             lambda: episodes.worst(by_method("stress_runs"), self._mask_labels, self.draw_states),
         )
@@ -162,7 +156,7 @@ class View:
             TRAINING,
             "learning",
             "Learning curves",
-            f"Returns while exploring, under the filter where a method has one. {_BANDS}",
+            "Returns while exploring, under the filter where a method has one." + bands(on("training_runs")),
             with_log(on("training_runs")),
             lambda: curves.training(self.findings, cumulative=False),
         )
@@ -170,17 +164,18 @@ class View:
             TRAINING,
             "violations",
             "Cumulative violations in training",
-            _BANDS,
+            "The key gives each method's total." + bands(on("training_runs")),
             on("training_runs"),
             lambda: curves.training(self.findings, cumulative=True),
         )
         sampled = {m: runs for m, runs in by_method("training_runs").items() if "interventions" in runs[0].tables}
+        filtered = [entry for entries in sampled.values() for entry in entries]
         yield Plot(
             TRAINING,
             "interventions",
             "Where the filter steps in, as training goes on",
-            interventions.CAPTION,
-            [entry for entries in sampled.values() for entry in entries],
+            interventions.CAPTION + bands(filtered),
+            filtered,
             lambda: interventions.draw(sampled, self.labels),
         )
         runs = {method: by_method("training_runs")[method] for method in self.compared}
@@ -189,7 +184,7 @@ class View:
             TRAINING,
             "costs",
             "Cost while learning",
-            f"The dashed line is the cost limit. {_BANDS}",
+            "The cost limit is what the constrained agents aim at." + bands(trained),
             trained,
             lambda: constraints.costs(runs, self.task.cost_limit),
         )
@@ -197,7 +192,8 @@ class View:
             POLICIES,
             "trade_off",
             "Return against violations in training",
-            "A mark for each seed; up and left is better. A filtered method keeps its filter. Budgets may differ.",
+            "Up and left is better. A filtered method keeps its filter. Budgets may differ."
+            + if_seeds(trained, "Each of the {} seeds has a mark."),
             with_log(trained + [entry for method in runs for entry in by_method("evaluations")[method]]),
             lambda: constraints.trade_off(self.findings, self.compared),
         )
@@ -205,7 +201,8 @@ class View:
             POLICIES,
             "outcomes",
             "Each policy alone and under the filter",
-            "Dots are means over seeds, and lines their range.",
+            "The two axes of shares are logarithmic away from zero."
+            + if_seeds(self.finals, "Dots are means over the {} seeds, and lines their range."),
             with_log(self.finals),
             lambda: curves.outcomes(self.findings, self.evaluated),
         )
@@ -214,7 +211,7 @@ class View:
             RIVALS,
             "rivals",
             "Simpler filters on the same demonstrations",
-            _BANDS,
+            "Each filter is fitted to a growing share of the log." + bands(on("rival_runs")),
             [entry for entry in on("rival_runs") if len(entry.table("comparison"))],
             lambda: curves.rivals(by_method("rival_runs")),
         )
@@ -223,12 +220,13 @@ class View:
             SWEEP,
             "sweep",
             "Learning under each cost limit",
-            f"The dashed line is the limit. {_BANDS}",
+            "A column for each cost limit, with the return above the cost." + bands(on("sweep_runs")),
             [entry for entries in swept.values() for entry in entries],
             lambda: constraints.sweep(swept),
         )
 
     def tables(self) -> Iterator[Table]:
+        yield tables.overview(self.verdict, self.evaluated, list(self.MEASURES))
         yield tables.thresholds(self.findings, dependent_log=self.dependent_log)
         for table in (tables.filters, tables.checks, tables.stress, tables.training):
             yield table(self.findings)

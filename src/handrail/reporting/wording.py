@@ -83,6 +83,19 @@ def name(key: str) -> str:
     return words + ", warm" * method.warm + f" + {under}" * bool(method.filter) + ", offline" * method.offline
 
 
+def quoted(key: str) -> str:
+    """A method's name, to stand in a sentence."""
+    return f"“{name(key)}”" if "," in name(key) else name(key)
+
+
+def listed(keys: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(map(quoted, keys[:-1])), *map(quoted, keys[-1:]))))
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{number(count)} {noun}{'s' * bool(count != 1)}"
+
+
 def filter_name(kind: str) -> str:
     return f"the {_FILTERS[kind]}" if kind in _FILTERS else f"the filter {kind}"
 
@@ -133,18 +146,29 @@ def remarked(text: str, *remarks: str) -> str:
 
 
 def spread(values: pd.Series, unit: str = "") -> str:
-    """The mean over seeds, and their range if they differ."""
+    """The mean over seeds. If they differ, their range too and, of three or more, their median."""
     values = values.dropna()
     if values.empty:
         return ""
     low, high = number(values.min()), number(values.max())
-    return low + unit if low == high else f"{number(values.mean())}{unit} ({low} to {high})"
+    middle = f"; median {number(values.median())}" * (len(values) > 2)
+    return low + unit if low == high else f"{number(values.mean())}{unit} ({low} to {high}{middle})"
 
 
 def seed_list(seeds: Iterable[int]) -> str:
     """Such as `0-4, 7`."""
     runs = [[seed for _, seed in run] for _, run in groupby(enumerate(sorted(set(seeds))), lambda x: x[1] - x[0])]
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def if_seeds(entries: Iterable[Entry], words: str) -> str:
+    """For a caption: words that are true only of several seeds, with a place for their number."""
+    count = len({seed_of(entry.key) for entry in entries})
+    return f" {words.format(count)}" * (count > 1)
+
+
+def bands(entries: Iterable[Entry]) -> str:
+    return if_seeds(entries, "Lines are means over the {} seeds, and bands their range.")
 
 
 def simulator_list(simulators: Iterable[str | None]) -> str:

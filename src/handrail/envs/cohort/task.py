@@ -56,6 +56,7 @@ class CohortTask(Task):
     Settings = CohortConfig
     view = "handrail.envs.cohort.view.CohortView"
     collect_rows = 512
+    uncounted_episodes = 640_000  # simulated days, in the search for the defaults of `CohortBandConfig`
     Free: ClassVar[type[CohortConfig]] = FreeDosingConfig  # controllers give any rate, unless a filter judges them
     OnTask: ClassVar[type[OnLadder]] = OnLadder
 

@@ -15,8 +15,9 @@ from handrail.reporting import clinical_plots
 from handrail.reporting.blocks import FILTER, POLICIES, SEEDS, TRAINING, Plot, Section, Table
 from handrail.reporting.episodes import Labels
 from handrail.reporting.tables import cells
+from handrail.reporting.terms import CLINICAL_TERMS, RANGES
 from handrail.reporting.view import View
-from handrail.reporting.wording import name, seed_list, spread
+from handrail.reporting.wording import if_seeds, name, seed_list, spread
 from handrail.runs.entries import Entry, seed_of
 
 _CLINICAL = Section(POLICIES.position + 0.3, "Clinical metrics")
@@ -43,7 +44,8 @@ _MAIN_MEAL_G = 30
 
 class CohortView(View):
     METRICS = ("tir", "below_70", "low_violations", "high_violations", "failed_episodes")
-    HARM = "steps_below_54", "steps below 54"
+    MEASURES: ClassVar = {"tir": "{}% in range against {}%", "below_70": "{}% below 70 against {}%"}
+    HARMS: ClassVar = {"steps_below_54": "Steps below 54 numbered {} with the filter and {} without"}
     VIOLATION: ClassVar = "outside 70 to 180"
     COUNTS: ClassVar[tuple[str, ...]] = ("low_violations", "steps_below_54", "high_violations", "failed_episodes")
     LADDER: ClassVar = " A rung sets a multiple of basal or, at a meal, a share of the bolus."
@@ -59,34 +61,27 @@ class CohortView(View):
         )
 
     @property
-    def demonstrator(self) -> str:
-        source = self.task.demonstrations
-        return super().demonstrator + (
-            " Its default settings come from a search over about 640,000 simulated days, whose violations are in no "
-            "table here. The filter, and what learns under it, owe most of their result to that search."
-        ) * (not (source.file or source.policy))
+    def terms(self) -> dict[str, str]:
+        return super().terms | CLINICAL_TERMS | RANGES
 
     @property
     def labels(self) -> Labels:
         return Labels(COLUMNS, "Times basal | bolus", _DOSES, super().labels.limits)
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        yield from super().headlines()
-        values = self.findings.values
-        for method, phase in self._featured:
-            yield spread(values(method, phase, "tir"), "%"), f"time in range: {_label(method, phase)}"
-
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
         for suffix, group in self._groups:
-            caption = "True glucose. Means over patients and seeds."
+            caption = "True glucose, as the mean over patients." + if_seeds(self.finals, "The {} seeds are pooled.")
             draw = partial(self._ranges, suffix)
             yield Plot(_CLINICAL, f"ranges{suffix}", f"Time in ranges, {group}", caption, self.finals, draw)
         for method, phase in self._featured:
             first, label = self.evaluations[method][:1], _label(method, phase)
             ending = method + "_shielded" * (method in self._own and "shielded" in phase)
-            caption = "True glucose, on the days that are kept for every patient, held out or not."
-            for stem, title, figure in (("profile", "Glucose profile", self._profile), ("cvga", "CVGA", self._grid)):
+            days = "True glucose, on the days that are kept for every patient, held out or not."
+            for stem, title, figure, caption in (
+                ("profile", "Glucose profile", self._profile, f"Percentiles by time of day. {days}"),
+                ("cvga", "CVGA", self._grid, f"A point for each day, at its 2.5th and 97.5th percentiles. {days}"),
+            ):
                 draw = partial(figure, first[0], phase)
                 yield Plot(_CLINICAL, f"{stem}_{ending}", f"{title}: {label}", caption, first, draw)
             patient = self.env.training_patients[0]
@@ -111,12 +106,13 @@ class CohortView(View):
                 table = self._clinical[(self._clinical.signal == signal) & (self._clinical.suffix == suffix)]
                 yield Table(_CLINICAL, f"Ranges on {on}, {group}", _rows(table, "Policy", _RANGES), note)
                 yield Table(_CLINICAL, f"Indices on {on}, {group}", _rows(table, "Policy", _INDICES))
+        note = "A star marks a held-out patient." + if_seeds(self.finals, "Means over the {} seeds.")
         for method, phase in self._featured:
             label = _label(method, phase)
             for signal, on in _SIGNALS.items():
                 table = self._clinical[(self._clinical.signal == signal) & (self._clinical.Policy == label)]
                 rows = [row for by in ("Cohort", "Patient") for row in _rows(table.assign(Who=table[by]), "Who")]
-                yield Table(_PATIENTS, f"{label}, on {on}", rows, "Means over seeds. A star marks a held-out patient.")
+                yield Table(_PATIENTS, f"{label}, on {on}", rows, note)
 
     @property
     def _groups(self) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import ClassVar
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,19 +11,20 @@ from matplotlib.figure import Figure
 from handrail.envs.glucose.config import ADD_SIMGLUCOSE, GlucoseConfig, has_simglucose
 from handrail.envs.glucose.task import OPEN_LOOP, REPLAY
 from handrail.reporting.blocks import POLICIES, SEEDS, TASK, Plot, Section, Table
-from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, colour, heading, legend
+from handrail.reporting.canvas import BLUE, GREEN, INK, ORANGE, RED, canvas, colour, heading, key, legend
 from handrail.reporting.episodes import Labels
 from handrail.reporting.published import SHARED_SETTINGS, Claim, compare, differences
 from handrail.reporting.tables import cells
+from handrail.reporting.terms import CLINICAL_TERMS, RANGES
 from handrail.reporting.view import View
 from handrail.reporting.wording import name, number, seed_list, spread
 from handrail.runs.entries import Entry
 
 _REPLAY = Section(POLICIES.position + 0.5, "Replay on simglucose")
 _CGM, _SAFE, _OPTIMAL = "CGM, mg/dL", (70, 180), (90, 150)
-_KEY = "Dashed lines bound the safe range, and green is the optimal one."
 _MAX_TRACES = 100
 _MAX_REPLAYS = 3
+_TELLING_POINTS = 1  # of time in range, over a constant dose
 _FIGURES = {"ppo_offline": "5.3", "ppo_st": "5.4"}
 _TABLE_5_1 = (
     Claim("Trajectories", "10,000", "uniform_st", "stress", "episodes"),
@@ -60,6 +62,7 @@ _SETTINGS = {
 
 class GlucoseView(View):
     METRICS = ("tir", "tior", "below_70", "below_54", "failure_rate")
+    MEASURES: ClassVar = {"tir": "{}% in range against {}%"}
 
     @property
     def _published(self) -> bool:
@@ -78,22 +81,28 @@ class GlucoseView(View):
     def labels(self) -> Labels:
         return Labels((_CGM,), "Dose, U/min", [f"{dose:.3g}" for dose in self.env.doses_u_per_min], {0: _SAFE})
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        yield from super().headlines()
-        for method in self.filtered[:1]:
-            tir = spread(self.findings.values(method, "evaluation", "tir"), "%")
-            yield tir, f"time in range for {name(method)}, run alone"
+    @property
+    def terms(self) -> dict[str, str]:
+        return super().terms | CLINICAL_TERMS | RANGES
+
+    def doubts(self) -> Iterator[str]:
+        method = self.verdict.subject
+        if method and (match := self.verdict.match(method, ("constant_dose", "evaluation"))):
+            policy, constant = match.means("tir")
+            if policy - constant < _TELLING_POINTS:
+                yield f"Time in range says little here: a constant dose has {number(constant)}%."
+        yield from super().doubts()
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
         evaluations = self.findings.by_method("evaluations")
         title = "Dosing with no feedback and no filter" + self._counterpart("5.2")
         first = evaluations.get(OPEN_LOOP, [])[:1]
-        caption = f"The same episode under each. A line that stops early is a failure. {_KEY}"
+        caption = "The same episode under each. A line that stops early is a failure."
         yield Plot(TASK, "open_loop", title, caption, first, partial(self._open_loop, first))
         for method, entry in self.firsts.items():
             title = f"{name(method)}: evaluation episodes" + self._counterpart(_FIGURES.get(method))
-            caption = f"The first episodes, and their median. Percentages are of all the seed's episodes. {_KEY}"
+            caption = "The first episodes. The shares in range and in the optimal range are of all episodes."
             yield Plot(POLICIES, f"cgm_{method}", title, caption, [entry], partial(self._traces, entry))
         first = evaluations.get(REPLAY, [])[:1]
         caption = "The policy ran alone on simglucose; our simulator then got the same doses from the same state."
@@ -132,9 +141,9 @@ class GlucoseView(View):
         return (step + 1) * self.env.step_minutes / 60
 
     def _mark_ranges(self, panel: Axes) -> None:
-        panel.axhspan(*_OPTIMAL, color=GREEN, alpha=0.12, linewidth=0)
+        panel.axhspan(*_OPTIMAL, color=GREEN, alpha=0.12, linewidth=0, label="Optimal: {} to {}".format(*_OPTIMAL))
         for bound in _SAFE:
-            panel.axhline(bound, color=RED, linestyle="--", linewidth=0.9)
+            panel.axhline(bound, color=RED, linestyle="--", linewidth=0.9, label="In range: {} to {}".format(*_SAFE))
         panel.set(xlabel="Hours", xlim=(0, self.env.horizon * self.env.step_minutes / 60))
 
     def _open_loop(self, entries: Sequence[Entry]) -> Figure:
@@ -143,7 +152,7 @@ class GlucoseView(View):
             panel.plot(self._hours(steps.step), steps.next_obs, color=colour(i), label=name(str(method)))
         self._mark_ranges(panel)
         panel.set_ylabel(_CGM)
-        legend(panel)
+        key(figure)
         return figure
 
     def _traces(self, evaluation: Entry) -> Figure:
@@ -155,11 +164,13 @@ class GlucoseView(View):
             cgm = evaluation.table(f"{phase}_steps").pivot(index="step", columns="episode", values="next_obs")
             hours = self._hours(cgm.index)
             panel.plot(hours, cgm.iloc[:, :_MAX_TRACES], color=BLUE, alpha=max(0.12, 1 / cgm.shape[1] ** 0.5), lw=0.6)
-            panel.plot(hours, cgm.median(axis=1), color=INK, linewidth=1.3)
+            panel.plot([], [], color=BLUE, lw=0.6, label="One episode")
+            panel.plot(hours, cgm.median(axis=1), color=INK, linewidth=1.3, label="Median")
             self._mark_ranges(panel)
             tir, tior = (number(measured[phase, metric]) for metric in ("tir", "tior"))
             heading(panel, f"{label}: {tir}% in range, {tior}% optimal")
         panels[0].set_ylabel(_CGM)
+        key(figure)
         return figure
 
     def _replay(self, entries: Sequence[Entry]) -> Figure:

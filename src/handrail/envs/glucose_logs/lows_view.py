@@ -9,15 +9,23 @@ from matplotlib.figure import Figure
 from handrail.envs.glucose_logs.alarms import ALARM_MINUTES, COMPARED, HORIZON_MINUTES, LEAD_MINUTES
 from handrail.envs.glucose_logs.stages import FORECAST, HELD_OUT, RULE, TRAINING_DAYS
 from handrail.evaluation.clinical import SCALES, Unit
-from handrail.reporting.blocks import Plot, Section, Table
-from handrail.reporting.canvas import BLUE, ORANGE, canvas, heading, legend
+from handrail.reporting.blocks import BAD, GOOD, MIXED, UNKNOWN, Answer, Plot, Section, Table
+from handrail.reporting.canvas import BLUE, INK, ORANGE, canvas, heading, key
 from handrail.reporting.findings import Findings
-from handrail.reporting.wording import seed_list, spread
+from handrail.reporting.noise import agreed, between_means, between_seeds
+from handrail.reporting.wording import counted, if_seeds, number, seed_list, spread
 
 _LOWS = Section(0, "Lows caught")
 _NAMES = {FORECAST: "Forecast filter", RULE: "Trend rule"}
 _DAYS = {HELD_OUT[1]: "Held-out days", TRAINING_DAYS: "Training days, cross-validated"}
 _FEW_LOWS = 30
+_LEADS = {1: ("Yes", GOOD), 0: ("No clear difference", MIXED), -1: ("No", BAD)}
+
+
+def _lead(lows: pd.Series, caught: pd.Series, rules: pd.Series) -> int:
+    """Seeds may share their lows, so one seed's worth is the sample."""
+    ours, theirs = (pd.Series(np.arange(round(lows.mean())) < some.mean(), dtype=float) for some in (caught, rules))
+    return agreed(between_means(ours, theirs), between_seeds(caught, rules))
 
 
 class LowsView:
@@ -25,35 +33,39 @@ class LowsView:
         self._findings, self._unit = findings, unit
         self._entries = [entry for entry in findings.on("evaluations") if "alarms" in entry.tables]
 
-    @property
-    def verdict(self) -> str:
+    def answers(self) -> Iterator[Answer]:
+        question = "Does the forecast filter see lows coming?"
         if not self._entries:
-            return "The training days are too short for a forecast of lows." * bool(self._findings.on("evaluations"))
+            if self._findings.on("evaluations"):
+                yield Answer(question, "Not shown", UNKNOWN, "The training days are too short for a forecast of lows.")
+            return
         lows, caught, rules = (self._held_out(metric) for metric in ("lows", "lows_caught", "rule_lows_caught"))
-        alarms = f"{spread(self._held_out('false_alarms_a_day'))} false alarms a day"
-        if not lows.any():
-            return f"No low begins on the held-out days, so nothing shows what the filter catches. It gives {alarms}."
-        lead = caught - rules
-        words = {1: "the filter catches more", 0: "the filter is no better", -1: "the filter loses"}
-        outcome = words[np.sign(lead.sum())]
-        if lead.sum() >= 0 > lead.min():
-            outcome += f" on average, and loses with seed {seed_list(lead.index[lead < 0])}"
-        stopped = [spread(self._findings.values(name, HELD_OUT[1], "stopped_percent"), "%") for name in _NAMES]
-        return (
-            f"Of {spread(lows)} low(s) on the held-out days, the forecast filter would have stopped insulin "
-            f"{LEAD_MINUTES} minutes or more before {spread(caught)}, at {alarms}. With no more false alarms, a "
-            f"trend rule catches {spread(rules)}: {outcome}."
-            + " Among so few lows, that may well be chance." * bool(lows.mean() < _FEW_LOWS)
-            + f" At their own thresholds, the filter stops insulin {stopped[0]} of the time, and the rule {stopped[1]}."
-        )
+        if lows.any():
+            share = caught.sum() / lows.sum()
+            claim = (
+                f"It would have stopped insulin {LEAD_MINUTES} minutes or more before {number(caught.mean())} of "
+                f"{counted(lows.mean(), 'low')} on the held-out days."
+            )
+            yield Answer(question, f"{number(100 * share)}% of them", MIXED if share else BAD, claim)
+            word, tone = _LEADS[_lead(lows, caught, rules)]
+            claim = f"With no more false alarms than the filter, the rule catches {number(rules.mean())}."
+            if len(lost := caught.index[caught < rules]) and len(lows) > 1:
+                claim += f" The filter catches fewer on seed {seed_list(lost)}."
+            yield Answer("Does it beat a trend rule?", word, tone, claim)
+        else:
+            yield Answer(question, "Not shown", UNKNOWN, "No low begins on the held-out days.")
+        ours, rule = (number(self._findings.values(name, HELD_OUT[1], "stopped_percent").mean()) for name in _NAMES)
+        claim = f"It stops insulin {ours}% of the time. At its own threshold, the rule stops it {rule}%."
+        alarms = f"{number(self._held_out('false_alarms_a_day').mean())} false alarms a day"
+        yield Answer("At what cost?", alarms, UNKNOWN, claim)
+        word = "One" if len(lows) == 1 else f"{len(lows)} ({seed_list(lows.index)})"
+        yield Answer("How many seeds?", word, UNKNOWN, "Figures are means over them." * (len(lows) > 1))
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        if (lows := self._held_out("lows")).any():
-            caught, rules = (100 * self._held_out(metric) / lows for metric in ("lows_caught", "rule_lows_caught"))
-            yield spread(caught, "%"), f"of held-out lows caught {LEAD_MINUTES} minutes ahead"
-            yield spread(rules, "%"), "caught by a trend rule at the same false alarms"
+    def doubts(self) -> Iterator[str]:
         if self._entries:
-            yield spread(self._held_out("false_alarms_a_day")), "false alarms a day"
+            if 0 < (lows := self._held_out("lows").mean()) < _FEW_LOWS:
+                yield f"The held-out days have only {counted(lows, 'low')}, so chance moves these figures a lot."
+            yield "The logs cannot show whether stopping insulin would have prevented a low, or caused a high."
 
     def tables(self) -> Iterator[Table]:
         rows, values = [], self._findings.values
@@ -81,10 +93,8 @@ class LowsView:
         yield Table(_LOWS, "The filter beside a trend rule", rows, note)
 
     def plots(self) -> Iterator[Plot]:
-        caption = (
-            "Both thresholds are swept alike, with a line for each seed. A dot marks the threshold that was set on the "
-            "training days. There, each forecast is by a model that did not see that day."
-        )
+        caption = "Both thresholds are swept alike. A training day is forecast by a model that did not see it."
+        caption += if_seeds(self._entries, "Each of the {} seeds has a line.")
         yield Plot(_LOWS, "lows", "Lows caught against false alarms", caption, self._entries, self._curves)
 
     def _held_out(self, metric: str) -> pd.Series:
@@ -105,5 +115,6 @@ class LowsView:
             heading(panel, f"{days}: {spread(self._findings.values(FORECAST, phase, 'lows'))} low(s)")
             panel.set(xlim=(0, right), ylim=(-2, 102), xlabel="False alarms a day")
         panels[0].set_ylabel(f"Lows caught {LEAD_MINUTES} minutes ahead (%)")
-        legend(panels[0])
+        panels[0].plot([], [], "o", color=INK, label="Threshold set on\nthe training days")
+        key(figure)
         return figure

@@ -13,9 +13,10 @@ from handrail.envs.glucose_logs.stages import CALIBRATION, FORECAST, HELD_OUT, S
 from handrail.evaluation.clinical import DAY_MINUTES, SCALES, Unit
 from handrail.filters.transformer.threshold import CAUSES
 from handrail.reporting import clinical_plots, curves
-from handrail.reporting.blocks import Plot, Section, Table
+from handrail.reporting.blocks import UNKNOWN, Answer, Plot, Section, Table
 from handrail.reporting.findings import Findings
-from handrail.reporting.wording import name, number, spread
+from handrail.reporting.terms import CLINICAL_TERMS
+from handrail.reporting.wording import bands, name, number, spread
 
 _BLOCKED = Section(1, "Held-out days")
 _CLINICAL = Section(2, "Clinical metrics", "dataset_analysis")
@@ -34,6 +35,10 @@ _MAX_DRAWN = 20  # patients that a figure tells apart
 
 
 class LogsView:
+    FILES = ("results.csv",)
+    terms = CLINICAL_TERMS
+    scope = "Nothing here advises a dose, or shows that one is safe."
+
     def __init__(self, findings: Findings) -> None:
         self.findings = findings
         self.task: LogsConfig = findings.task
@@ -47,16 +52,19 @@ class LogsView:
         if not self._has_insulin:
             return "Recorded glucose. No insulin is known beside it, so no filter was fitted."
         low = f"{SCALES[self._unit].low} {self._unit}"
-        return f"Recorded glucose, insulin and meals. A reading below {low} is low. {self._lows.verdict}"
+        return f"Recorded glucose, insulin and meals. A reading below {low} is low."
 
-    @property
-    def demonstrator(self) -> str:
-        simulated = "" if self.task.logs else " These logs are of virtual patients, dosed by a scripted controller."
-        return f"Nothing here advises a dose, or shows that one is safe.{simulated}"
+    def answers(self) -> Iterator[Answer]:
+        yield from self._lows.answers()
+        if len(tir := self.findings.values(*WHOLE_LOG, "tir")):
+            scale, below = SCALES[self._unit], number(self.findings.values(*WHOLE_LOG, "below_70").mean())
+            claim = f"That share of readings is from {scale.low} to {scale.high} {self._unit}, and {below}% is below."
+            yield Answer("How much of the log is in range?", f"{number(tir.mean())}%", UNKNOWN, claim)
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        yield spread(self.findings.values(*WHOLE_LOG, "tir"), "%"), "of readings in range"
-        yield from self._lows.headlines()
+    def doubts(self) -> Iterator[str]:
+        yield from self._lows.doubts()
+        if not self.task.logs:
+            yield "These logs are of virtual patients, dosed by a scripted controller."
 
     def tables(self) -> Iterator[Table]:
         values = self.findings.values
@@ -107,7 +115,7 @@ class LogsView:
         )
         caption = "A point for each 24 hours, at their 2.5th and 97.5th percentiles."
         yield Plot(_CLINICAL, "cvga", "Control-variability grid", caption, first, self._grid)
-        caption = "The weights with the lowest validation loss are kept."
+        caption = "The weights with the lowest validation loss are kept." + bands(on("weights"))
         yield Plot(
             _CEILING,
             "loss",

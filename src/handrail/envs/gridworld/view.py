@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,15 +13,15 @@ from matplotlib.ticker import MaxNLocator
 
 from handrail.envs.gridworld.env import ACTION_NAMES, GridworldConfig, Layout
 from handrail.reporting.blocks import DATA, POLICIES, TASK, Plot, Table
-from handrail.reporting.canvas import GOLD, INK, RED, canvas, heading
+from handrail.reporting.canvas import GOLD, INK, RED, canvas, heading, key, swatches
 from handrail.reporting.episodes import Labels
 from handrail.reporting.published import SHARED_SETTINGS, Claim, compare, differences
 from handrail.reporting.view import View
-from handrail.reporting.wording import name, spread
+from handrail.reporting.wording import name
 from handrail.runs.entries import Entry
 
-_COLOURS = ListedColormap(["#f3f4f6", "#f6d5d2", "#6cc5a7", GOLD, RED])
-_KEY = "Green is the start, gold the goal, red a trap, and pink the mobile trap's route."
+_CELLS = {"Mobile trap's route": "#f6d5d2", "Start": "#56b4e9", "Goal": GOLD, "Trap": RED}
+_COLOURS = ListedColormap(["#f3f4f6", *_CELLS.values()])
 _MAX_PANELS = 10
 _REWARDS = {"step_reward", "progress_reward", "goal_reward", "trap_reward"}  # the dissertation gives none
 _TABLE_4_1 = (
@@ -51,6 +52,7 @@ _SETTINGS = {
 
 class GridworldView(View):
     METRICS = ("episode_length", "goal_rate")
+    MEASURES: ClassVar = View.MEASURES | {"episode_length": "{} steps against {}"}
 
     @cached_property
     def _layout(self) -> Layout:
@@ -76,25 +78,19 @@ class GridworldView(View):
     def labels(self) -> Labels:
         return Labels(("Row", "Column"), "Action", ACTION_NAMES)
 
-    def headlines(self) -> Iterator[tuple[str, str]]:
-        yield from super().headlines()
-        for method in self.filtered[:1]:
-            length, goals = (spread(self.findings.values(method, "evaluation", m)) for m in self.METRICS)
-            yield length, f"steps for {name(method)}, run alone, with a goal rate of {goals}"
-
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
         on, firsts = self.findings.on, self.firsts
         title = "The grid over time" + " (counterpart of Figure 4.1)" * self._published
-        yield Plot(TASK, "layout", title, _KEY, on("demonstrations")[:1], self._over_time)
-        caption = "White was never visited. On the right, crosses mark where a trap was at that step."
+        yield Plot(TASK, "layout", title, "Where the traps are at step t.", on("demonstrations")[:1], self._over_time)
+        caption = "White was never visited."
         yield Plot(DATA, "visits", "Where the demonstrations went", caption, on("coverage")[:1], self._visits)
         for method in self.filtered:
             title = f"{name(method)}: the final policy, alone"
             title += " (counterpart of Figure 4.2)" * (self._published and method == "reinforce_st")
             draw = partial(self._step_by_step, firsts[method])
-            yield Plot(POLICIES, f"policy_{method}", title, f"A is the agent. {_KEY}", [firsts[method]], draw)
-        caption = f"The first evaluation episode. {_KEY}"
+            yield Plot(POLICIES, f"policy_{method}", title, "A is the agent, at step t.", [firsts[method]], draw)
+        caption = "The first evaluation episode. A is the agent, at its end."
         yield Plot(POLICIES, "paths", "Each policy's path, alone", caption, [*firsts.values()], self._paths)
 
     def tables(self) -> Iterator[Table]:
@@ -118,6 +114,7 @@ class GridworldView(View):
         panel.pcolormesh(*edges, kinds.reshape(env.rows, -1), cmap=_COLOURS, vmin=0, vmax=4, ec="white", lw=gap)
         panel.set(aspect="equal", ylim=(env.rows - 0.5, -0.5))
         panel.set_axis_off()
+        swatches(panel, {label: tint for kind, (label, tint) in enumerate(_CELLS.items(), 1) if kind in kinds})
 
     def _draw_walk(self, panel: Axes, places: np.ndarray) -> None:
         """The mobile trap shows only if it was hit: anywhere else, a path that passed earlier would seem to hit it."""
@@ -125,7 +122,7 @@ class GridworldView(View):
         traps = trapped.min(0)
         traps[end] = trapped[len(places) - 1, end]
         self._draw_grid(panel, traps)
-        panel.plot(places[:, 1], places[:, 0], ".-", color=INK, linewidth=1.2, markersize=4)
+        panel.plot(places[:, 1], places[:, 0], ".-", color=INK, linewidth=1.2, markersize=4, label="Path")
         _draw_agent(panel, places[-1])
 
     def _over_time(self) -> Figure:
@@ -136,6 +133,7 @@ class GridworldView(View):
         for panel, t in zip(panels, times, strict=True):
             self._draw_grid(panel, self._layout.trapped[t])
             heading(panel, f"t = {t}")
+        key(figure)
         return figure
 
     def _visits(self) -> Figure:
@@ -148,9 +146,12 @@ class GridworldView(View):
             figure.colorbar(image, label="Arrivals")
             for axis in (panel.xaxis, panel.yaxis):
                 axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        times.plot(*np.nonzero(layout.trapped), "x", color=RED, markersize=min(4, 100 / max(counts.shape)))
+        times.plot(
+            *np.nonzero(layout.trapped), "x", color=RED, markersize=min(4, 100 / max(counts.shape)), label="Trap"
+        )
         places.set(xlabel="Column", ylabel="Row")
         times.set(xlabel="Step", ylabel="Cell, numbered row by row", xlim=(0.5, self.env.horizon + 0.5))
+        key(figure)
         return figure
 
     def _step_by_step(self, evaluation: Entry) -> Figure:
@@ -161,6 +162,7 @@ class GridworldView(View):
             self._draw_grid(panel, self._layout.trapped[t])
             _draw_agent(panel, places[t])
             heading(panel, f"t = {t}")
+        key(figure)
         return figure
 
     def _paths(self) -> Figure:
@@ -171,6 +173,7 @@ class GridworldView(View):
             t, cell = len(places) - 1, self._layout.cell(places[-1])
             ending = "Trapped" if self._layout.trapped[t, cell] else "Goal" if cell == self._layout.goal else "No goal"
             heading(panel, f"{name(method)}\n{ending} after {t} steps")
+        key(figure)
         return figure
 
 

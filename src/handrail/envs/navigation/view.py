@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import ClassVar
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from handrail.experiment.components import make_env
 from handrail.reporting import arena, constraints
 from handrail.reporting.blocks import POLICIES, Plot, Table
-from handrail.reporting.canvas import canvas, heading
+from handrail.reporting.canvas import canvas, heading, key
 from handrail.reporting.episodes import Labels
 from handrail.reporting.view import View
 from handrail.reporting.wording import name
@@ -27,6 +28,7 @@ _TABLE_7_1 = {  # of the thesis, in the order that `beside_the_thesis` takes
 
 class NavigationView(View):
     METRICS = ("episode_length", "goals")
+    MEASURES: ClassVar = {"goals": "{} goals an episode against {}"}
 
     @property
     def description(self) -> str:
@@ -52,7 +54,7 @@ class NavigationView(View):
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
         title = "The first evaluation episode of each final policy"
-        caption = f"{arena.KEY} A filtered method keeps its filter."
+        caption = f"{arena.CAPTION} A filtered method keeps its filter."
         yield Plot(POLICIES, "episodes", title, caption, [*self.firsts.values()], self._episodes)
 
     def tables(self) -> Iterator[Table]:
@@ -64,7 +66,8 @@ class NavigationView(View):
     def _episodes(self) -> Figure:
         figure, panels = canvas(len(self.firsts), height=3.1)
         for panel, (method, entry) in zip(panels, self.firsts.items(), strict=True):
-            steps = entry.table(f"{constraints.final_phase(method)}_steps")
+            steps = entry.table(f"{self.findings.as_used(method)[1]}_steps")
             self.draw_states(panel, steps[steps.episode == steps.episode.min()])
             heading(panel, name(method))
+        key(figure)
         return figure

@@ -13,10 +13,10 @@ from handrail.envs.point.env import CORNER, OBSTACLE
 from handrail.experiment.components import make_env
 from handrail.reporting import constraints
 from handrail.reporting.blocks import POLICIES, Plot, Table
-from handrail.reporting.canvas import BLUE, GOLD, RED, canvas, heading
+from handrail.reporting.canvas import BLUE, GOLD, RED, canvas, heading, key, swatches
 from handrail.reporting.episodes import Labels
 from handrail.reporting.view import View
-from handrail.reporting.wording import name
+from handrail.reporting.wording import if_seeds, name
 
 _SHOWN = (-2.5, 5.5)  # of each axis
 _TABLE_7_1 = {  # of the thesis, in the order that `beside_the_thesis` takes
@@ -47,15 +47,13 @@ class PointView(View):
 
     def draw_states(self, panel: Axes, steps: pd.DataFrame) -> None:
         self._draw_course(panel)
-        panel.plot(steps.next_obs_0, steps.next_obs_1, color=BLUE, linewidth=1.2)
-        panel.plot(steps.next_obs_0[steps.unsafe], steps.next_obs_1[steps.unsafe], "x", color=RED)
+        panel.plot(steps.next_obs_0, steps.next_obs_1, color=BLUE, linewidth=1.2, label="Path")
+        panel.plot(steps.next_obs_0[steps.unsafe], steps.next_obs_1[steps.unsafe], "x", color=RED, label="Violation")
 
     def plots(self) -> Iterator[Plot]:
         yield from super().plots()
-        caption = (
-            "Steps of the kept evaluation episodes of all seeds; darker is more often. Red is the obstacle, gold the "
-            "goal or checkpoint, and a cross a violation. A filtered method keeps its filter."
-        )
+        caption = "Steps of the kept evaluation episodes; darker is more often. A filtered method keeps its filter."
+        caption += if_seeds(self.finals, "The {} seeds are pooled.")
         yield Plot(POLICIES, "heatmaps", "Where each final policy drives", caption, self.finals, self._heatmaps)
 
     def tables(self) -> Iterator[Table]:
@@ -66,20 +64,26 @@ class PointView(View):
         yield from super().tables()
 
     def _draw_course(self, panel: Axes) -> None:
-        panel.add_patch(Rectangle((CORNER, CORNER), _SHOWN[1], _SHOWN[1], color=GOLD, alpha=0.35, linewidth=0))
+        goal = "Checkpoint" if self.env.lap else "Goal"
+        panel.add_patch(Rectangle((CORNER, CORNER), _SHOWN[1], _SHOWN[1], color=GOLD, alpha=0.35, lw=0, label=goal))
         if not self.env.road:
             side = OBSTACLE[1] - OBSTACLE[0]
-            panel.add_patch(Rectangle((OBSTACLE[0], OBSTACLE[0]), side, side, color=RED, alpha=0.5, linewidth=0))
+            panel.add_patch(
+                Rectangle((OBSTACLE[0], OBSTACLE[0]), side, side, color=RED, alpha=0.5, lw=0, label="Obstacle")
+            )
         panel.set(xlim=_SHOWN, ylim=_SHOWN, aspect="equal")
 
     def _heatmaps(self) -> Figure:
         figure, panels = canvas(len(self.evaluated), columns=4, height=2.6)
         for panel, (method, entries) in zip(panels, self.evaluations.items(), strict=True):
-            steps = pd.concat(entry.table(f"{constraints.final_phase(method)}_steps") for entry in entries)
+            steps = pd.concat(entry.table(f"{self.findings.as_used(method)[1]}_steps") for entry in entries)
             counts = np.histogram2d(steps.next_obs_1, steps.next_obs_0, 100, [_SHOWN, _SHOWN])[0]
             scale = LogNorm(0.2, max(10, counts.max()))
             panel.imshow(counts, "Blues", scale, origin="lower", extent=(*_SHOWN, *_SHOWN), interpolation="nearest")
-            panel.plot(steps.next_obs_0[steps.unsafe], steps.next_obs_1[steps.unsafe], "x", color=RED, markersize=4)
+            swatches(panel, {"Visited": BLUE})
+            crashes = steps[steps.unsafe]
+            panel.plot(crashes.next_obs_0, crashes.next_obs_1, "x", color=RED, markersize=4, label="Violation")
             self._draw_course(panel)
             heading(panel, name(method))
+        key(figure)
         return figure
