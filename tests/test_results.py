@@ -47,11 +47,12 @@ def test_the_manual_shows_every_block_as_the_kept_rows_give_it():
     assert {file.stem for file in manual.data_of(PROJECT).glob("*")} <= {each.name for each in EXPERIMENTS}
 
 
-def test_every_pipeline_has_valid_settings_and_keeps_a_filtered_method():
-    for source in (source for each in EXPERIMENTS for source in each.sources if isinstance(source, Pipeline)):
-        plan = source.plan
-        assert plan.name == "glucose_logs" or plan.task.filters_of(plan.methods)
-        assert not set(source.without) & set(getattr(plan, "methods", ()))
+def test_each_way_of_running_a_pipeline_has_valid_settings_and_methods():
+    sources = (source for each in EXPERIMENTS for source in each.sources if isinstance(source, Pipeline))
+    for source in {(each.params, each.also, each.without): each for each in sources}.values():
+        methods = set(getattr(source.plan, "methods", ()))
+        assert set(source.also) <= methods and not set(source.without) & methods
+        assert ("methods=" in source.command) == bool(source.also or source.without)
 
 
 def test_a_table_replaces_its_block_and_a_rerun_does_nothing(page):

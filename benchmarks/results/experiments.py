@@ -61,6 +61,7 @@ WITH_LIMITS = [name for name, plant in PLANTS.items() if plant.limits and name !
 LANDERS = ["LunarLander", "LunarLanderContinuous"]
 TIMID = "warm.exploration=0.05,warm.pace=0.3"  # of four settings, the safest on seed 100 that kept its return
 NO_LIMITS_PARTS = ["no_leash", "no_hindsight"]
+WARM = ("ppo_warm", "ppo_lag_warm")
 OFF_POLICY = ("seditor", "spice", "spice_csc")
 TIMED = (
     "stress_bound",
@@ -98,7 +99,7 @@ T1D_UOM_PARAMS = (
 EXPERIMENTS = (
     Experiment(
         "dissertation",
-        [Pipeline("gridworld", "0-4"), Pipeline("glucose", "0-4")],
+        [Pipeline(task, "0-4", also=WARM) for task in ("gridworld", "glucose")],
         dissertation_tables.both_tables,
         headline=dissertation_tables.headline,
     ),
@@ -165,7 +166,7 @@ EXPERIMENTS = (
         "point_goal1",
         [
             Pipeline("point_goal1", "0-2"),
-            Pipeline("point_goal1_logged", "0-2", without=("ppo_filtered", "ppo", "ppo_lag", "cpo")),
+            Pipeline("point_goal1_logged", "0-2", also=WARM, without=("ppo_filtered", "ppo", "ppo_lag", "cpo")),
         ],
         crash_tables.tasks_table,
         crash_tables.goal_targets,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import chdir
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
@@ -35,33 +35,31 @@ tir tior below_70 steps_below_54 failed_episodes max_bg_gap_mg_dl
 days lows lows_caught rule_lows_caught false_alarms_a_day"""
 
 
-@cache
-def _parameters(env: str) -> dict[str, Any]:
-    from handrail.settings import CONFIG_LOADER_ARGS  # with MLflow and kedro-viz, which take seconds
-
-    return ConfigLoader(str(PROJECT / "conf"), env, **CONFIG_LOADER_ARGS)["parameters"]
-
-
 @dataclass(frozen=True)
 class Pipeline:
     task: str
     seeds: str
     env: str = "base"  # and so never conf/local
     params: tuple[str, ...] = NO_INTERVALS  # under the task
-    without: tuple[str, ...] = ()  # of the task's methods
+    also: tuple[str, ...] = ()  # beside the task's methods
+    without: tuple[str, ...] = ()  # of them
     folder: str = "pipelines"  # a task that runs with two settings in one --env needs two
 
     @cached_property
     def plan(self) -> BasePlan:
-        given = OmegaConf.merge(_parameters(self.env)[self.task], OmegaConf.from_dotlist(list(self.params)))
-        settings = OmegaConf.to_container(given)
-        methods = [name for name in given.methods if name not in self.without] if self.without else None
+        from handrail.settings import CONFIG_LOADER_ARGS  # with MLflow and kedro-viz, which take seconds
+
+        params: Any = {self.task: OmegaConf.to_container(OmegaConf.from_dotlist(list(self.params)))}
+        settings = ConfigLoader(str(PROJECT / "conf"), self.env, params, **CONFIG_LOADER_ARGS)["parameters"][self.task]
+        methods = None
+        if self.also or self.without:
+            methods = [name for name in (*settings["methods"], *self.also) if name not in self.without]
         return plan_of(self.task, settings, RunConfig.parse({"seeds": self.seeds, "methods": methods}))
 
     @property
     def _arguments(self) -> list[str]:
         params = [f"seeds={self.seeds}", *(f"{self.task}.{param}" for param in self.params)]
-        params += [f"methods={'+'.join(self.plan.methods)}"] if self.without else []
+        params += [f"methods={'+'.join(self.plan.methods)}"] if self.also or self.without else []
         return ["--pipelines", self.task, "--env", self.env, "--params", ",".join(params)]
 
     @property
