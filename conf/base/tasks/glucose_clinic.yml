@@ -26,7 +26,7 @@ glucose_clinic:
       policy: {activation: relu, traces: [8]}
       warm: {lam: 0.8, exploration: 0.1}
   tuned:
-    ppo: {learning_rate: 0.003}
+    ppo: {learning_rate: 0.003, policy: {traces: []}}
     ppo_warm: {warm: {exploration: 0.2}}  # as much as under the filter, which doubles it
   methods: [ppo_warm_filtered, ppo_warm, ppo]
   evaluation:

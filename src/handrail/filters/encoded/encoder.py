@@ -10,7 +10,7 @@ Relu = Callable[[Any], Any]
 EMBEDDING = 64
 
 
-def _relu(values: np.ndarray) -> np.ndarray:
+def relu_in_place(values: np.ndarray) -> np.ndarray:
     return np.maximum(values, np.float32(0), out=values)
 
 
@@ -25,13 +25,13 @@ class Stem(NamedTuple):
     def standardised(self, obs: Any) -> Any:
         return (obs.take(self.columns, 1) - self.centre) * self.gain
 
-    def __call__(self, values: Any, relu: Relu = _relu) -> Any:
+    def __call__(self, values: Any, relu: Relu = relu_in_place) -> Any:
         for at, (weights, biases) in enumerate(self.layers):
             values = (relu(values) if at else values).reshape(-1, len(weights)) @ weights + biases
         return values
 
 
-def through(layers: Sequence[Layer], values: Any, relu: Relu = _relu) -> Any:
+def through(layers: Sequence[Layer], values: Any, relu: Relu = relu_in_place) -> Any:
     for weights, biases in layers:
         values = relu(values @ weights + biases)
     return values
@@ -52,11 +52,32 @@ class Encoder(NamedTuple):
         """How many numbers the embeddings that it reads have."""
         return len(self.shortcut)
 
-    def embed(self, obs: Any, relu: Relu = _relu) -> Any:
+    @property
+    def frames(self) -> int:
+        return self.history // EMBEDDING
+
+    @property
+    def width(self) -> int:
+        """Of its own columns."""
+        return len(self.reach)
+
+    @property
+    def lags(self) -> bool:
+        """Whether the look-ahead may read the past."""
+        return True
+
+    @property
+    def limits(self) -> dict[int, tuple[float, float]]:
+        return {}
+
+    def name(self, output: int) -> str:
+        return f"the encoder's output {output}"
+
+    def embed(self, obs: Any, relu: Relu = relu_in_place) -> Any:
         """[B, EMBEDDING]"""
         return sum(stem(stem.standardised(obs), relu) for stem in self.stems)
 
-    def latent(self, history: Any, relu: Relu = _relu) -> Any:
+    def latent(self, history: Any, relu: Relu = relu_in_place) -> Any:
         weights, biases = self.output
         values = through(self.hidden, history, relu) @ weights + history @ self.shortcut + biases
         return values.clip(-self.reach, self.reach)

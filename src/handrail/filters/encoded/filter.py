@@ -1,4 +1,4 @@
-"""A frozen encoder, learned from the log, and a look-ahead on its columns that goes on learning."""
+"""A frozen encoder from the log, or its scans' peaks, and a look-ahead on its columns that goes on learning."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +20,7 @@ from handrail.filters.base import FilterSpec, StoredFilter
 from handrail.filters.encoded.choices import Choices
 from handrail.filters.encoded.encoder import EMBEDDING, Encoder, Stem
 from handrail.filters.encoded.guard import EncodedGuard
+from handrail.filters.encoded.peaks import Peaks, Scan, peaks_of
 from handrail.filters.encoded.stems import stems_for
 from handrail.filters.encoded.training import FRAMES, Examples, embeddings, trained
 from handrail.filters.lookahead.controller import answers
@@ -43,6 +44,7 @@ class EncodedConfig(LookaheadConfig):
 
 class _InnerConfig(LookaheadConfig):
     passed: int = 0  # how many of its columns are the observation's own
+    lags: bool = True
 
 
 class _Inner(Lookahead):
@@ -52,6 +54,15 @@ class _Inner(Lookahead):
         self._edges.harmless[self._edges.column >= self.config.passed] = np.inf
         return safe
 
+    def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
+        return super()._refit_model(rounds, lags=self.config.lags)
+
+    def slacken(self) -> None:
+        """A fallback that sees only peaks knows nothing of the task, so a leash to it would undo a warm start."""
+        if self._faithful:
+            self.leash.lengthen(np.inf)
+            self._compile()
+
 
 class Encoded(StoredFilter):
     """The look-ahead, behind an encoder that turns images or a wide observation into a few columns."""
@@ -60,7 +71,7 @@ class Encoded(StoredFilter):
     insight = "handrail.filters.encoded.insight:EncodedInsight"
     graph = "handrail.filters.encoded.graph:EncodedPart"
     samples: np.ndarray  # a few logged observations, for a loop that has lost its first and for checking an export
-    encoder: Encoder
+    encoder: Encoder | Peaks
     inner: Lookahead
 
     def __init__(self, config: EncodedConfig, spec: FilterSpec) -> None:
@@ -82,13 +93,20 @@ class Encoded(StoredFilter):
         whole, choices, rng = log.whole, Choices(self.actions), np.random.default_rng(derive_seed(seed, "encoder"))
         position = np.arange(len(whole)) - np.append(0, whole.ends + 1)[whole.episode]
         taken, found = choices.targets(whole.action), images_in(spec)
+        sample = log.obs[rng.permutation(len(log))[:_SAMPLE]]
+        self.samples = np.asarray(sample[:8], np.float32)
+        if not found and (peaks := peaks_of(whole, log.kept, _limited(spec))):
+            self.encoder = peaks
+            obs, last = (peaks.columns(each, embeddings(peaks, each)) for each in (whole.obs, whole.last_obs))
+            narrow = Demonstrations.cut(replace(whole, obs=obs, last_obs=last), log.kept)
+            self.inner = _Inner.fit(narrow, *self._inner_terms(), seed)
+            self.inner.slacken()
+            return self
         examples = Examples(whole.obs, position, taken, taken, np.flatnonzero(log.kept))
         if asked := controller or config.fallback:
             rows, lesson = np.sort(rng.permutation(len(whole))[:_QUESTIONS]), taken.copy()
             lesson[rows] = choices.targets(answers(asked, whole.obs[rows], spec))
             examples = examples._replace(lesson=lesson, safe=rows)
-        sample = log.obs[rng.permutation(len(log))[:_SAMPLE]]
-        self.samples = np.asarray(sample[:8], np.float32)
         with reproducible(0), torch.inference_mode(False), torch.enable_grad():
             stems = stems_for(sample, found, rng)
             frames = FRAMES if found and not asked else 1
@@ -123,29 +141,30 @@ class Encoded(StoredFilter):
         return f"Encoded({len(self.observations):,} columns as {len(self.inner.observations)}, for {self.inner!r})"
 
     def state_dict(self) -> State:
-        passed, stems, *rest = self.encoder
-        encoder = [passed, list(map(tuple, stems)), *rest]
+        encoder = [self.encoder.passed, list(map(tuple, self.encoder[1])), *self.encoder[2:]]
         return {"encoder": encoder, "samples": self.samples, "inner": self.inner.state_dict()}
 
     def load_state_dict(self, state: State) -> None:
-        passed, stems, *rest = state["encoder"]
-        self.encoder, self.samples = Encoder(passed, [Stem(*stem) for stem in stems], *rest), state["samples"]
+        passed, parts, *rest = state["encoder"]
+        kind, part = (Peaks, Scan) if len(rest) == 1 else (Encoder, Stem)
+        self.encoder, self.samples = kind(passed, [part(*each) for each in parts], *rest), state["samples"]
         if not hasattr(self, "inner"):  # guards may hold it already
             self.inner = _Inner(*self._inner_terms()[::-1])
         self.inner.load_state_dict(state["inner"])
 
     def _encoded(self, log: Log, examples: Examples, embedded: np.ndarray) -> Log:
         encoder = self.encoder
-        history = embedded[examples.windows(np.arange(len(log)), encoder.history // EMBEDDING)].reshape(len(log), -1)
+        history = embedded[examples.windows(np.arange(len(log)), encoder.frames)].reshape(len(log), -1)
         last = np.hstack([embeddings(encoder, log.last_obs), history[log.ends, :-EMBEDDING]])
         return replace(log, obs=encoder.columns(log.obs, history), last_obs=encoder.columns(log.last_obs, last))
 
     def _inner_terms(self) -> tuple[FilterSpec, LookaheadConfig]:
-        passed, latent, outer = self.encoder.passed.tolist(), [0] * len(self.encoder.reach), self.observations
+        passed, latent, outer = self.encoder.passed.tolist(), [0] * self.encoder.width, self.observations
         sizes, starts = ((*(each[c] for c in passed), *latent) for each in (outer.sizes, outer.starts))
         limits = {passed.index(column): self.spec.limits[column] for column in _limited(self.spec)}
+        limits |= {len(passed) + output: ends for output, ends in self.encoder.limits.items()}
         spec = FilterSpec(Observations(sizes, starts), self.spec.actions, limits)
-        return spec, _InnerConfig(**self.config.model_dump(exclude={"type", "fallback"}), passed=len(passed))
+        return spec, _InnerConfig(budget=self.config.budget, passed=len(passed), lags=self.encoder.lags)
 
 
 def images_in(spec: FilterSpec) -> list[np.ndarray]:

@@ -28,7 +28,7 @@ class EncodedPart(Part):
     def see(self, last: Seen, now: Seen) -> None:
         g, encoder = self.graph, self._encoder
         history = embedded = encoder.embed(now.obs, g.Relu)
-        if earlier := encoder.history // EMBEDDING - 1:
+        if earlier := encoder.frames - 1:
             older = g.recall(1, earlier * EMBEDDING)
             history = g.join([embedded, g.Where(now.t > 0, older, g.Tile(embedded, [1, earlier]))])
             g.keep(older, history[:, :-EMBEDDING])

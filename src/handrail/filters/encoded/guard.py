@@ -8,15 +8,16 @@ import numpy as np
 from handrail.core.protocols import Moment, Verdict
 from handrail.core.state import Stateful
 from handrail.filters.encoded.encoder import EMBEDDING, Encoder
+from handrail.filters.encoded.peaks import Peaks
 
 
 class EncodedGuard(Stateful):
     stateful = ("inner", "history", "columns")
 
-    def __init__(self, encoder: Encoder, inner: Any, n_rows: int) -> None:
+    def __init__(self, encoder: Encoder | Peaks, inner: Any, n_rows: int) -> None:
         self._encoder, self.inner = encoder, inner
         self.history = np.zeros((n_rows, encoder.history), np.float32)
-        self.columns = np.zeros((n_rows, len(encoder.passed) + len(encoder.reach)), np.float32)
+        self.columns = np.zeros((n_rows, len(encoder.passed) + encoder.width), np.float32)
         self._ahead: tuple[np.ndarray, ...] = ()  # what `learn` last saw, and made of it
         for name in ("correct", "levels"):  # the gate asks which of these a guard has
             if hasattr(inner, name):
@@ -55,7 +56,7 @@ class EncodedGuard(Stateful):
         if not live.all():
             obs = np.where(live[:, None], obs, np.float32(0))
         history = embedded = self._encoder.embed(obs)
-        if earlier := self._encoder.history // EMBEDDING - 1:
+        if earlier := self._encoder.frames - 1:
             history = np.concatenate([embedded, self.history[:, :-EMBEDDING]], 1)
             if first.any():
                 history[first] = np.tile(embedded[first], 1 + earlier)

@@ -36,4 +36,4 @@ class EncodedInsight(Insight):
 
     def _inner_name(self, column: int) -> str:
         latent = column - len(self._passed)
-        return self.name(self._passed[column]) if latent < 0 else f"the encoder's output {latent}"
+        return self.name(self._passed[column]) if latent < 0 else self.model.encoder.name(latent)

@@ -18,7 +18,7 @@ def stems_for(sample: Any, images: list[np.ndarray], rng: np.random.Generator) -
     for image in images:
         columns = np.setdiff1d(columns, image)
     columns = columns[np.ptp(sample[:, columns], axis=0) > 0]
-    for scan in _scans(sample, columns):
+    for scan in scans_in(sample, columns):
         columns = np.setdiff1d(columns, scan)
         stems.append(_scan(sample, scan, rng))
     if not stems and not len(columns):
@@ -46,7 +46,7 @@ def _image(sample: Any, image: np.ndarray, rng: np.random.Generator) -> Stem:
     return Stem(order, centre, gain, [layer(*size, rng) for size in sizes])
 
 
-def _scans(sample: Any, columns: np.ndarray) -> list[np.ndarray]:
+def scans_in(sample: Any, columns: np.ndarray) -> list[np.ndarray]:
     """Long runs of columns in which each reads much as the next does."""
     values = sample[:, columns].astype(float)
     values = (values - values.mean(0)) / (spread := values.std(0))

@@ -50,7 +50,7 @@ def trained(
     return _with_states(encoder, examples, embedded, rng), embedded
 
 
-def embeddings(encoder: Encoder, obs: Any) -> np.ndarray:
+def embeddings(encoder: Any, obs: Any) -> np.ndarray:
     return np.vstack([encoder.embed(np.asarray(obs[at : at + BLOCK])) for at in range(0, len(obs), BLOCK)])
 
 
@@ -126,7 +126,7 @@ def _motion(past: Tensor) -> Tensor:
     return matrix
 
 
-def _unexplained(targets: np.ndarray, causes: np.ndarray) -> np.ndarray:
+def unexplained(targets: np.ndarray, causes: np.ndarray) -> np.ndarray:
     """What a linear regression leaves of them."""
     causes = _standard(causes)
     gains = np.linalg.solve(causes.T @ causes + 1e-6 * len(causes) * np.eye(causes.shape[1]), causes.T @ targets)
@@ -141,12 +141,12 @@ def _unexplained_change(examples: Examples, passed: np.ndarray) -> np.ndarray:
     """[M, len(passed)]: the part of each one's next change that the action does not account for."""
     values = examples.obs[:, passed]
     change = values[examples.later(np.arange(len(values)), 1)] - values
-    return _unexplained(_standard(change), examples.action).astype(np.float32)
+    return unexplained(_standard(change), examples.action).astype(np.float32)
 
 
 def _with_states(encoder: Encoder, examples: Examples, embedded: np.ndarray, rng: np.random.Generator) -> Encoder:
     """With columns for what else foretells the others' changes, by a regression of low rank on all that it computes."""
-    rows, frames = rng.permutation(examples.safe)[:20_000], encoder.history // EMBEDDING
+    rows, frames = rng.permutation(examples.safe)[:20_000], encoder.frames
     passed = examples.obs[:, encoder.passed]
 
     def history(at: np.ndarray) -> np.ndarray:
@@ -158,7 +158,7 @@ def _with_states(encoder: Encoder, examples: Examples, embedded: np.ndarray, rng
     now, features = columns(rows), np.hstack([through(encoder.hidden, history(rows)), history(rows)]).astype(float)
     known = np.hstack([now, examples.action[rows]])
     changes = np.hstack([_standard(columns(examples.later(rows, steps)) - now) for steps in _AHEAD])
-    changes, rest = _unexplained(changes, known), _unexplained(features, known)
+    changes, rest = unexplained(changes, known), unexplained(features, known)
     gram = rest.T @ rest
     gains = np.linalg.solve(gram + 1e-3 * np.diag(features.var(0) + 1e-6) * len(rows), rest.T @ changes)
     explained, axes = np.linalg.eigh(gains.T @ gram @ gains / len(rows))

@@ -39,7 +39,7 @@ class Dynamics(NamedTuple):
 
     @classmethod
     def untrained(cls, n_columns: int, n_actions: int, rng: np.random.Generator) -> "Dynamics":
-        taps, n = Taps.present(n_columns, n_actions), 64 if n_columns <= 12 else 128
+        taps, n = Taps.present(n_columns, n_actions), 64 if n_columns <= 16 else 128
         hidden = rng.normal(0, 2 / np.sqrt(taps.width - 1), (n, taps.width)).astype(np.float32)
         hidden[:, 0] = rng.uniform(-3, 3, n)
         nothing = np.zeros(0)
@@ -65,10 +65,10 @@ class Dynamics(NamedTuple):
         span = _span(np.vstack([self.span, inputs[:, 1 : 1 + change.shape[1]]]))
         return self._replace(gram=self.gram + features.T @ features, moments=moments, span=span)._solved()
 
-    def refitted(self, experience: Experience, rounds: int, rng: np.random.Generator) -> tuple["Dynamics", np.ndarray]:
+    def refitted(self, experience: Experience, rounds: int, rng: np.random.Generator, *, lags: bool = True) -> tuple["Dynamics", np.ndarray]:
         """With better features, and any lagged inputs that help; and its errors [N, columns] in order, standardised."""
         model = self._trained(experience, rounds, rng)
-        if (longer := model._with_memory(experience, rng)) is not model:
+        if lags and (longer := model._with_memory(experience, rng)) is not model:
             model = longer._trained(experience, rounds, rng)
         inputs, change, _ = experience.transitions(experience.in_order(), model.taps)
         features, n = model.features(model._blurred(inputs, rng)), inputs.shape[1]

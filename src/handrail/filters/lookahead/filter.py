@@ -103,13 +103,14 @@ class Lookahead(StoredFilter):
         with _learning():
             safe = self._take_in(log.whole, log.kept)
             n_columns, n_actions = len(self.observations), self.experience.rows.shape[1] - len(self.observations) - 1
-            self._dynamics, errors = Dynamics.untrained(n_columns, n_actions, rng).refitted(self.experience, 200, rng)
+            self._dynamics = Dynamics.untrained(n_columns, n_actions, rng)
+            errors = self._refit_model(200)
             inputs = self.experience.transitions(rng.permutation(safe)[:50_000], self._dynamics.taps)[0]
             seen, taken = inputs[:, :-n_actions].copy(), inputs[:, -n_actions:].copy()
             asked = asked_around(controller or config.fallback, seen, self.units, self.notches, spec, rng)
             clone = recovery.clone(*asked or (seen, taken), 1 + n_columns, rng, discrete=self.discrete)
             self._clone = self._earlier = self._tuned = clone
-            limited = np.unique(self._edges.column[self._edges.known]).tolist()
+            limited = self._edges.sides() if self._edges.known.any() else None
             failures = self._failures(np.arange(logged := self.experience.size))
             explained = [self._edges.blame(state, retreat=False) for state in failures]
             rehearsal = self._rehearsal(errors)
@@ -169,8 +170,7 @@ class Lookahead(StoredFilter):
             self.leash.lengthen(len(new) * account.pace(wary=not self._faithful))
             if steps >= self._refit_due:
                 self._refitted, self._refit_due = steps, steps + min(steps, _LONGEST_WAIT)
-                self._dynamics, errors = self._dynamics.refitted(experience, 50, self._rng)
-                self._rehearse(self._rehearsal(errors), self._design, [(30, 48)])
+                self._rehearse(self._rehearsal(self._refit_model(50)), self._design, [(30, 48)])
         self._compile()
 
     def state_dict(self) -> State:
@@ -247,6 +247,11 @@ class Lookahead(StoredFilter):
             self._clone = self._earlier
         if explained or account.unmended >= hindsight.ENOUGH_FAILURES:
             self._refit_due = min(self._refit_due, self._refitted + max(2 * _FIRST_REFIT, self._refitted // 6))
+
+    def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
+        """Returns its errors."""
+        self._dynamics, errors = self._dynamics.refitted(self.experience, rounds, self._rng, lags=lags)
+        return errors
 
     def _rehearsal(self, errors: np.ndarray) -> Rehearsal:
         given = self._dynamics, errors, self.experience, self._edges, self._density
