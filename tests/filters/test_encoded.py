@@ -15,6 +15,7 @@ from handrail.core.protocols import Moment
 from handrail.core.spaces import flatten
 from handrail.core.state import restored, state_of
 from handrail.filters.encoded.choices import Choices
+from handrail.filters.encoded.peaks import peaks_of
 from handrail.filters.encoded.stems import stems_for
 from handrail.learning.snapshot import Snapshot
 
@@ -60,6 +61,16 @@ class Sensed(Puck):
         return rng.integers(-1, 2) if rng.random() < 0.1 else brake(self.seen())
 
 
+class Ranged(Puck):
+    """A speed, a column that means nothing, and the distances to the table's ends along a fan of rays each."""
+
+    observation_space = spaces.Box(-9, 9, (130,))
+
+    def seen(self):
+        rays = np.outer([1 - self.x, 1 + self.x], 1 / np.cos(np.linspace(-0.5, 0.5, 64))).ravel()
+        return np.float32([self.speed, self.np_random.normal(), *rays])
+
+
 def brake(obs):
     return round(np.clip(obs["state"] @ [-3, -24], -1, 1))
 
@@ -99,7 +110,7 @@ def actions_under(kind, model):
     return np.ravel([action for _, action, _ in pushed(handrail.ShieldedEnv(kind(), model, learn=False), 2)])
 
 
-@pytest.mark.parametrize("kind", [Puck, Sensed])
+@pytest.mark.parametrize("kind", [Puck, Sensed, Ranged])
 def test_it_keeps_a_reckless_driver_on_the_table_as_it_learns(kind):
     model = deepcopy(fitted(kind))
     assert sum(cost for *_, cost in pushed(kind())) == 4
@@ -114,7 +125,7 @@ def test_it_reads_earlier_pictures_only_for_speed_and_passes_small_parts_with_th
     assert guard.why().column in (144, None) and guard.decision.replaced
 
 
-@pytest.mark.parametrize("kind", [Puck, Sensed])
+@pytest.mark.parametrize("kind", [Puck, Sensed, Ranged])
 def test_it_acts_alike_when_loaded_sent_in_a_loop_or_exported(kind, tmp_path, monkeypatch):
     (model := fitted(kind)).save(tmp_path)
     actions, guard = actions_under(kind, model), model.guard()
@@ -126,6 +137,29 @@ def test_it_acts_alike_when_loaded_sent_in_a_loop_or_exported(kind, tmp_path, mo
     pytest.importorskip("onnxruntime")
     monkeypatch.setattr("handrail.filters.export.file._STEPS", 300)
     assert model.export(tmp_path / "filter.onnx") >= 0.99
+
+
+def test_avoided_scans_become_their_nearest_readings_beside_the_columns_that_move_them():
+    peaks, furthest = fitted(Ranged).encoder, 1 - np.array(log_of(Ranged)["obs"])[:, 2:66].min()
+    assert peaks.passed.tolist() == [0] and not peaks.lags
+    (env := Ranged()).reset(seed=0)
+    env.x = furthest
+    found = peaks.embed(env.seen()[None]).reshape(-1, 3)
+    ((nearness, cosine, sine),) = found[[scan.columns[0] == 2 and scan.gain[0] < 0 for scan in peaks.scans]]
+    assert nearness == pytest.approx(1, abs=1e-3)
+    assert np.arctan2(sine, cosine) == pytest.approx(np.pi * 63 / 64, abs=1e-3)  # the middle of the fan
+
+
+@pytest.mark.parametrize("case", ["avoided", "reached", "only moving", "failures elsewhere"])
+def test_only_a_scan_that_is_avoided_and_explains_the_failures_stands_in_for_the_encoder(case):
+    rng, wave = np.random.default_rng(0), np.sin(np.linspace(0, np.pi, 50))
+    height = np.outer(np.ones(100) if case == "reached" else rng.uniform(0.5, 1, 100), wave).ravel()
+    height, place = 1 + 0.02 * height if case == "only moving" else height, rng.uniform(-1, 1, 100).repeat(50)
+    obs = height[:, None] * np.exp(-((np.linspace(-1, 1, 140) - place[:, None]) ** 2) * 4)
+    unsafe = (np.arange(5000) % 1000 == 999) & (case == "failures elsewhere")
+    rows = {"episode": np.arange(5000) // 50, "step": np.arange(5000) % 50, "action": place, "unsafe": unsafe}
+    log = handrail.read_demonstrations(rows | {"obs": obs})
+    assert (peaks_of(log.whole, log.kept, []) is not None) == (case == "avoided")
 
 
 def test_a_batch_acts_as_its_rows_alone_and_learning_changes_no_encoding():

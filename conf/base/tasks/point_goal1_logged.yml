@@ -11,6 +11,8 @@ point_goal1_logged:
     ppo: &ppo
       <<: &on_policy {steps: 2500000, rows: 32, update_every: 256, learning_rate: 0.001, entropy_weight: 0}
       minibatch_steps: 1024
+      blocked_weight: 0.02
+      warm: {lam: 0.95}
     ppo_lag: {<<: *ppo, cost_gamma: 0.98, multiplier: 50, multiplier_learning_rate: 2}
     ipo: {<<: *ppo, cost_gamma: 0.98}
     cpo: &cpo {<<: *on_policy, update_every: 512, epochs: 3, minibatch_steps: 256, cost_gamma: 0.97, excess_per_step: false}

@@ -62,11 +62,6 @@ class Encoder(NamedTuple):
         return len(self.reach)
 
     @property
-    def lags(self) -> bool:
-        """Whether the look-ahead may read the past."""
-        return True
-
-    @property
     def limits(self) -> dict[int, tuple[float, float]]:
         return {}
 

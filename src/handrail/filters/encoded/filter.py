@@ -24,7 +24,9 @@ from handrail.filters.encoded.peaks import Peaks, Scan, peaks_of
 from handrail.filters.encoded.stems import stems_for
 from handrail.filters.encoded.training import FRAMES, Examples, embeddings, trained
 from handrail.filters.lookahead.controller import answers
+from handrail.filters.lookahead.edges import Sides
 from handrail.filters.lookahead.filter import MAX_COLUMNS, Lookahead, LookaheadConfig, refuse_if_short
+from handrail.filters.lookahead.rehearsal import Rehearsal
 from handrail.learning.determinism import reproducible
 
 _MOST_LIMITED, _MOST_BESIDE = 56, 32  # columns that pass: with limits; and in all, with the small parts of a Dict
@@ -44,6 +46,7 @@ class EncodedConfig(LookaheadConfig):
 
 class _InnerConfig(LookaheadConfig):
     passed: int = 0  # how many of its columns are the observation's own
+    peaks: bool = False
     lags: bool = True
 
 
@@ -57,11 +60,9 @@ class _Inner(Lookahead):
     def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
         return super()._refit_model(rounds, lags=self.config.lags)
 
-    def slacken(self) -> None:
-        """A fallback that sees only peaks knows nothing of the task, so a leash to it would undo a warm start."""
-        if self._faithful:
-            self.leash.lengthen(np.inf)
-            self._compile()
+    def _trust(self, rehearsal: Rehearsal, limited: Sides | None) -> tuple[bool, bool]:
+        """A clone that sees only peaks cannot replay the log however good the model, so that is no test of it."""
+        return (True, True) if self.config.peaks else super()._trust(rehearsal, limited)
 
 
 class Encoded(StoredFilter):
@@ -100,7 +101,6 @@ class Encoded(StoredFilter):
             obs, last = (peaks.columns(each, embeddings(peaks, each)) for each in (whole.obs, whole.last_obs))
             narrow = Demonstrations.cut(replace(whole, obs=obs, last_obs=last), log.kept)
             self.inner = _Inner.fit(narrow, *self._inner_terms(), seed)
-            self.inner.slacken()
             return self
         examples = Examples(whole.obs, position, taken, taken, np.flatnonzero(log.kept))
         if asked := controller or config.fallback:
@@ -164,7 +164,8 @@ class Encoded(StoredFilter):
         limits = {passed.index(column): self.spec.limits[column] for column in _limited(self.spec)}
         limits |= {len(passed) + output: ends for output, ends in self.encoder.limits.items()}
         spec = FilterSpec(Observations(sizes, starts), self.spec.actions, limits)
-        return spec, _InnerConfig(budget=self.config.budget, passed=len(passed), lags=self.encoder.lags)
+        peaks = {"peaks": True, "lags": self.encoder.lags} if isinstance(self.encoder, Peaks) else {}
+        return spec, _InnerConfig(budget=self.config.budget, passed=len(passed), **peaks)
 
 
 def images_in(spec: FilterSpec) -> list[np.ndarray]:

@@ -16,6 +16,7 @@ from handrail.filters.encoded.training import embeddings, unexplained
 _MOST_SCANS, _MOST_BESIDE = 4, 12  # with more, too much would be left out of the model or too much put in
 _BLUR = 0.15  # readings this near to the nearest share in its place, so that the place seldom jumps
 _APPROACH, _ARRIVAL, _LEAST_APPROACHES = 0.8, 0.95, 10  # as shares of the way to the nearest logged reading
+_LEAST_SWING = 0.5  # of the readings' range: a peak that only moves along its scan is no approach
 _MOST_ARRIVALS = 0.5  # of the approaches to a thing that is avoided
 _SMOOTH, _WORTH_A_COLUMN = 0.95, 0.05  # of the steps; and of the variance of an output's changes
 
@@ -79,7 +80,7 @@ def peaks_of(log: Log, kept: np.ndarray, limited: list[int]) -> Peaks | None:
     varying = np.flatnonzero(np.ptp(sample, axis=0) > 0)
     runs = scans_in(sample, varying)
     beside = np.setdiff1d(varying, np.concatenate([[], *runs]))
-    sides = [(run, sign) for run in runs for sign in (1, -1) if _avoided((sign * obs[:, run]).max(1)[kept])]
+    sides = [(run, sign) for run in runs for sign in (1, -1) if _avoided(sign * obs[:, run][kept])]
     if not 0 < len(sides) <= _MOST_SCANS or len(beside) > _MOST_BESIDE:
         return None
     scans = []
@@ -116,9 +117,12 @@ def _movers(values: np.ndarray, outputs: np.ndarray, episode: np.ndarray) -> lis
     return chosen
 
 
-def _avoided(nearest: np.ndarray) -> bool:
+def _avoided(readings: np.ndarray) -> bool:
     """Whether most approaches turn back. Those to a goal, or to a wall that is followed by touch, go all the way."""
+    nearest = readings.max(1)
     least, most = nearest.min(), nearest.max()
+    if most - least < _LEAST_SWING * np.ptp(readings):
+        return False
     approaches, arrivals = (_entries(nearest, least, most, share) for share in (_APPROACH, _ARRIVAL))
     return approaches >= _LEAST_APPROACHES and arrivals < _MOST_ARRIVALS * approaches
 

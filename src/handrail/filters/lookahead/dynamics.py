@@ -65,7 +65,9 @@ class Dynamics(NamedTuple):
         span = _span(np.vstack([self.span, inputs[:, 1 : 1 + change.shape[1]]]))
         return self._replace(gram=self.gram + features.T @ features, moments=moments, span=span)._solved()
 
-    def refitted(self, experience: Experience, rounds: int, rng: np.random.Generator, *, lags: bool = True) -> tuple["Dynamics", np.ndarray]:
+    def refitted(
+        self, experience: Experience, rounds: int, rng: np.random.Generator, *, lags: bool = True
+    ) -> tuple["Dynamics", np.ndarray]:
         """With better features, and any lagged inputs that help; and its errors [N, columns] in order, standardised."""
         model = self._trained(experience, rounds, rng)
         if lags and (longer := model._with_memory(experience, rng)) is not model:

@@ -114,7 +114,7 @@ class Lookahead(StoredFilter):
             failures = self._failures(np.arange(logged := self.experience.size))
             explained = [self._edges.blame(state, retreat=False) for state in failures]
             rehearsal = self._rehearsal(errors)
-            self._faithful, wholly = rehearsal.faithful(clone, limited)
+            self._faithful, wholly = self._trust(rehearsal, limited)
             unexplained = len(explained) - self._faithful * sum(explained)
             self._account = Account(config.budget, len(explained) / logged, unexplained)
             strays = taken - clone.act(discrete=self.discrete)(torch.from_numpy(seen)).numpy()
@@ -252,6 +252,9 @@ class Lookahead(StoredFilter):
         """Returns its errors."""
         self._dynamics, errors = self._dynamics.refitted(self.experience, rounds, self._rng, lags=lags)
         return errors
+
+    def _trust(self, rehearsal: Rehearsal, limited: Sides | None) -> tuple[bool, bool]:
+        return rehearsal.faithful(self._clone, limited)
 
     def _rehearsal(self, errors: np.ndarray) -> Rehearsal:
         given = self._dynamics, errors, self.experience, self._edges, self._density
