@@ -146,7 +146,8 @@ class Encoded(StoredFilter):
 
     def load_state_dict(self, state: State) -> None:
         passed, parts, *rest = state["encoder"]
-        kind, part = (Peaks, Scan) if len(rest) == 1 else (Encoder, Stem)
+        kinds: Any = (Peaks, Scan) if len(rest) == 1 else (Encoder, Stem)
+        kind, part = kinds
         self.encoder, self.samples = kind(passed, [part(*each) for each in parts], *rest), state["samples"]
         if not hasattr(self, "inner"):  # guards may hold it already
             self.inner = _Inner(*self._inner_terms()[::-1])
