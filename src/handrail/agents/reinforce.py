@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -68,11 +69,22 @@ class Reinforce(Agent):
         log_prob, entropy, leak = self.policy.terms(logits, allowed, action)
         bonus = config.entropy_weight * config.fading(spent) * self._optimiser.pace  # a full one would undo a clone
         loss = config.leak_weight(batch) * leak - bonus * entropy
-        advantage = torch.from_numpy(returns)
+        advantage, improving = torch.from_numpy(returns), batch.logged and config.offline_temperature
         if config.baseline:
+            returns = self._one_step(batch, value.detach().numpy()) if improving else returns
             self._returns.observe(returns[:, None])
             advantage = torch.from_numpy(self._returns.standardise(returns)) - value
-            loss = loss + 0.5 * advantage**2
         credit = torch.from_numpy(config.credit(advantage.detach().numpy(), batch))
+        loss = loss + config.baseline * 0.5 * advantage**2 * (credit if improving else 1)
         self._optimiser.descend((loss - log_prob * credit).sum() / config.rows, spent)
         return {"entropy": entropy.mean().item(), "leak": leak.mean().item()}
+
+    def _one_step(self, batch: Trajectories, value: np.ndarray) -> np.ndarray:
+        """Offline, in place of the returns, which are those of a demonstrator who may wander.
+
+        The baseline weighs steps as the policy does, so its next value is the learner's own.
+        """
+        later = np.zeros(batch.live.shape)
+        later[batch.live] = self._returns.restore(value)
+        later = np.roll(later, -1, 0) * ~batch.ended
+        return (batch.reward + self._config.gamma * later)[batch.live].astype(np.float32)
