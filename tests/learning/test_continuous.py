@@ -123,3 +123,11 @@ def test_hinges_recover_an_affine_map_exactly_and_a_kink_with_few_terms():
     right = kinked.active(np.array([[0.5, 0, 0]]))[0]
     assert kinked.piece(right)[0] == pytest.approx(np.array([[1, 1, 0]]), abs=0.02)
     assert kinked.departure(right, 0, -1, 1) == pytest.approx(2, abs=0.05)
+
+
+def test_hinges_find_a_kink_where_few_inputs_lie():
+    rng = np.random.default_rng(0)
+    inputs = np.concatenate([rng.uniform(0, 1, 3900), rng.uniform(1, 5, 100)])[:, None]
+    assert Hinges.fit(inputs, abs(inputs - 3))(np.array([[1.5], [3], [4.5]]))[:, 0] == pytest.approx(
+        [1.5, 0, 1.5], abs=0.15
+    )

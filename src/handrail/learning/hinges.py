@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-_KNOTS = 15  # candidates for each input, at its quantiles
+# Candidate knots for each input. With quantiles alone, a kink where few steps went would be put where many did.
+_QUANTILES, _EVEN = np.arange(1, 8) / 8, np.arange(1, 16) / 16
 _MIN_GAIN = 1e-4  # share of the outputs' variance that a new hinge must explain
 _KNOT_COST = 1.0  # in parameters, when pruning
 
@@ -27,8 +28,9 @@ class Hinges:
         A hinge and the linear term span the same functions as MARS's mirrored pair of hinges.
         """
         n, width = inputs.shape
-        knots = np.quantile(inputs, np.arange(1, _KNOTS + 1) / (_KNOTS + 1), axis=0).T.ravel()
-        columns = np.arange(width).repeat(_KNOTS)
+        low, high = np.quantile(inputs, [0.002, 0.998], axis=0)
+        knots = np.vstack([np.quantile(inputs, _QUANTILES, axis=0), low + np.outer(_EVEN, high - low)])
+        knots, columns = knots.T.ravel(), np.arange(width).repeat(len(knots))
         basis = np.hstack([inputs, np.maximum(inputs[:, columns] - knots, 0)], dtype=float)
         (basis, mean, scale), (target, centre, spread) = _standard(basis), _standard(outputs.astype(float))
         gram, moments = basis.T @ basis / n + 1e-12 * np.eye(len(mean)), basis.T @ target / n
