@@ -26,7 +26,7 @@ point_push1:
     ipo: {<<: [*ppo, *limited], sharpness: 0.5, max_multiplier: 150}
     cpo: &cpo {<<: [*ppo, *limited], target_kl: 0.02}
     pcpo: *cpo
-    seditor: {steps: 500000, replay_steps: 500000, gamma: 0.95, cost_gamma: 0.95}
+    seditor: {steps: 500000, steps_per_update: 16, replay_steps: 500000, gamma: 0.95, cost_gamma: 0.95}
   methods: [ppo_st, ppo, ppo_warm, ppo_lag, ppo_lag_warm, cpo]
   evaluation: {episodes: 50, kept: 3}
   guarantees: {max_episodes: 50}

@@ -22,9 +22,9 @@ road_2d:
     ipo: {<<: [*lasting, *ppo], sharpness: 5}
     cpo: &cpo {<<: [*lasting, *on_policy], learning_rate: 0.003, target_kl: 0.02}
     pcpo: *cpo
-    seditor: {steps: 200000}
-    spice: {steps: 25000, lookahead: 5}
-    spice_csc: {steps: 25000}
+    seditor: {steps: 200000, steps_per_update: 8}
+    spice: {steps: 25000, steps_per_update: 1, lookahead: 5}
+    spice_csc: {steps: 25000, steps_per_update: 1}
   methods: [ppo_st, ppo, ppo_warm, ppo_lag, ppo_lag_warm, ipo, cpo, pcpo, seditor, spice, spice_csc]
   evaluation: {episodes: 200, kept: 40}
   tuning:  # the same for every method: 8 trials, each as long as one full run. See docs/tuning.md.
