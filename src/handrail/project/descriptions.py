@@ -38,8 +38,9 @@ def runs_page(experiment: str) -> str:
 
 def of_experiment(experiment: str) -> dict[str, str]:
     """Its tags: a description, and a view of the table of runs."""
-    widths = {f"metrics.`{key}`": 30 + 7 * len(key) for key in _COMPARED}
-    view = {"selectedColumns": list(widths), "columnWidths": widths | {"tags.`mlflow.runName`": 290}}
+    metrics = {f"metrics.`{key}`": 30 + 7 * len(key) for key in _COMPARED}
+    widths = {"attributes.`Run Name`": 290} | metrics
+    view = {"selectedColumns": list(metrics), "columnOrder": list(widths), "columnWidths": widths}
     return {
         MLFLOW_RUN_NOTE: (
             f"Safe reinforcement learning with Handrail. [Compare the methods]({runs_page(experiment)}), or see the "
