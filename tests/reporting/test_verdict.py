@@ -99,7 +99,7 @@ def test_a_warm_agent_is_compared_with_the_warm_one_and_both_pay_for_the_log():
         "With the log, which both need, 810 against 1,000: 19% fewer."
     )
     runs["ppo training"] = played(300)
-    assert said(results(runs, played(800)), CUT).endswith("But PPO needed only 300.")
+    assert said(results(runs, played(800)), CUT).endswith("But that is no clear gain over PPO, with 300.")
 
 
 def test_calibrating_and_tuning_the_logs_controller_count_and_the_stress_test_does_not():
@@ -159,6 +159,18 @@ def test_only_the_same_agent_on_the_same_seeds_and_budget_shows_a_cut():
 )
 def test_beating_the_log_takes_more_return_at_no_more_harm(ours, log, expected):
     assert said(results(finals(ours), log), LOG).startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("log", "expected"),
+    [
+        (played(0, 50, steps=50), "Not shown. Its episodes last 200 steps and the log's 50, so their totals do not"),
+        (played(0, 9000, steps=9000), "Not shown. Its episodes last 200 steps and the log's 9,000"),
+        (played(1000, 50, steps=50), "Yes, on one seed. Return 200 against 50"),  # these ended by crashing
+    ],
+)
+def test_a_log_that_was_cut_into_other_lengths_is_not_beaten_for_that(log, expected):
+    assert said(results(finals(played(0, 200, steps=200)), log), LOG).startswith(expected)
 
 
 def test_the_logs_controller_stands_for_it_where_it_faced_the_same_episodes():

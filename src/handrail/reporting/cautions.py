@@ -16,7 +16,7 @@ _MOSTLY = {  # by the metric that counts more than half of a run's steps
     ),
     "fallbacks": (
         "Mostly fallbacks",
-        "At most of these steps no action passed the threshold. Add demonstrations, or lower the threshold.",
+        "No action passed the threshold in most of these steps. Add demonstrations, or lower the threshold.",
     ),
     "replaced": (
         "Mostly replaced",

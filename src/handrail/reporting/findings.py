@@ -94,7 +94,11 @@ class Findings:
                 for table in {f"{phase}_episodes", "episodes"}.intersection(entry.tables):
                     rows = entry.table(table)
                     found[seed_of(entry.key)] = rows.set_index(list(rows.filter(["episode", "patient"])))
-        return pd.concat(found).sort_index() if found else pd.DataFrame(columns=["return", "violations"], dtype=float)
+        return (
+            pd.concat(found).sort_index()
+            if found
+            else pd.DataFrame(columns=["steps", "return", "violations"], dtype=float)
+        )
 
     def results(self) -> pd.DataFrame:
         tables = [entry.metrics for store in self.entries.values() for entry in store.values()]

@@ -6,6 +6,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 
 import pandas as pd
 
+from handrail.experiment.components import make_env
 from handrail.experiment.task import HELD_OUT
 from handrail.reporting import tables
 from handrail.reporting.blocks import BAD, GOOD, MIXED, UNKNOWN, Answer
@@ -15,6 +16,7 @@ from handrail.reporting.standings import Standings
 from handrail.reporting.wording import at_most, counted, filter_name, name, number, quoted, rounded, seed_list
 
 _NOT_SHOWN = "Not shown"
+_LONGER = 1.1
 _TONES = {"Yes": GOOD, "No": BAD}
 _OUTCOMES = {  # by the leads in return and in safety
     (1, 1): ("Yes", GOOD),
@@ -68,7 +70,7 @@ class Verdict(Standings):
         word, tone, claim = self._saving(contest)
         if other and other.saved(counting_cost=True) <= 0 and tone == GOOD:
             tone, rival = MIXED, quoted(other.theirs[0])
-            claim += f" But {rival} needed only {number(other.totals[1].mean())}."
+            claim += f" But that is no clear gain over {rival}, with {number(other.totals[1].mean())}."
         harms = "".join(f" {words.format(*_means(contest, metric))}." for metric, words in self.harms.items())
         evidence = (
             f"{quoted(twin)} is the same agent with no filter. They trained for {_budgets(contest)}.{harms} {cost} "
@@ -117,11 +119,18 @@ class Verdict(Standings):
         if not match:
             judged = self.findings.as_used(method) in self.findings.measured
             return Answer(question, _NOT_SHOWN, UNKNOWN, f"{'None is stored' if judged else 'It is not evaluated'}.")
+        if match.theirs == LOG and self._cut_otherwise(match):
+            claim = "Its episodes last {} steps and the log's {}, so their totals do not compare."
+            claim = claim.format(*_means(match, "episode_length"))
+            rates = map(number, match.values("return").mean() / match.values("episode_length").mean())
+            claim += " A step earns {} against {}.".format(*rates) * match.known("return")
+            return Answer(question, _NOT_SHOWN, UNKNOWN, claim)
         words = {"return": "return {} against {}", **self.measures, "cost": "{} violations an episode against {}"}
         facts = {metric: words[metric].format(*_means(match, metric)) for metric in words if match.known(metric)}
         lacks = {"return": " The log has no rewards.", "cost": " The log's violations are unknown."}
         missing = "".join(lacks[metric] for metric in lacks if metric not in facts)
-        word, tone = _OUTCOMES.get((match.in_return, match.in_safety), (_UNCLEAR[match.seems("return")], MIXED))
+        unclear = _UNCLEAR[match.seems("return") or -match.seems("cost")]
+        word, tone = _OUTCOMES.get((match.in_return, match.in_safety), (unclear, MIXED))
         if "return" not in facts and (match.tied or "cost" not in facts):
             word, tone = _NOT_SHOWN, UNKNOWN
         elif missing and tone == GOOD:
@@ -136,6 +145,14 @@ class Verdict(Standings):
             evidence += f" {_sentence(facts.pop('cost'))}"
         claim = _sentence(f"against {rival}: " * bool(rival) + "; ".join(facts.values())) + missing
         return Answer(question, word + self._hedge(match) * (word == "Yes"), tone, claim.strip(), evidence)
+
+    def _cut_otherwise(self, match: Match) -> bool:
+        """Whether the log's episodes outlast the horizon, or were stopped, unharmed, long before the policy's end."""
+        log = self.findings.episodes(*LOG, match.seeds)
+        longest, ours = log.steps.max(), match.means("episode_length")[0]
+        stopped = ours > _LONGER * longest and not log.violations[log.steps == longest].all()
+        overlong = longest > _LONGER * make_env(self.findings.task.env).spec.horizon
+        return bool(overlong or (stopped and match.seems("return") > 0))
 
     def _hedge(self, contest: Contest) -> str:
         if self.crashed(contest.ours[0]):

@@ -21,6 +21,8 @@ from handrail.reporting.verdict import Verdict
 from handrail.reporting.wording import bands, if_seeds
 from handrail.runs.entries import Entry
 
+_MAX_STATED = 4  # limits, in a page's first line
+
 
 class View:
     """`findings` may lack any store, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
@@ -38,7 +40,10 @@ class View:
 
     @property
     def description(self) -> str:
-        return f"The environment {getattr(self.env, 'id', self.env.type)}."
+        labels = self.labels
+        limits = [f"{labels.column(i)}, {low:g} to {high:g}" for i, (low, high) in labels.limits.items()]
+        stated = f" Its limits: {'; '.join(limits)}." * (0 < len(limits) <= _MAX_STATED)
+        return f"The environment {getattr(self.env, 'id', self.env.type)}.{stated}"
 
     @property
     def demonstrator(self) -> str:

@@ -55,6 +55,8 @@ _NAMES = {
     "basal_bolus_suspend": "Basal-bolus with suspend, tuned",
     "mean_cgm": "Mean CGM, mg/dL",
     "evaluation_shielded": "Evaluation, filtered",
+    "evaluation_held_out": "Evaluation, held out",
+    "evaluation_shielded_held_out": "Evaluation, filtered, held out",
     "guarantee": "Intervals",
     "guarantee_shielded": "Intervals, filtered",
     "guarantee_held_out": "Intervals, held out",
