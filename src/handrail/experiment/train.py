@@ -159,7 +159,7 @@ class _Offline(Stateful):
         self._rng = np.random.default_rng(derive_seed(seed, "offline"))
         self._rows, index = np.flatnonzero(demos.kept), actions.index(demos.action)  # of each step in the whole log
         self._action, self._last_action = demos.action if points else index, demos.before(index)
-        self._allowed = demos.allowed if np.shape(demos.allowed)[1:] == (actions.n,) else None
+        self._allowed = demos.allowed if demos.allowed is not None and demos.allowed.shape[1:] == (actions.n,) else None
 
     def collect(self, episodes: int, steps: int) -> Trajectories | None:
         demos = self._demos
