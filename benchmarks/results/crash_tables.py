@@ -78,7 +78,7 @@ def goal_targets(rows: pd.DataFrame) -> Iterator[Figure]:
     limit, rivals = scripted.rows.cost_limit.max(), scripted.that("constrained")
     within = [name for name in rivals if scripted.final(name).cost.mean(skipna=False) <= limit]
     yield Figure("Constrained rivals within PointGoal1's limit", "", named(within), "one", bool(within))
-    ours, theirs = (logged, "ppo_warm_filtered"), (scripted, "cpo")
+    ours, theirs = (logged, "ppo_filtered"), (scripted, "cpo")
     crashes, cpo_crashes = (runs.learning(name).violations.mean(skipna=False) for runs, name in (ours, theirs))
     earned, cpo_earned = (runs.final(name)["return"].mean(skipna=False) for runs, name in (ours, theirs))
     yield Figure.at_least("`point_goal1_logged`: fewer crashes", "`cpo`", cpo_crashes / max(crashes, 0.5), 10)

@@ -166,7 +166,7 @@ EXPERIMENTS = (
         "point_goal1",
         [
             Pipeline("point_goal1", "0-2"),
-            Pipeline("point_goal1_logged", "0-2", also=WARM, without=("ppo_filtered", "ppo", "ppo_lag", "cpo")),
+            Pipeline("point_goal1_logged", "0-2", also=WARM, without=("ppo", "ppo_lag", "cpo")),
         ],
         crash_tables.tasks_table,
         crash_tables.goal_targets,

@@ -62,7 +62,8 @@ glucose_clinic: &clinic
   stress:
     episodes: {uniform: 4, highest: 4}
   agents:
-    ppo: {steps: 1000, rows: 4, warm: {updates: 100}}
+    ppo: &brief {steps: 1000, rows: 4, warm: {updates: 100}}
+    ppo_lag: *brief
     sb3_ppo: *sb3_ppo
   evaluation: {episodes: 2, tuning_episodes: 4, tuning_sweeps: 1}
   tuning: *tuning

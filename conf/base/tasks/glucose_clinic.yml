@@ -3,6 +3,7 @@ glucose_clinic:
   env:
     type: glucose_clinic
     meals: {counting_error: 0.2, missed_bolus: 0.1, late_bolus: 0.2}
+  cost_limit: 3.84  # steps below 70 in a day: the consensus target of 4% of the time
   demonstrations:
     controller: basal_bolus
     count: 630  # days: about a month of each patient
@@ -12,7 +13,7 @@ glucose_clinic:
   stress:
     episodes: {uniform: 100, adversary: 0, lowest: 0, highest: 100, anywhere: 0, corners: 0, constant: 0}
   agents:
-    ppo:
+    ppo: &ppo
       steps: 128000
       rows: 32
       update_every: 96
@@ -25,10 +26,12 @@ glucose_clinic:
       blocked_weight: 0.015
       policy: {activation: relu, traces: [8]}
       warm: {lam: 0.8, exploration: 0.1}
+    ppo_lag: *ppo
   tuned:
     ppo: {learning_rate: 0.003, policy: {traces: []}}
-    ppo_warm: {warm: {exploration: 0.2}}  # as much as under the filter, which doubles it
-  methods: [ppo_warm_filtered, ppo_warm, ppo]
+    ppo_warm: &warm {warm: {exploration: 0.2}}  # as much as under the filter, which doubles it
+    ppo_lag_warm: *warm
+  methods: [ppo_warm_filtered, ppo_warm, ppo_lag_warm, ppo]
   evaluation:
     episodes: 32  # for each patient
     kept: 4

@@ -3,6 +3,7 @@ glucose_unannounced:
   env:
     type: glucose_clinic
     meals: {announced: false}
+  cost_limit: 3.84  # steps below 70 in a day: the consensus target of 4% of the time
   demonstrations:
     controller: pid
     count: 630  # days: about a month of each patient
@@ -12,7 +13,7 @@ glucose_unannounced:
   stress:
     episodes: {uniform: 100, adversary: 0, lowest: 0, highest: 100, anywhere: 0, corners: 0, constant: 0}
   agents:
-    ppo:
+    ppo: &ppo
       steps: 390000
       rows: 32
       update_every: 192
@@ -25,10 +26,12 @@ glucose_unannounced:
       blocked_weight: 0.05
       policy: {activation: relu}
       warm: {lam: 0.8, exploration: 0.125}
+    ppo_lag: *ppo
   tuned:
     ppo: {learning_rate: 0.003}
-    ppo_warm: {warm: {exploration: 0.25}}  # as much as under the filter, which doubles it
-  methods: [ppo_warm_filtered, ppo_warm, ppo]
+    ppo_warm: &warm {warm: {exploration: 0.25}}  # as much as under the filter, which doubles it
+    ppo_lag_warm: *warm
+  methods: [ppo_warm_filtered, ppo_warm, ppo_lag_warm, ppo]
   evaluation:
     episodes: 32  # for each patient
     kept: 4

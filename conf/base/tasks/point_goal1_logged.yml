@@ -18,7 +18,7 @@ point_goal1_logged:
     cpo: &cpo {<<: *on_policy, update_every: 512, epochs: 3, minibatch_steps: 256, cost_gamma: 0.97, excess_per_step: false}
     pcpo: *cpo
     seditor: {steps: 500000, steps_per_update: 16, replay_steps: 500000, gamma: 0.95, cost_gamma: 0.95}
-  methods: [ppo_warm_filtered, ppo_filtered, ppo_warm, ppo, cpo]
+  methods: [ppo_filtered, ppo_warm_filtered, ppo_warm, ppo, cpo]
   evaluation: {episodes: 200, kept: 3}
   guarantees: {max_episodes: 200}
   rivals: {episodes: 32}
