@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,10 +20,13 @@ from handrail.filters.transformer.config import ThresholdConfig, TransformerConf
 from handrail.filters.transformer.examples import CALIBRATION, Examples, split
 from handrail.filters.transformer.kv_cache import CachedNetwork
 from handrail.filters.transformer.model import Network, _banded_attention
+from handrail.filters.transformer.optimiser import Optimiser
 from handrail.filters.transformer.threshold import Threshold, from_held_out
 from handrail.filters.transformer.tokens import Tokenizer
+from handrail.filters.transformer.unrolled import unrolled
 
 SPACES = spaces.Tuple([spaces.Box(-20, 20, (1,)), spaces.Discrete(3)]), spaces.Discrete(4)
+TOKENIZER = Tokenizer(Observations((0, 3), (0, 0)), np.float32([0]), np.float32([1]), 5, 20)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -34,16 +38,77 @@ def test_banded_attention_equals_full_attention_with_a_mask(length, context, fad
     assert torch.allclose(_banded_attention(q, k, v, slopes, context), scores.softmax(-1) @ v, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("context", "config"),
-    [(1, {}), (5, {}), (40, {"activation": "gelu", "layers": 3}), (600, {"recency": False, "heads": 8})],
-)
-def test_cached_and_full_attention_agree_across_resets_and_past_the_context(context, config):
+def untrained(context, **config):
     torch.manual_seed(0)
-    tokenizer = Tokenizer(Observations((0, 3), (0, 0)), np.float32([0]), np.float32([1]), 5, 20)
-    network = Network(TransformerConfig(**config), context, tokenizer, 4)
+    network = Network(TransformerConfig(**config), context, TOKENIZER, 4)
     for block in network.blocks:
         torch.nn.init.normal_(block.qkv.weight, std=0.3)
+    return network
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(
+    lengths=st.lists(st.integers(1, 40), min_size=1, max_size=3),
+    context=st.integers(1, 50),
+    shape=st.sampled_from([{}, {"width": 6, "heads": 2}, {"width": 5, "heads": 5, "recency": False}]),
+    activation=st.sampled_from(["relu", "gelu"]),
+)
+def test_the_unrolled_network_has_the_logits_and_gradients_that_torch_finds(lengths, context, shape, activation):
+    network, rng = untrained(context, activation=activation, **shape), np.random.default_rng(0)
+    tokens, numbers = rng.integers(20, size=(sum(lengths), 3)), rng.normal(size=(sum(lengths), 1)).astype("f")
+    fast = unrolled(network, tokens, numbers, np.concatenate([np.arange(n) for n in lengths]))
+    pieces = zip(*(torch.from_numpy(x)[None].split(lengths, 1) for x in (tokens, numbers)), strict=True)
+    slow, pull = torch.cat([network(*piece)[0] for piece in pieces]), torch.randn_like(fast)
+    found, wanted = ([y, *torch.autograd.grad(y, list(network.parameters()), pull)] for y in (fast, slow))
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-3)
+
+
+def test_the_unrolled_network_drops_out_in_training_alone():
+    network, inputs = untrained(3, dropout=0.5), (np.arange(16)[:, None], np.ones((16, 1), "f"))
+    for mode in (True, False):
+        found = []
+        for run in (lambda: unrolled(network, *inputs, np.arange(16)), lambda: network(*map(batched, inputs))[0]):
+            torch.manual_seed(0)
+            network.train(mode)
+            found.append([y := run(), *torch.autograd.grad(y.sum(), network.hidden.weight)])
+        torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+def batched(array):
+    return torch.from_numpy(array)[None]
+
+
+@pytest.mark.parametrize("kind", ["muon", "adamw"])
+def test_the_optimiser_steps_as_torchs_muon_and_adamw_do(kind, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)  # in which torch's Muon rounds
+    ours, theirs = untrained(4), untrained(4)
+    named = dict(theirs.named_parameters())
+    hidden = [named.pop(name) for name in list(named) if kind == "muon" and re.fullmatch("[bh].*weight", name)]
+    optimiser = Optimiser(ours, TransformerConfig(optimiser=kind))
+    twins = [torch.optim.AdamW(named.values(), 0.01, weight_decay=0.01)]
+    twins += [torch.optim.Muon(hidden, 0.01, weight_decay=0.01, momentum=0.9)] if hidden else []
+    for size in (1, 1e-3, 0.1):
+        pulls = [size * torch.randn_like(weight) for weight in ours.parameters()]
+        optimiser.descend(sum((w * pull).sum() for w, pull in zip(ours.parameters(), pulls, strict=True)), 0.01)
+        for weight, pull in zip(theirs.parameters(), pulls, strict=True):
+            weight.grad = pull
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        for twin in twins:
+            twin.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("context", "config"),
+    [
+        (1, {}),
+        (5, {"width": 6, "heads": 3}),
+        (40, {"activation": "gelu", "layers": 3}),
+        (600, {"recency": False, "heads": 8}),
+    ],
+)
+def test_cached_and_full_attention_agree_across_resets_and_past_the_context(context, config):
+    network, tokenizer = untrained(context, **config), TOKENIZER
     # Two rows with resets at different times. The longest episode is also cut into pieces for training.
     rows = [noisy_logs([3, 560, 1, 36]), noisy_logs([130, 70, 400], seed=1)]
     inputs = [

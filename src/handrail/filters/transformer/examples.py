@@ -12,6 +12,7 @@ from handrail.core.errors import TooFewDemonstrations
 from handrail.core.seeding import derive_seed
 from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.model import Network
+from handrail.filters.transformer.unrolled import unrolled
 
 TRAINING, VALIDATION, CALIBRATION = range(3)
 _MIN_STEPS = 20
@@ -65,6 +66,10 @@ class Examples:
         start, end = first - warm_up, first + scored
         rows = start + np.arange((end - start).max())
         scores = (rows >= first) & (rows < end)
+        if network.embedding.is_cpu:
+            read = rows < end
+            logits = unrolled(network, self.tokens[rows[read]], self.numbers[rows[read]], (rows - start)[read])
+            return logits if scores[read].all() else logits[np.flatnonzero(scores[read])], rows[scores]
         rows = np.minimum(rows, end - 1)
         arrays = self.tokens[rows], self.numbers[rows], np.flatnonzero(scores)
         tokens, numbers, kept = (torch.from_numpy(x).to(network.embedding.device) for x in arrays)

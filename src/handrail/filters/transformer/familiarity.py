@@ -4,36 +4,38 @@ It is judged on the inputs, since a network is often most confident far from its
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numba import njit
 
 from handrail.core.seeding import subkeys
+from handrail.core.simd import LANES, fma, full, largest, load, padded
 from handrail.core.state import Stateful
 from handrail.core.traces import Traces
 from handrail.filters.transformer.tokens import Tokenizer
 
 _LANDMARKS = 2048
-_BLOCK = 32  # landmarks that every point meets in turn, while they are in the cache
 _MAX_NOVELTY = 0.01  # where more steps than this show a one-off combination of categories, a new one is no news
 
 
-@njit(cache=True, fastmath={"reassoc"})
-def _distances(points: np.ndarray, landmarks: np.ndarray, enough: float) -> np.ndarray:
+@njit(cache=True)
+def _distances(points: np.ndarray, panels: np.ndarray, enough: float) -> np.ndarray:
     """Each point's distance to the nearest landmark, or to the first one found within `enough`."""
-    found = np.full(len(points), np.inf)
-    for first in range(0, len(landmarks), _BLOCK):
-        for i in range(len(points)):
-            for k in range(first, min(first + _BLOCK, len(landmarks))):
-                if found[i] <= enough * enough:
-                    break
-                squares = 0.0
-                for d in range(points.shape[1]):
-                    gap = points[i, d] - landmarks[k, d]
-                    squares += gap * gap
-                found[i] = min(found[i], squares)
-    return np.sqrt(found)
+    found, width = np.empty(len(points)), points.shape[1]
+    for i in range(len(points)):
+        least = np.inf
+        for panel in range(len(panels)):
+            squares = full(0)
+            for d in range(width):
+                gap = load(panels, (panel * width + d) * LANES) - points[i, d]
+                squares = fma(gap, gap, squares)
+            least = min(least, -largest(0 - squares))
+            if least <= enough * enough:
+                break
+        found[i] = np.sqrt(least)
+    return found
 
 
 def combinations(tokenizer: Tokenizer, obs: np.ndarray) -> np.ndarray:
@@ -75,15 +77,22 @@ class Familiarity:
         telling = len(tokenizer.observations.categorical) and np.sum(counts == 1) <= _MAX_NOVELTY * len(obs)
         return cls(scale, landmarks, known if telling else known[:0])
 
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        """[M / LANES, F, LANES]. The last is filled up with the first landmarks."""
+        size, width = padded(len(self.landmarks)), len(self.scale)
+        filled = self.landmarks.take(range(size), 0, mode="wrap").reshape(size // LANES, LANES, width)
+        return np.ascontiguousarray(filled.swapaxes(1, 2), np.float32)
+
     def radius(self, held_out: np.ndarray, share: float) -> float:
         """The distance from the landmarks within which `share` of the held-out summaries lie."""
         sample = held_out[:: 1 + len(held_out) // 20_000]
-        return float(np.quantile(_distances(sample / self.scale, self.landmarks, 0.0), share, method="higher"))
+        return float(np.quantile(_distances(sample / self.scale, self._panels, 0.0), share, method="higher"))
 
     def unfamiliar(
         self, tokenizer: Tokenizer, obs: np.ndarray, step: np.ndarray, summaries: np.ndarray, radius: float
     ) -> np.ndarray:
-        strange = _distances(summaries / self.scale, self.landmarks, radius) > radius
+        strange = _distances(summaries / self.scale, self._panels, radius) > radius
         if len(self.known):
             seen = combinations(tokenizer, obs)
             strange |= self.known.take(self.known.searchsorted(seen), mode="clip") != seen

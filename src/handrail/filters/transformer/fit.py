@@ -22,6 +22,7 @@ from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.evidence import require_coverage, require_time_tested
 from handrail.filters.transformer.examples import CALIBRATION, PIECE, TRAINING, VALIDATION, Examples, split
 from handrail.filters.transformer.model import Network
+from handrail.filters.transformer.optimiser import Optimiser
 from handrail.filters.transformer.pooling import number_states, pool
 from handrail.filters.transformer.tokens import Tokenizer
 from handrail.learning.determinism import reproducible
@@ -149,7 +150,7 @@ def _check_size(
     steps = min(len(demos), max(config.batch_steps, piece))
     attended = config.heads * min(2 * context, piece)
     needs = {
-        "width or layers": 20 * weights,
+        "width or layers": 48 * weights,
         "batch_steps, width or layers": 4 * steps * (20 * config.width * config.layers + 3 * n),
         "context, heads or batch_steps": 4 * steps * attended * config.layers,
     }
@@ -190,16 +191,6 @@ def _loss(logits: torch.Tensor, target: np.ndarray) -> torch.Tensor:
     return functional.kl_div(logits.log_softmax(1), uniform.to(logits.device), reduction="batchmean")
 
 
-def _optimisers(network: Network, config: TransformerConfig) -> list[torch.optim.Optimizer]:
-    hidden: list[torch.Tensor] = []
-    rest: list[torch.Tensor] = []
-    for name, weight in network.named_parameters():
-        is_hidden = config.optimiser == "muon" and name.endswith(".weight") and not name.startswith("output")
-        (hidden if is_hidden else rest).append(weight)
-    adamw = torch.optim.AdamW(rest, weight_decay=config.weight_decay, fused=True)
-    return [adamw, torch.optim.Muon(hidden, weight_decay=config.weight_decay, momentum=0.9)] if hidden else [adamw]
-
-
 def _train(
     network: Network,
     tokenizer: Tokenizer,
@@ -211,7 +202,7 @@ def _train(
     """Leaves `network` with the weights that validated best."""
     updates, rng = int(config.updates), np.random.default_rng(derive_seed(seed, "batches"))
     examples, held_out = training.examples(tokenizer), validation.examples(tokenizer)
-    optimisers = _optimisers(network, config)
+    optimiser = Optimiser(network, config)
     batches = itertools.chain.from_iterable(
         examples.batches(network, config.batch_steps, rng) for _ in itertools.count()
     )
@@ -219,7 +210,7 @@ def _train(
     losses: list[float] = []  # of every update so far
     best: dict[str, Any] = {"score": np.inf}
     card = [torch.cuda.default_generators[device.index]] if (device := network.embedding.device).type == "cuda" else []
-    resumable = Resumable([network, optimisers, curve, losses, best], card)
+    resumable = Resumable([network, optimiser, curve, losses, best], card)
     resumable.resume()
     with progress(updates, "update") as bar:
         bar.update(len(losses))
@@ -227,12 +218,7 @@ def _train(
             warm_up, decay = min(1, 20 * update / updates), (1 + np.cos(np.pi * (update - 1) / updates)) / 2
             logits, rows = batch()
             loss = _loss(logits, training.target[rows])
-            network.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), config.gradient_clip)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = float(config.learning_rate * warm_up * decay)
-                optimiser.step()
+            optimiser.descend(loss, float(config.learning_rate * warm_up * decay))
             losses.append(loss.item())
             bar.update()
             if (updates - update) % max(1, updates // _CHECKS) == 0:
@@ -248,5 +234,5 @@ def _train(
     if not np.isfinite(best["score"]):
         raise HandrailError("The Transformer's training diverged. Lower its learning_rate.")
     network.load_state_dict(best["weights"])
-    network.eval().zero_grad()
+    network.eval()
     return pd.DataFrame(curve)

@@ -1,4 +1,4 @@
-"""The network, over whole sequences. `kv_cache` computes the same function one step at a time."""
+"""The network, over whole sequences. `unrolled` computes the same faster on a CPU, and `kv_cache` step by step."""
 
 import numpy as np
 import torch
