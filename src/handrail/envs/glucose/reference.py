@@ -8,6 +8,7 @@ import contextlib
 import io
 import warnings
 from datetime import datetime
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Simglucose:
                 sensor._params = sensor._params.copy()
                 sensor._params[["xi", "lambda"]] = 0.0
             patient = T1DPatient.withName(config.patient, init_state=state)
+            # Its equations read each parameter thousands of times a day, and a pandas Series took most of the time.
+            patient._params = SimpleNamespace(**patient._params)
             scenario = CustomScenario(datetime(2018, 1, 1), self._meals)
             self._envs[row] = T1DSimEnv(patient, sensor, InsulinPump.withName(config.pump), scenario)
             self._read(row, self._envs[row].reset())
