@@ -90,3 +90,11 @@ def test_the_search_keeps_a_push_whose_harm_is_rare_however_small_its_budget(see
     env, config = TASK.env.model_copy(update={"id": "Fuse-v0"}), TASK.stress.adversary
     config = config.model_copy(update={"search_episodes": 4})
     assert prepare_driver("constant", env, config, FixedMask([True] * 9), seed, "test", 200)[0].proposal == 1
+
+
+@pytest.mark.parametrize(("horizon", "episodes", "each"), [(200, 32, 8), (1000, 200, 16), (1000, 32, 3)])
+def test_the_search_is_cut_only_for_a_small_test_of_long_episodes(horizon, episodes, each):
+    env = TASK.env.model_copy(update={"id": "Fuse-v0", "horizon": horizon})
+    config = TASK.stress.adversary.model_copy(update={"search_episodes": 4})
+    _, search = prepare_driver("constant", env, config, FixedMask([True] * 9), 0, "test", episodes)
+    assert 3.5 * 9 * each < search.metrics["episodes"] <= 4 * 9 * each  # four rounds halve nine pushes to one

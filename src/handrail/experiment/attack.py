@@ -16,6 +16,7 @@ from handrail.experiment.play import Played
 from handrail.experiment.train import train
 
 _PUSH_ROWS = 64  # with fewer, the search would miss a push that the test itself would catch
+_PUSH_STEPS = 200 * _PUSH_ROWS  # fewer rows that take this many steps will do, if they are a third of the test's
 
 
 def prepare_driver(
@@ -29,7 +30,8 @@ def prepare_driver(
             return Anywhere(env.spec.actions.box, corners=driver == "corners"), None
         if driver == "bang_bang":
             return BangBang(env.spec.actions, env.spec.horizon), None
-    rows = max(config.search_episodes, min(episodes, _PUSH_ROWS) * (driver == "constant"))
+    enough = min(episodes, _PUSH_ROWS, max(episodes // 3, _PUSH_STEPS // env.spec.horizon))
+    rows = max(config.search_episodes, enough * (driver == "constant"))
     with opened(env_config, rows) as env:
         search = _Search(env, filter, config.nearness_weight, seed, f"{purpose}/{driver}")
         policy = search.worst_push() if driver == "constant" else search.adversary(env_config, config)
