@@ -105,7 +105,9 @@ def test_a_log_with_no_marks_is_judged_by_the_function_or_said_to_be_unchecked(t
     outcome = from_table(tmp_path, log, violation)
     metrics = outcome.metrics["demonstrator", "demonstration"]
     assert np.flatnonzero(outcome.demonstrations.whole.unsafe).tolist() == [30, 31][:found]
-    assert metrics["violations"] == found and ("unchecked" in metrics) == (not found)
+    counts = {name: value for name, value in metrics.items() if name.startswith(("violat", "unchecked"))}
+    assert counts == ({"violations": 2, "violating_episodes": 1} if found else {"unchecked": 1})
+    assert outcome.tables["episodes"].violations.isna().all() == (not found)
 
 
 def test_only_a_run_with_an_offline_method_needs_rewards(tmp_path):

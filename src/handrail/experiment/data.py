@@ -44,7 +44,10 @@ def _from_file(task: TaskConfig, spec: TaskSpec) -> Outcome:
     # A version 1 file only counts the steps that it left out.
     metrics["steps"] = max(metrics["steps"], len(demos) + sum(demos.dropped.values()))
     metrics["violations"] = max(metrics["violations"], demos.dropped.get("unsafe", 0))
-    metrics |= {"unchecked": 1} if is_unchecked(demos.whole, rule) else {}
+    if is_unchecked(demos.whole, rule):  # what shows in it is no count
+        seen, _ = metrics.pop("violations"), metrics.pop("violating_episodes")
+        metrics |= {"unchecked": 1} | ({"violations_seen": seen} if seen else {})
+        ledger = ledger.assign(violations=np.nan)
     return Outcome({("demonstrator", "demonstration"): metrics}, {"episodes": ledger}, demos)
 
 
