@@ -16,6 +16,7 @@ MODULES = (
     "scaling",
     "workers",
     "library",
+    "calls",
     "vectors",
     "devices",
 )

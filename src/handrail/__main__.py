@@ -17,7 +17,14 @@ def main() -> None:
     from kedro.framework.cli.project import run
     from kedro.framework.project import configure_project
 
-    configure_project("handrail")
+    start = run.callback
+    assert start
+
+    def configured(**options: object) -> None:
+        configure_project("handrail")  # it imports torch and MLflow, which --help and a misspelt option can do without
+        start(**options)
+
+    run.callback = configured
     run.epilog = "`handrail init` lays out an editable conf/ in this folder, with an example of your own task."
     run.main(prog_name="handrail")
 
