@@ -28,23 +28,16 @@ def job_seconds(folder: Path) -> pd.DataFrame:
     return table.pivot_table("seconds", "task", "stage", aggfunc="sum", sort=False, fill_value=0)
 
 
-def node_seconds(folder: Path) -> float:
-    """As kedro-viz recorded them."""
-    events = json.loads((folder / ".viz" / "kedro_pipeline_events.json").read_text())
-    return sum(event["duration"] for event in events if event["event"] == "after_node_run")
-
-
 def main(arguments: Sequence[str] = ()) -> list[Figure]:
     with scratch_project() as folder:
-        first, in_nodes, again = timed_run(folder, arguments), node_seconds(folder), timed_run(folder, arguments)
+        first, again = timed_run(folder, arguments), timed_run(folder, arguments)
         table = job_seconds(folder)
     print_table(
         ["Seconds in jobs", *table.columns], [(task, *(f"{x:.1f}" for x in row)) for task, row in table.iterrows()]
     )
     command = " ".join(["kedro run", *arguments])
     return [
-        Figure.at_most(f"`{command}`", "", first, 300, " s"),
-        Figure.at_most("Its time outside the nodes", "", 100 * (1 - in_nodes / first), 20, "%"),
+        Figure.at_most(f"`{command}`", "", first, 90, " s"),
         Figure.at_most("The same, with nothing to do", "", again, 15, " s"),
     ]
 

@@ -63,3 +63,13 @@ def grow():
     _HOARD.append(b"x" * 350_000_000)
     time.sleep(1.1)
     return os.getpid()
+
+
+def meet(folder):
+    """Returns once another process is here too."""
+    folder.mkdir(exist_ok=True)
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 120
+    while len(list(folder.iterdir())) < 2 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return os.getpid()

@@ -12,7 +12,7 @@ from kedro.config import AbstractConfigLoader
 from kedro.framework.context import KedroContext
 from kedro.framework.project import pipelines
 from kedro.framework.session import KedroSession
-from kedro.runner import AbstractRunner, ParallelRunner, ThreadRunner
+from kedro.runner import AbstractRunner, ParallelRunner, SequentialRunner, ThreadRunner
 from mlflow.exceptions import MlflowException
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from yaml import YAMLError
 from handrail.core.errors import HandrailError, unknown
 from handrail.project.disk import explanation, no_traceback_for_room, sole_run
 from handrail.project.folders import conf_of, packaged_conf
+from handrail.project.runner import OverlappingRunner
 from handrail.project.tasks import UserError, plans, session_conf
 from handrail.runs.fingerprint import refresh
 from handrail.runs.processes import dismiss_idle
@@ -74,6 +75,8 @@ class Session(KedroSession):
             dismiss_idle()  # they hold the modules as they were
         try:
             tasks = self._check(pipeline_names or ["__default__"], tags or (), runner)
+            if runner is None or type(runner) is SequentialRunner:
+                runner = OverlappingRunner(is_async=bool(runner and runner._is_async))
             # A task's relative paths start where the catalog's do.
             with chdir(self._project_path), sole_run(self._data_root(), tasks), no_traceback_for_room(self._data_root):
                 return super().run(pipeline_names=pipeline_names, tags=tags, runner=runner, **options)

@@ -6,13 +6,14 @@ import sys
 import threading
 import time
 import warnings
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future
 from typing import Any
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from handrail.core import threads
 from handrail.core.garbage import collect_seldom
+from handrail.runs import turns
 from handrail.runs.pool import Call, WorkerDied, attempt
 
 _IDLE_SECONDS = 300  # after which a worker gives its memory back
@@ -23,7 +24,7 @@ _idle: dict[tuple[str, ...], list[ProcessPoolExecutor]] = {}
 
 
 class Processes:
-    """A `Pool`. With one worker, or a lone call, it is made in this process."""
+    """A `Pool`. All that take turns share the workers. With one worker, or a lone call, it is made in this process."""
 
     def __init__(self, workers: int | None) -> None:
         # Loky replaces a worker that has grown by 300 MB. It does so between two calls, so nothing is lost.
@@ -36,15 +37,23 @@ class Processes:
         if place not in _idle:
             dismiss_idle()
         self._idle = _idle.setdefault(place, [])
+        self._refused = False  # the last call that was offered
+        if self._workers > 1:
+            turns.pause(self._has_room, self._busy)
+
+    def _has_room(self) -> bool:
+        return len(turns.awaited() | self._busy) < self._workers
 
     def offer(self, ticket: int, call: Call, waiting: int) -> bool:
-        if self._here or len(self._busy) == self._workers:
+        self._refused = bool(self._here) or not self._has_room()
+        if self._refused:
             return False
-        at_once = min(self._workers, len(self._busy) + waiting)
+        busy = turns.awaited() | self._busy
+        at_once = min(self._workers, len(busy) + waiting + turns.idle_others())
         if self._workers == 1 or (at_once == 1 and ticket == 0):
             self._here = ticket, call
             return True
-        line = min(set(range(self._workers)) - {line for _, line, _ in self._busy.values()})
+        line = min(set(range(self._workers)) - {line for _, line, _ in busy.values()})
         while True:
             executor = self._idle.pop() if self._idle else _start()
             try:
@@ -60,7 +69,8 @@ class Processes:
             (ticket, call), self._here = self._here, None
             return [(ticket, *attempt(call, self._cores))]
         ended = []
-        for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
+        turns.pause(lambda: any(map(Future.done, self._busy)) or (self._refused and self._has_room()), self._busy)
+        for future in list(filter(Future.done, self._busy)):
             ticket, _, executor = self._busy.pop(future)
             try:
                 result, seconds = future.result()
@@ -71,8 +81,8 @@ class Processes:
         return ended
 
     def close(self) -> None:
-        for _, _, executor in self._busy.values():
-            executor.shutdown(kill_workers=True)
+        while self._busy:
+            self._busy.popitem()[1][2].shutdown(kill_workers=True)
 
 
 def dismiss_idle() -> None:

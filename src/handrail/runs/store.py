@@ -136,7 +136,7 @@ class Store(Mapping[Key, Entry]):
     def lock(self) -> Iterator[None]:
         """Held while filling the store, so that two runs take turns. It first finishes what a killed run left."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.folder / ".lock"):
+        with FileLock(self.folder / ".lock", is_singleton=True):  # nodes of one run may fill it together
             for new in self._glob(f"{_NEW}*"):
                 if (new / MANIFEST).exists():  # it is written last
                     _swap_in(new)
