@@ -65,7 +65,7 @@ class _Pass:
                 x += y
                 self._blocks.append(back)
         logits, self._head = self._branch(x, network.hidden, [self._activate, self._drop], network.output)
-        return logits.T[: self._count]
+        return logits.T[: self._count].copy()
 
     @_quiet
     def backward(self, of_logits: np.ndarray) -> list[Tensor]:
