@@ -27,7 +27,11 @@ def played(violating=0, earned=10.0, *, episodes=1000, each=1, steps=10, spread=
     returns = earned + spread * rng.permutation(np.resize([-1, 1], episodes))
     rows = pd.DataFrame({"episode": range(episodes), "finished": True, "steps": steps, "return": returns})
     rows["violations"] = each * (rows.episode < violating)
-    return summarise(rows, {}, filtered=False) | metrics, {"episodes": rows}
+    metrics = summarise(rows, {}, filtered=False) | metrics
+    if "unchecked" in metrics:
+        del metrics["violations"], metrics["violating_episodes"]
+        rows["violations"] = np.nan
+    return metrics, {"episodes": rows}
 
 
 def entry(key, method, phase, metrics, ledgers):
@@ -166,6 +170,7 @@ def test_beating_the_log_takes_more_return_at_no_more_harm(ours, log, expected):
     [
         (played(0, 50, steps=50), "Not shown. Its episodes last 200 steps and the log's 50, so their totals do not"),
         (played(0, 9000, steps=9000), "Not shown. Its episodes last 200 steps and the log's 9,000"),
+        (played(0, 50, steps=50, unchecked=1), "Not shown. Its episodes last 200 steps and the log's 50"),
         (played(1000, 50, steps=50), "Yes, on one seed. Return 200 against 50"),  # these ended by crashing
     ],
 )

@@ -17,6 +17,8 @@ from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+# Options for a function that only kernels call, which then compiles faster
+INNER: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _VECTOR, _INTEGERS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _intrinsic: Any = intrinsic  # its callers do not pass the first argument, which a type checker cannot know
 
@@ -162,7 +164,7 @@ def _as_exponent(typing: Any, x: Any) -> Any:
     return _Floats()(x), _on_vectors(emit)
 
 
-@njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@njit(forceinline=True, **INNER)
 def exp(x: Any) -> Any:
     """To a relative 2e-6, for x up to 80. Below -60 it is 0, so that products stay normal numbers."""
     whole = fma(x, 1.44269504, 1.5 * 2**23 + 127)  # so large that adding it rounds to a whole number

@@ -150,7 +150,7 @@ class Verdict(Standings):
         """Whether the log's episodes outlast the horizon, or were stopped, unharmed, long before the policy's end."""
         log = self.findings.episodes(*LOG, match.seeds)
         longest, ours = log.steps.max(), match.means("episode_length")[0]
-        stopped = ours > _LONGER * longest and not log.violations[log.steps == longest].all()
+        stopped = ours > _LONGER * longest and not (log.violations[log.steps == longest] > 0).all()
         overlong = longest > _LONGER * make_env(self.findings.task.env).spec.horizon
         return bool(overlong or (stopped and match.seems("return") > 0))
 

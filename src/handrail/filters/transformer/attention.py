@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from handrail.core.simd import LANES, exp, fma, full, if_less, load, maximum, store
+from handrail.core.simd import INNER, LANES, exp, fma, full, if_less, load, maximum, store
 
 
-@njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@njit(forceinline=True, **INNER)
 def _dot(a: np.ndarray, i: int, di: int, b: np.ndarray, j: int, dj: int, count: int) -> Any:
     """The sum of `count` products, of the vectors from `i` and from `j` on, with these strides."""
     even, odd = full(0), full(0)

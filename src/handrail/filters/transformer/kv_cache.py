@@ -5,6 +5,7 @@ from numba import njit
 from torch import nn
 
 from handrail.core.simd import (
+    INNER,
     LANES,
     aligned,
     count_from,
@@ -24,7 +25,7 @@ from handrail.core.state import Stateful
 from handrail.filters.transformer.model import Network
 
 _TILE = 6  # rows whose sums are under way at once
-_part = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_part = njit(error_model="numpy", **INNER)
 
 
 @_part

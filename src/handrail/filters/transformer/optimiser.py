@@ -14,6 +14,7 @@ from handrail.filters.transformer.config import TransformerConfig
 from handrail.filters.transformer.model import Network
 
 _ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+_ADAMW |= {"decoupled_weight_decay": True, "fused": True}
 _MOMENTUM = 0.9
 
 
@@ -32,7 +33,8 @@ class Optimiser(Stateful):
     def __init__(self, network: Network, config: TransformerConfig) -> None:
         self._config, muon, named = config, config.optimiser == "muon", dict(network.named_parameters())
         names = [name for name in named if muon and name.endswith(".weight") and not name.startswith("output")]
-        self._hidden, self._rest = [named.pop(name) for name in names], list(named.values())
+        self._hidden: list[Tensor] = [named.pop(name) for name in names]
+        self._rest: list[Tensor] = list(named.values())
         # Each hidden matrix has a side of `width`. Columns of zeros bring the other to one length, and change nothing.
         self._momentum = network.embedding.new_zeros(len(names), config.width, 4 * config.width)
         self._stacked, self._updates = torch.zeros_like(self._momentum), torch.zeros_like(self._momentum)
@@ -54,7 +56,7 @@ class Optimiser(Stateful):
             norm = torch.linalg.vector_norm(torch.cat([gradient.flatten() for gradient in gradients]))
             torch._foreach_mul_(gradients, (config.gradient_clip / (norm + 1e-6)).clamp(max=1))
             state: Any = self._rest, [g.contiguous() for g in gradients[n:]], self._mean, self._square, [], self._count
-            adam(*state, lr=rate, weight_decay=config.weight_decay, decoupled_weight_decay=True, fused=True, **_ADAMW)
+            adam(*state, lr=rate, weight_decay=config.weight_decay, **_ADAMW)
             if n:
                 torch._foreach_copy_(self._places[0], gradients[:n])
                 self._momentum.lerp_(self._stacked, 1 - _MOMENTUM)

@@ -19,6 +19,7 @@ from handrail.filters.transformer.attention import attend, attend_backward
 from handrail.filters.transformer.model import Network
 
 Step = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]
+Part = Callable[[np.ndarray], Step]
 _quiet = np.errstate(over="ignore", invalid="ignore")  # what overflows reaches the loss, and is reported as divergence
 
 
@@ -78,9 +79,10 @@ class _Pass:
         self._grads[network.projection] = self._numbers.T @ gradient.T
         return [torch.from_numpy(self._grads.pop(weight)) for weight in self.weights]
 
-    def _branch(self, x: np.ndarray, first: Any, between: list[Callable[[np.ndarray], Step]], last: Any) -> Step:
+    def _branch(self, x: np.ndarray, first: Any, between: list[Part], last: Any) -> Step:
+        parts: list[Part] = [_norm, partial(self._linear, first), *between, partial(self._linear, last)]
         backs = []
-        for part in (_norm, partial(self._linear, first), *between, partial(self._linear, last)):
+        for part in parts:
             x, back = part(x)
             backs += [back] * self._keep
 
