@@ -106,7 +106,7 @@ mid_obstacle:
         multiplier: null
         multiplier_learning_rate: {low: 0.0001, high: 0.1, log: true}
       cpo: {gamma: *discounts, cost_gamma: *discounts, target_kl: null}
-      seditor: {<<: *ppo_space, multiplier: null}
+      seditor: {<<: *ppo_space, editor_learning_rate: {low: 0.00001, high: 0.001, log: true}, multiplier: null}
   # Its chapter 8. The limit on episodes is ours: it had one of six hours.
   guarantees: &thesis_guarantees {relative_error: 0.025, absolute_error: null, confidence: 0.95, max_episodes: 50000}
   agents:
@@ -151,7 +151,7 @@ mid_obstacle:
         update_every: 5
         steps_per_update: 80
         warm_up_steps: 10000
-        noise_steps: [1]
+        noise_spans: [1]
         replay_steps: 800000  # 50,000 for each row
         batch: 1024
         policy: {hidden: [256, 256, 256], activation: tanh}
@@ -176,7 +176,7 @@ mid_obstacle:
         steps_per_update: 1
         batch: 256
         warm_up_steps: 10000
-        noise_steps: [1]
+        noise_spans: [1]
         policy: {hidden: [256, 256], activation: relu}
         learning_rate: 0.0003
         critic_learning_rate: 0.0003

@@ -7,6 +7,7 @@ from handrail.agents.estimates import Estimator
 from handrail.agents.ppo import IpoConfig, LagrangianConfig, PpoConfig
 from handrail.agents.seditor import SeditorConfig, step_limit
 from handrail.agents.spice import SpiceConfig, SpiceCscConfig
+from handrail.core.errors import HandrailError
 from handrail.core.rollout import Rollout
 from handrail.envs.gridworld.env import GridworldConfig
 from handrail.envs.point.env import Point, PointConfig
@@ -132,6 +133,12 @@ def test_cost_has_a_discount_of_its_own():
 def test_an_edit_can_reach_any_action_and_stays_in_the_box():
     proposal, change = np.array([[1, 0.2, 0.5]]), np.array([[-1, 0.1, 0.9]])
     assert edit(proposal, change)[0].tolist() == pytest.approx([-1, 0.4, 1])
+
+
+@pytest.mark.parametrize("policy", [{"traces": [4]}, {"noise_steps": 4}, {"lidar": {}}, {"layer_norm": True}])
+def test_an_off_policy_agent_refuses_what_its_policy_would_ignore(policy):
+    with pytest.raises(HandrailError, match="only hidden and activation"):
+        SeditorConfig.parse({"policy": policy})
 
 
 def test_the_limit_for_a_step_is_the_thesiss():

@@ -72,11 +72,11 @@ def test_beta_draws_have_the_entropy_and_the_mean_of_torch_and_nearly_the_means_
     assert layer.bias.grad.tolist() == pytest.approx(expected.tolist(), rel=0.06)
 
 
-@pytest.mark.parametrize("noise_steps", [(1,), (1, 4, 16)])
+@pytest.mark.parametrize("noise_spans", [(1,), (1, 4, 16)])
 @pytest.mark.parametrize("kind", [SquashedPolicy, EditedPolicy])
-def test_the_rollout_draws_what_training_samples(kind, noise_steps):
+def test_the_rollout_draws_what_training_samples(kind, noise_spans):
     policy, obs, rng = made(kind), np.ones((4000, 1), np.float32), np.random.default_rng(0)
-    policy.noise_steps = noise_steps
+    policy.noise_spans = noise_spans
     if kind is SquashedPolicy:
         sampled = SquashedDraw(Chain(policy.network), obs, rng).point
     else:
@@ -86,10 +86,10 @@ def test_the_rollout_draws_what_training_samples(kind, noise_steps):
     assert abs(acted.mean() - sampled.mean()) < 0.05 and abs(acted.std() - sampled.std()) < 0.05
 
 
-@pytest.mark.parametrize(("noise_steps", "shared"), [((1,), [0, 0]), ((1, 4, 16, 64), [0.75, 0.5])])
-def test_lasting_noise_is_shared_by_steps_that_are_near(noise_steps, shared):
+@pytest.mark.parametrize(("noise_spans", "shared"), [((1,), [0, 0]), ((1, 4, 16, 64), [0.75, 0.5])])
+def test_lasting_noise_is_shared_by_steps_that_are_near(noise_spans, shared):
     policy, moment = made(SquashedPolicy), moment_of(np.zeros((4000, 1)))
-    policy.noise_steps = noise_steps
+    policy.noise_spans = noise_spans
     raw = [np.arctanh(policy.start(4000)(moment._replace(t=moment.t + t), None)[:, 0] / 2 - 2) for t in (0, 3, 4)]
     assert np.corrcoef(raw)[0, 1:] == pytest.approx(shared, abs=0.05)
 

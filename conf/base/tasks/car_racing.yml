@@ -40,3 +40,6 @@ car_racing:
       ipo: *costs
       cpo: *costs
       pcpo: *costs
+      seditor: *far
+      spice: *far
+      spice_csc: *far

@@ -39,3 +39,6 @@ mid_obstacle:
       ipo: *costs
       cpo: *costs
       pcpo: *costs
+      seditor: *far
+      spice: *far
+      spice_csc: *far

@@ -41,3 +41,6 @@ road_2d:
       ipo: *costs
       cpo: *costs
       pcpo: *costs
+      seditor: *far
+      spice: *far
+      spice_csc: *far

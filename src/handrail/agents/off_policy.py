@@ -18,6 +18,7 @@ from handrail.learning.critics import TwinCritics
 from handrail.learning.policy import PolicyConfig
 from handrail.learning.replay import Columns, Replay
 
+LEARNING_RATES = {"low": 1e-4, "high": 3e-3, "log": True}  # an actor's, for tuning
 _STEPS_AT_ONCE = 8192  # are drawn from the replay, for as many gradient steps as they serve
 
 
@@ -34,14 +35,14 @@ class OffPolicyConfig(NeuralConfig):
     warm_up_steps: NonNegativeInt = 10_000  # of uniform actions, with no learning
     # In training, the noise is a sum of draws that last so many steps. Noise that is all new at each step, (1,),
     # cancels before it has moved a plant with inertia.
-    noise_steps: tuple[StepCount, ...] = Field((1, 4, 16, 64), min_length=1, max_length=100)
+    noise_spans: tuple[StepCount, ...] = Field((1, 4, 16, 64), min_length=1, max_length=100)
     replay_steps: PositiveInt = 1_000_000
     steps_per_update: PositiveFloat = 1  # for each gradient step
     batch: PositiveInt = 64  # steps for SAC, and sequences for SEditor
 
     @model_validator(mode="after")
     def _plain_policy(self) -> Self:
-        if self.policy.traces or self.policy.clock or self.policy.shared or self.policy.layer_norm:
+        if self.policy.model_dump(exclude_defaults=True).keys() - {"hidden", "activation", "categories"}:
             raise ValueError("An off-policy agent's policy takes only hidden and activation: unset the rest.")
         return self
 
@@ -82,7 +83,7 @@ class OffPolicy(Agent):
         networks, self._rng = self.critics.networks, np.random.default_rng(int(torch.randint(2**62, ())))
         self._critic_optimiser = Optimiser(networks, config, networks, config.critic_learning_rate)
         self._statistics: dict[str, float] = {}
-        policy.warming_up, policy.noise_steps = config.warm_up_steps > 0, config.noise_steps
+        policy.warming_up, policy.noise_spans = config.warm_up_steps > 0, config.noise_spans
 
     @quiet_overflow
     def update(self, batch: Trajectories, spent: float) -> dict[str, float]:

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from handrail.agents.neural import ACTOR_RATES, CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser
-from handrail.agents.off_policy import OffPolicy, OffPolicyConfig
+from handrail.agents.neural import CRITIC_RATES, DISCOUNTS, MULTIPLIER_RATES, Optimiser
+from handrail.agents.off_policy import LEARNING_RATES, OffPolicy, OffPolicyConfig
 from handrail.core.config import Share
 from handrail.core.protocols import TaskSpec
 from handrail.core.sizes import Rows, StepCount
@@ -65,8 +65,8 @@ class Seditor(OffPolicy):
     search_space: ClassVar = {
         "gamma": DISCOUNTS,
         "cost_gamma": {"same_as": "gamma"},  # the original has one discount
-        "learning_rate": ACTOR_RATES,
-        "editor_learning_rate": ACTOR_RATES,
+        "learning_rate": LEARNING_RATES,
+        "editor_learning_rate": LEARNING_RATES,
         "critic_learning_rate": CRITIC_RATES,
         "multiplier_learning_rate": MULTIPLIER_RATES,
         "multiplier": {"low": 0.1, "high": 3, "log": True},  # on a short budget it stays near its start

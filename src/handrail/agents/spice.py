@@ -8,8 +8,8 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from handrail.agents.base import Agent, step_bytes
-from handrail.agents.neural import CRITIC_RATES
-from handrail.agents.off_policy import OffPolicyConfig
+from handrail.agents.neural import CRITIC_RATES, DISCOUNTS
+from handrail.agents.off_policy import LEARNING_RATES, OffPolicyConfig
 from handrail.agents.sac import Sac
 from handrail.core.protocols import TaskSpec
 from handrail.core.rollout import Rollout
@@ -71,8 +71,8 @@ class Spice(Agent):
     stateful: Names = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
     has_filter = True
     search_space: ClassVar = {
-        "gamma": {"low": 0.97, "high": 0.999},
-        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "gamma": DISCOUNTS,
+        "learning_rate": LEARNING_RATES,
         "critic_learning_rate": CRITIC_RATES,
         "target_rate": {"low": 0.005, "high": 0.1, "log": True},
     }

@@ -34,14 +34,14 @@ class BoundedPolicy(StoredPolicy):
         super().__init__(config, observations, actions, horizon)
         self.dims = len(actions.edges)
         self.warming_up = False  # while true, it acts uniformly at random
-        self.noise_steps: tuple[int, ...] = (1,)  # its noise is a sum of draws that last so long. It is not stored
+        self.noise_spans: tuple[int, ...] = (1,)  # its noise is a sum of draws that last so long. It is not stored
 
     def start(self, n_rows: int) -> Actor:
         choose = self._chooser()
 
         def act(moment: Moment, allowed: np.ndarray) -> np.ndarray:
-            n = len(self.noise_steps)
-            turns = (moment.t // steps * n + i for i, steps in enumerate(self.noise_steps))
+            n = len(self.noise_spans)
+            turns = (moment.t // steps * n + i for i, steps in enumerate(self.noise_spans))
             noise = np.sum([step_normals(moment.key, turn, 2 * self.dims) for turn in turns], 0) / math.sqrt(n)
             unit = 2 * ndtr(noise[:, : self.dims]) - 1 if self.warming_up else choose(moment.obs, noise)
             return self.actions.centre + self.actions.half_width * unit
