@@ -25,6 +25,31 @@ def nonsense(seen):
     return "stop" if seen.announced_g else np.nan
 
 
+def integrating(seen):
+    global integral
+    integral = seen.cgm_mg_dl
+
+
+def counting(steps=0):
+    def dose(seen):
+        nonlocal steps
+        steps += 1
+
+    return dose
+
+
+counter = counting()
+
+
+class Ramp:
+    def reset(self):
+        self.rate = 0.01
+
+    def __call__(self, seen):
+        self.rate += 0.001
+        return self.rate
+
+
 class Recorder:
     calls = []  # noqa: RUF012
 
@@ -96,6 +121,11 @@ def test_a_class_is_called_as_simglucose_calls_it_and_anew_for_each_episode():
     assert reward[:3] == pytest.approx([risk_diff(cgm[:n]) for n in (1, 2, 3)])
 
 
+def test_a_class_that_is_called_is_reset_too():
+    steps = judged(task(f"{HERE}:Ramp")).tables["evaluation_steps"]
+    assert steps.insulin_u[:2].tolist() == pytest.approx([0.165, 0.18], rel=1e-3)
+
+
 def test_a_class_takes_arguments_and_an_edit_to_it_redoes_only_the_evaluation():
     config = task({"type": "simglucose.controller.pid_ctrller:PIDController", "P": 1e-4, "target": 0})
     steps = judged(config).tables["evaluation_steps"]
@@ -109,6 +139,8 @@ def test_a_class_takes_arguments_and_an_edit_to_it_redoes_only_the_evaluation():
         ("nowhere:f", "mine", "Cannot import 'nowhere:f'"),
         (f"{HERE}:MEALS", "mine", "is no controller"),
         (f"{HERE}:nonsense", "mine", "gave nan .* in U/min"),
+        (f"{HERE}:integrating", "mine", "keeps 'integral' between calls"),
+        (f"{HERE}:counter", "mine", "keeps 'steps' between calls"),
         ({"type": f"{HERE}:Recorder", "gain": 2}, "mine", "Cannot make .*gain"),
         ({"type": f"{HERE}:half_again", "gain": 2}, "mine", "is not a class"),
         (f"{HERE}:half_again", "pid", "already a method's name"),

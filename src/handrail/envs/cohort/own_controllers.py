@@ -5,7 +5,8 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from inspect import signature
+from dis import get_instructions
+from inspect import isfunction, signature
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,6 +51,11 @@ class ControllerConfig(BaseModel):
                 f"{self.type} is no controller. Name a function of one argument that gives U/min, or a class or an "
                 "object with simglucose's policy(observation, reward, done, **info)."
             ) from None
+        if kept := _assigned_outside(controller):
+            raise ValueError(
+                f"{self.type} keeps {kept[0]!r} between calls, and all patients' episodes, which run side by side, "
+                "would share it. Keep it in a class with __call__(self, seen): each episode gets its own."
+            )
         return self
 
     def made(self) -> Any:
@@ -66,6 +72,16 @@ class ControllerConfig(BaseModel):
             raise HandrailError(
                 f"Cannot make {self.type} ({error}). Give its arguments as {{type: module:Class, name: value}}."
             ) from error
+
+
+def _assigned_outside(controller: Any) -> list[str]:
+    """The names that a function assigns as `global` or `nonlocal`."""
+    return [
+        step.argval
+        for step in (get_instructions(controller) if isfunction(controller) else ())
+        if step.opname == "STORE_GLOBAL"
+        or (step.opname == "STORE_DEREF" and step.argval in controller.__code__.co_freevars)
+    ]
 
 
 @dataclass(frozen=True)
@@ -93,6 +109,8 @@ class OwnController:
 
     def _begun(self, patient: str) -> _Dose:
         controller = self.config.made()
+        with suppress(NotImplementedError):  # that of simglucose's base class; a new controller needs none
+            getattr(controller, "reset", lambda: None)()
         return _Simglucose(controller, patient, self.env.step_minutes) if hasattr(controller, "policy") else controller
 
     def _rate(self, dose: _Dose, seen: Seen) -> float:
@@ -117,8 +135,6 @@ class _Simglucose:
     def __init__(self, controller: Any, patient: str, step_minutes: int) -> None:
         self._controller, self._patient, self._minutes = controller, patient, step_minutes
         self._time, self._risk = _MIDNIGHT, np.nan
-        with suppress(NotImplementedError):  # the base class's; a new controller needs none
-            getattr(controller, "reset", lambda: None)()
 
     def __call__(self, seen: Seen) -> Any:
         cgm, time, before = float(seen.cgm_mg_dl), self._time, self._risk
