@@ -125,8 +125,54 @@ def test_carelinks_automatic_insulin_is_no_bolus_and_replaces_the_programmed_rat
     lines = [line for line in text.replace("2024", "1961").splitlines() if dividers or not line.startswith("-")]
     summary = glucose_summary(written(tmp_path / "a.csv", "\n".join(lines)))
     row = summary.iloc[0]
-    assert any("1 day(s) have programmed rates" in note and "manual mode" in note for note in summary.attrs["notes"])
+    assert any("on 1 day(s) no row shows" in note for note in summary.attrs["notes"])
     assert row[["bolus_u", "basal_u", "daily_totals_u", "unspecified_u"]].tolist() == [3.5, 19.8, 19.5, 27]
+
+
+def test_carelinks_rates_count_beside_the_automatic_total_while_the_pump_is_in_manual_mode(tmp_path):
+    rows = [
+        "20;00:00:00;;;;;",
+        "20;00:00:00;1,0;;;;",
+        "20;05:59:20;;;;;",  # to automatic, just before the schedule's next rate
+        "20;06:00:00;2,0;;;;",
+        "20;08:14:31;;;;;",
+        "20;08:15:00;2,0;;;;",  # to manual, for 90 minutes that are not suspended
+        "20;09:00:00;0;;;;USER_SUSPEND",
+        "20;09:30:00;2,0;;;;NORMAL_PUMPING",
+        "20;10:15:00;;;;;",
+        "20;22:00:00;;;;SMARTGUARD EXIT: tone;",  # for 5 hours, across midnight
+        "21;00:00:00;;;;;",
+        "21;00:00:00;1,0;;;;",
+        "21;03:00:00;;4;CLOSED_LOOP_FOOD_BOLUS;;",
+        "21;12:00:00;;1;BOLUS_WIZARD;;",  # for half an hour
+        "21;12:30:00;;;;;",
+        "21;14:00:00;1,5;;;;",
+        "20;00:00:00;;10;CLOSED_LOOP_AUTO_INSULIN;;",
+        "21;00:00:00;;20;CLOSED_LOOP_AUTO_INSULIN;;",
+    ]
+    header = "Index;Date;Time;Basal Rate (U/h);Bolus Volume Delivered (U);Bolus Source;Alert;Suspend"
+    text = "\n".join([header, *(f"0;2024/05/{row}" for row in rows[::-1])])
+    summary = glucose_summary(written(tmp_path / "a.csv", text))
+    assert summary[["bolus_u", "basal_u"]].iloc[0].tolist() == pytest.approx([5, 30 + 3 + (4 + 3) + 0.5])
+    assert any("2 day(s) mix" in note for note in summary.attrs["notes"])
+
+
+def test_tidepools_csv_leaves_a_rate_of_zero_empty(tmp_path):
+    rows = [f"2024-05-20T{hour:02}:00:00Z,basal,automated,360,{rate},u" for hour, rate in ((0, 1), (6, ""))]
+    written(tmp_path / "Basal.csv", "\n".join(["time,type,deliveryType,duration,rate,uploadId", *rows]))
+    written(tmp_path / "BG Targets.csv", "time,type,basal,uploadId\n")
+    summary = glucose_summary(tmp_path)
+    assert (summary.basal_u.item(), summary.basal_days.item(), summary.attrs["notes"]) == (6, 0.5, [])
+
+
+def test_nightscouts_notes_and_negative_carbs_spoil_no_total(tmp_path):
+    notes = {1: "forgot my Lantus", 2: "more, as Tresiba wore off", 20: "20u Lantus", 10: "Levemir, left leg"}
+    rows = [{"eventType": "Correction Bolus", "insulin": units, "notes": text} for units, text in notes.items()]
+    rows += [{"eventType": "Note", "insulin": 8, "notes": "evening Lantus"}]
+    rows += [{"eventType": "Carb Correction", "carbs": grams} for grams in (40, -10)]
+    rows = [row | {"created_at": f"2024-05-20T0{hour}:00:00Z"} for hour, row in enumerate(rows)]
+    row = glucose_summary(written(tmp_path / "t.json", rows)).iloc[0]
+    assert row[["bolus_u", "long_acting_u", "carbs_g"]].tolist() == [3, 38, 40]
 
 
 def test_glookos_daily_total_stands_in_where_the_rates_are_lacking(tmp_path):
@@ -150,7 +196,7 @@ def test_nightscouts_profiles_and_switches_follow_one_another(tmp_path):
     profiles = [{"startDate": at(6), "defaultProfile": "B", "store": store}]
     profiles += [{"startDate": "2024-01-01T00:00:00Z", "defaultProfile": "A", "store": store}]
     switch = {"eventType": "Profile Switch", "duration": 60}
-    treatments = [switch | {"created_at": at(2), "profile": "B"}]
+    treatments = [switch | {"created_at": at(2), "profile": "b"}]
     treatments += [switch | {"created_at": at(3), "profileJson": json.dumps(profile((0, 4))), "percentage": 150}]
     entries = "\n".join(f'"{at(0)}"\t{1716163200000 + 300000 * n}\t100\t"Flat"\t"share2"' for n in range(84))
     lines = "\n".join(map(json.dumps, treatments))
@@ -178,6 +224,13 @@ def test_people_are_told_apart_by_their_headers_or_folders(tmp_path):
     assert summary.readings.to_dict() == {"P07": 288, "carelink": 576, "patient 1": 576}
     assert summary.bolus_u["carelink"] == summary.bolus_u["patient 1"]  # the pump's boluses, also in the sensor's diary
     assert set(glucose_summary(tmp_path, ZONE, show_names=True).index) == {"P07", "Ignatz Brandl", " ".join(NAME)}
+
+
+def test_nobody_is_called_by_a_file_that_spells_their_name_plainly_or_holds_a_serial_number(tmp_path):
+    text = devices.libreview(DIARY, tmp_path).read_text("utf-8-sig")
+    for file, name in (("libreview", "Al Roe"), ("JoseNunez_glucose", "José Núñez"), (SERIAL, "Bo Ek")):
+        (tmp_path / f"{file}.csv").write_text(text.replace(" ".join(NAME), name), "utf-8")
+    assert set(glucose_summary(tmp_path).index) == {"libreview", "patient 1", "patient 2"}
 
 
 @pytest.mark.parametrize(

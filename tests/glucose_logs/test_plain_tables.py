@@ -88,6 +88,26 @@ def test_a_low_survives_the_clocks_going_back(summary, zone, form, low):
     assert (row.readings, row.low_events, row.wear, row.below_54) == pytest.approx((48, 1, 100, 100 / 6))
 
 
+@pytest.mark.parametrize(
+    ("back", "swing", "form"),
+    [(58, 8, "as read"), (66, 60, "as read"), (357, 60, "as read"), (60, 8, "sorted"), (60, 60, "called UTC")],
+)
+def test_a_clock_that_is_put_back_by_hand_or_in_a_calm_night_loses_no_reading(summary, back, swing, form):
+    glucose = series((120 + swing * np.sin(np.arange(288) / 12)).round())
+    glucose.loc[150:, "time"] -= pd.Timedelta(minutes=back)
+    glucose = glucose if form == "as read" else glucose.sort_values("time")
+    row = summary(glucose=glucose.assign(time=glucose.time.dt.tz_localize("UTC" if form == "called UTC" else None)))
+    assert (row.readings, row.days) == pytest.approx((288, 1), abs=0.005)
+
+
+@pytest.mark.parametrize("rows", [8, 40])
+def test_an_upload_that_is_pasted_on_with_an_overlap_is_no_clock_change(summary, rows):
+    glucose = series((120 + 60 * np.sin(np.arange(288) / 30)).round())
+    again = glucose[150 - rows :].assign(time=glucose.time + pd.Timedelta(seconds=20))
+    row = summary(glucose=pd.concat([glucose[:150], again]))
+    assert (row.readings, row.days) == pytest.approx((288, 1), abs=0.005)
+
+
 def test_a_clock_that_is_put_forward_late_loses_no_reading(summary):
     glucose = pd.concat([series([100] * 48, "2024-03-31"), series([100] * 12, "2024-03-31 05:00")])
     row = summary("Europe/London", glucose=glucose)

@@ -48,7 +48,7 @@ def test_the_task_runs_on_the_logs_that_the_simulator_writes(unrun):
 
 def test_a_glucose_file_alone_gives_metrics_that_follow_the_file(unrun):
     times = pd.date_range("2024-01-20", periods=4, freq="5min").strftime("%d/%m/%Y %H:%M")
-    table, file = pd.DataFrame({"who": "<b>", "time": times, "value": [3.8, 3.9, 10.0, 7.0]}), unrun / "cgm.csv"
+    table, file = pd.DataFrame({"who": "<b>", "time": times, "value": [3.8, 3.9, 10.0, 7.0]}), unrun / f"{NAME[1]}.csv"
     source = f"{TASK}.logs.glucose"
     settings = (f"{source}.file={file}", f"{source}.unit=mmol/L", f"{source}.columns.patient=who")
     with pytest.raises(HandrailError, match="There is no file at"):
@@ -58,6 +58,8 @@ def test_a_glucose_file_alone_gives_metrics_that_follow_the_file(unrun):
     assert run(unrun, TASK, *settings) == {"demonstrations/0", "coverage/0"}
     assert results(unrun, TASK).set_index("metric").value["tir"] == 75
     assert all(words in report(unrun) for words in ("no filter was fitted", "Below 3.9", "&lt;b&gt;"))
+    kept = filter(Path.is_file, (unrun / "data").rglob("*"))
+    assert [file for file in kept if NAME[1].encode() in file.read_bytes()] == []
 
     table.assign(value=7.0).to_csv(file)
     with pytest.raises(HandrailError, match=f"stale: it was made with other {TASK}.logs"):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import numpy as np
@@ -225,14 +226,15 @@ def _at_most(length: int, name: str) -> str:
     return name if len(name) <= length else f"{name[: length - 17]}_{digest(name)}"
 
 
-def _flattened(config: BaseModel, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _flattened(config: BaseModel, prefix: str = "", plain: Any = None) -> Iterator[tuple[str, str]]:
     """Dotted keys and their values as text. A mapping stays one value, since MLflow may refuse a user's keys."""
-    plain = config.model_dump(mode="json")
+    plain = config.model_dump(mode="json") | (plain or {})  # a section may withhold what its parts would show
     for name, value in config:
+        shown = plain.get(name, value)
         if isinstance(value, BaseModel):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from _flattened(value, f"{prefix}{name}.", shown)
         else:
-            yield prefix + name, (value if isinstance(value, str) else json.dumps(plain[name]))[:MAX_PARAM_VAL_LENGTH]
+            yield prefix + name, (shown if isinstance(value, str) else json.dumps(shown))[:MAX_PARAM_VAL_LENGTH]
 
 
 def _curves(entry: Entry) -> Iterator[pd.DataFrame]:

@@ -11,9 +11,10 @@ from handrail.logs.glucose.times import offsets
 
 _COMPLETE = 0.9  # of a day, or of its total, for its rates to be taken as all there were
 _MIXED = (
-    "basal: {} day(s) have programmed rates beside an automatic total. The export does not time the pump's modes, so "
-    "only the total counts, and any basal given in manual mode on those days is missing."
+    "basal: {} day(s) mix the pump's modes. The programmed rates are added to the automatic total for the time in "
+    "manual mode, which is inferred from the other rows."
 )
+_UNTIMED = "basal: on {} day(s) no row shows when the pump was in manual mode, so only its automatic total counts."
 
 
 def delivered(records: Records, hold_minutes: float, notes: Notes) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -23,9 +24,10 @@ def delivered(records: Records, hold_minutes: float, notes: Notes) -> tuple[pd.D
     """
     spans = _recorded(records, max(hold_minutes, DAY_MINUTES))
     if "schedule" in records and len(spans):
-        planned = _planned(records["schedule"], spans)
+        planned = _planned(records["schedule"], spans, notes)
         records = records | {"basal": pd.concat([planned, records.get("basal")])}
-    basal, temp, suspend = (_Layer(records.get(kind), hold_minutes) for kind in ("basal", "temp", "suspend"))
+    layers = [_Layer(records.get(kind), hold_minutes) for kind in ("basal", "temp", "suspend", "manual")]
+    basal, temp, suspend, manual = layers
     # A pump that starts a temporary rate is running, though its resumption may not be logged.
     running = np.append(temp.start[(temp.value > 0) & (temp.end > temp.start)], np.inf)
     resumed = running[np.searchsorted(running, suspend.start + 1)]
@@ -35,7 +37,7 @@ def delivered(records: Records, hold_minutes: float, notes: Notes) -> tuple[pd.D
     daily = daily.sort_values(["minute", "value"]).drop_duplicates("minute", keep="last")
     midnights = np.column_stack([daily.minute, daily.minute + DAY_MINUTES])
 
-    edges = [edge for layer in (basal, temp, suspend) for edge in (layer.start, layer.end)]
+    edges = [edge for layer in layers for edge in (layer.start, layer.end)]
     minute = np.unique(np.concatenate([*edges, spans.ravel(), midnights.ravel()]).round(6))
     minute = minute[np.isfinite(minute)]
     inside = minute + 1e-6
@@ -45,15 +47,22 @@ def delivered(records: Records, hold_minutes: float, notes: Notes) -> tuple[pd.D
     rate[suspend.at(inside, suspend.value) == 1] = 0
     rate[np.searchsorted(spans.ravel(), inside) % 2 == 0] = np.nan
 
-    units, known = (np.diff(total_until(minute, x, midnights))[:, 0] for x in (rate / 60, ~np.isnan(rate)))
+    mode = manual.at(inside, manual.value)
+    units, known, manual_u, automatic_minutes = (
+        np.diff(total_until(minute, x, midnights))[:, 0]
+        for x in (rate / 60, ~np.isnan(rate), mode * rate / 60, mode == 0)
+    )
     lacking = (known < _COMPLETE * DAY_MINUTES) & (units < _COMPLETE * daily.value)
     if "long_acting" in records:  # the total may be of those injections
         lacking &= np.diff(np.searchsorted(records["long_acting"].minute, midnights))[:, 0] == 0
-    used = (lacking | daily.automatic.astype(bool)).to_numpy()
+    automatic, timed = daily.automatic.to_numpy(bool), automatic_minutes > 0
+    used = lacking.to_numpy() | automatic
+    daily = daily.assign(value=daily.value + (manual_u := manual_u * automatic * timed))
     for start, end in midnights[used]:
         rate[slice(*np.searchsorted(inside, [start, end]))] = np.nan
     notes.add(used, "basal: {} day(s) have only the pump's total, which counts in the sums but has no times.")
-    notes.add(daily.automatic.astype(bool) & (units > 0), _MIXED)
+    notes.add(manual_u > 0, _MIXED)
+    notes.add(automatic & ~timed & (units > 0), _UNTIMED)
     changes = ~((rate == np.roll(rate, 1)) | (np.isnan(rate) & np.isnan(np.roll(rate, 1))))
     return pd.DataFrame({"minute": minute, "value": rate})[changes], daily[used]
 
@@ -101,14 +110,16 @@ def _recorded(records: Records, silence_minutes: float) -> np.ndarray:
     )
 
 
-def _planned(rows: pd.DataFrame, spans: np.ndarray) -> pd.DataFrame:
+def _planned(rows: pd.DataFrame, spans: np.ndarray, notes: Notes) -> pd.DataFrame:
     """Schedules as basal rows. The latest profile or switch holds, and a switch that is over gives way to the last."""
     rows = rows.sort_values(["minute", "switch"], kind="stable")
     stored: dict[str, Any] = next(iter(rows.plans[~rows.switch.astype(bool)]), {})
     plans = []
     for row in rows.itertuples():
         stored = stored if row.switch else row.plans
-        rates, zone = row.plans.get("") or stored.get(row.plan) or next(iter(stored.values()), ((), None))
+        named = row.plans.get("") or stored.get(row.plan)
+        notes.add(not named and len(stored) > 1, "basal: {} row(s) name none of the stored profiles. The first counts.")
+        rates, zone = named or next(iter(stored.values()), ((), None))
         plans.append((rates, zone or next((zone for _, zone in stored.values()), None), row.value, row.shift))
     times = [int(time + shift) for rates, _, _, shift in set(plans) for time, _ in rates]
     step = np.gcd.reduce([15, *times])  # time zones differ by quarters of an hour

@@ -13,6 +13,8 @@ from handrail.logs.glucose.times import offsets
 
 _LATE_MINUTES = 14 * DAY_MINUTES  # how long a device's clock may wait to be changed by hand
 _DIFFERS = 0.1  # as a share: two uploads of one reading are nearer than this
+_ROUNDING = 0.03  # and nearer than this, if only their rounding differs
+_MOST_HOURS = 12  # by which a traveller's clock is put back
 
 
 class Change(NamedTuple):
@@ -25,6 +27,8 @@ class Change(NamedTuple):
 
 def on_one_clock(records: Records, zone: str | None, notes: Notes) -> Records:
     """`minute` becomes an instant, and `clock` the local time. With no zone, written times are taken for UTC."""
+    if _only_called_utc(records):
+        records = {kind: rows.assign(offset=np.nan) for kind, rows in records.items()}
     plain = {kind: rows.offset.isna().to_numpy() for kind, rows in records.items()}
     written = np.concatenate([records[kind].minute[rows] for kind, rows in plain.items()])
     has_instants = not all(rows.all() for rows in plain.values())
@@ -61,6 +65,12 @@ def on_one_clock(records: Records, zone: str | None, notes: Notes) -> Records:
     return placed
 
 
+def _only_called_utc(records: Records) -> bool:
+    """UTC repeats no hour. A table that does so was made from a local clock, as if that were UTC."""
+    tables = all((rows.offset == 0).all() and not rows.repeats.any() for rows in records.values())
+    return tables and "glucose" in records and bool(_found(records["glucose"]))
+
+
 def _usual(clock: np.ndarray) -> float:
     gaps = np.diff(np.sort(clock))
     return float(np.median(gaps[gaps > 0.5])) if (gaps > 0.5).any() else 5.0
@@ -83,16 +93,21 @@ def _found(readings: pd.DataFrame) -> list[Change]:
 
 
 def _jumps(clock: np.ndarray, log_value: np.ndarray, usual: float) -> Iterator[Change]:
-    """Where a file's times, amid others, go back by about an hour and come again with other values."""
+    """Where a file's times, amid others, go back and come again with other values. A hand may set any time."""
     steps = np.diff(clock)
-    for at in np.flatnonzero((steps < -25) & (steps > -60)) if (steps < 0).sum() <= 1 + len(steps) / 100 else ():
+    runs_on = np.abs(np.diff(log_value)) < 2 * _DIFFERS  # as another patient's rows would not
+    jumps = (steps < -25) & ((steps > -60) | (runs_on & (steps > -60 * _MOST_HOURS)))
+    for at in np.flatnonzero(jumps) if (steps < 0).sum() <= 1 + len(steps) / 100 else ():
         start, end = clock[at + 1], clock[at]
         rows = np.flatnonzero((clock >= start) & (clock <= end))
         first, second = rows[rows <= at], rows[rows > at]
-        if min(len(first), len(second)) > 1 and len(rows) < len(clock):
-            apart = np.abs(log_value[second] - np.interp(clock[second], clock[first], log_value[first]))
-            if (apart[np.abs(clock[second, None] - clock[first]).min(1) <= usual / 2] > _DIFFERS).any():
-                yield Change(start, end + 0.01, 60)
+        back = max(end - start + usual, 60 * max(round((end - start + usual) / 60), 1))
+        sides = int(rows[0] > 0) + int(rows[-1] + 1 < len(clock))
+        if min(len(first), len(second)) > 1 and sides >= min(round(back / 60), 2):
+            away = np.abs(clock[second, None] - clock[first])
+            apart = np.abs(log_value[second] - log_value[first[away.argmin(1)]])
+            if _no_copies(apart[away.min(1) <= usual / 2], back / 60):
+                yield Change(start, end + 0.01, back)
 
 
 def _doubled(clock: np.ndarray, log_value: np.ndarray, usual: float) -> Iterator[Change]:
@@ -100,12 +115,18 @@ def _doubled(clock: np.ndarray, log_value: np.ndarray, usual: float) -> Iterator
     tie = _tie(usual)
     pairs = np.flatnonzero(np.diff(clock) <= tie)
     for run in np.split(pairs, np.flatnonzero(np.diff(clock[pairs]) > 3.5 * usual) + 1):
-        if len(run) > 2 and (np.abs(log_value[run] - log_value[run + 1]) > _DIFFERS).any():
+        if len(run) > 2:
             start, end = clock[run[0]], clock[run[-1] + 1]
             hours = round((end - start + usual) / 60)
             sides = int(run[0] > 0) + int(run[-1] + 2 < len(clock))
-            if 1 <= hours <= 12 and abs(end - start + usual - 60 * hours) <= 1.5 * usual and sides >= min(hours, 2):
+            whole = 1 <= hours <= _MOST_HOURS and abs(end - start + usual - 60 * hours) <= 1.5 * usual
+            if whole and sides >= min(hours, 2) and _no_copies(np.abs(log_value[run] - log_value[run + 1]), hours):
                 yield Change(start - tie, max(end + 0.01, start + 60 * hours - tie), 60 * hours)
+
+
+def _no_copies(apart: np.ndarray, hours: float) -> bool:
+    """Glucose may hardly move in one hour of a night, so there anything beyond rounding tells."""
+    return bool((apart > (_ROUNDING if hours < 1.5 else _DIFFERS)).any())
 
 
 def _expected(written: np.ndarray, sensed: np.ndarray, found: list[Change], zone: str) -> list[Change]:

@@ -27,9 +27,10 @@ Kind = Literal[
     "temp",  # U/h in place of the basal rate, until the next or for `minutes`; if `relative`, a multiple of it
     "suspend",  # 1 stops all basal insulin, and 0 resumes it
     "daily_basal",  # U on the row's day: of use where the rates are lacking or, if `automatic`, in their place
+    "manual",  # 1 from when the rates are given beside an automatic total, and 0 from when they are not
 ]
 AMOUNTS: tuple[Kind, ...] = ("bolus", "long_acting", "unspecified", "carbs")
-RATES: tuple[Kind, ...] = ("basal", "schedule", "temp", "suspend", "daily_basal")
+RATES: tuple[Kind, ...] = ("basal", "schedule", "temp", "suspend", "daily_basal", "manual")
 Records = dict[Kind, pd.DataFrame]
 
 LOW_MG_DL, HIGH_MG_DL = 39, 401
@@ -71,6 +72,7 @@ class Export:
         self.layout = ""
         self.owner = ""  # the name in the header
         self.code = ""  # a pseudonym there
+        self.serials: set[str] = set()  # whatever else may be a device's number
         self.zone: str | None = None
         self.repeats = False  # whether equal rows, seconds apart, are one event that was uploaded twice
         self.parts: dict[Kind, list[pd.DataFrame]] = defaultdict(list)
@@ -171,7 +173,9 @@ class Export:
             value * size < 20, "glucose: {} reading(s) are below any sensor's range. They are kept, and count as lows."
         )
         value = np.select([low, high], [LOW_MG_DL / size, HIGH_MG_DL / size], value)
-        self.add("glucose", sheet, column, value, mg_dl=size, device=sheet.text(device).factorize()[0])
+        codes, devices = sheet.text(device).factorize()
+        self.serials |= {*devices, *(cell for row in sheet.title for cell in row)}
+        self.add("glucose", sheet, column, value, mg_dl=size, device=codes)
 
     def segments(
         self, sheet: Sheet, column: str | None, rate: np.ndarray, minutes: np.ndarray, kind: str | None

@@ -1,4 +1,4 @@
-"""Whose each file is, and what to call them without repeating a name from a header."""
+"""Whose each file is, and what to call them without repeating a name or a serial number from a file."""
 
 import re
 import unicodedata
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from handrail.core.errors import HandrailError
 from handrail.logs.glucose.export import Export
+from handrail.logs.glucose.sheets import bare
 from handrail.logs.glucose.sources import ONLY_PATIENT
 
 _NOBODY = re.compile(r"redact|anonym|remov|unknown|de.?ident|^(x+|n ?a|name|patient|participant|subject|user)$")
+_SERIAL = re.compile(r"(?=.*\d).{6}")
 _PARTS = re.compile(r"(insulin|manual)[ _]data|train(ing)?|test(ing)?", re.IGNORECASE)  # folders within one export
 
 
@@ -68,7 +70,8 @@ def by_person(files: list[tuple[Path, str, Export]], show_names: bool) -> dict[s
         if len(hosts := beside if beside and not person.identity else hosts) == 1:
             hosts[0].files += people.pop(key).files
 
-    private = {word for _, _, export in files for word in _words(export.owner) if len(word) > 1}
+    private = {bare(word) for _, _, export in files for word in _words(export.owner) if len(word) > 1}
+    private |= {word for _, _, export in files for word in _words(" ".join(export.serials)) if _SERIAL.match(word)}
     named: dict[str, list[Export]] = {}
     for number, person in enumerate(people.values(), 1):
         exports, place = [export for _, export in person.files], min(person.places)
@@ -77,7 +80,7 @@ def by_person(files: list[tuple[Path, str, Export]], show_names: bool) -> dict[s
         choices = [
             *(tidy(export.owner) for export in exports if show_names),
             *(export.code for export in exports),
-            ONLY_PATIENT if len(people) == 1 else "" if any(word in own.casefold() for word in private) else own,
+            ONLY_PATIENT if len(people) == 1 else "" if any(word in bare(own) for word in private) else own,
             f"{ONLY_PATIENT} {number}",
         ]
         named[next(name for name in choices if name and name not in named)] = exports

@@ -78,18 +78,19 @@ class Sheet:
     def says(self, column: str | None, pattern: str) -> np.ndarray:
         """Whether each cell holds the pattern, whatever its case and accents."""
         codes, words = self.text(column).factorize()
-        return np.array([bool(re.search(pattern, _bare(word))) for word in words], bool)[codes]
+        return np.array([bool(re.search(pattern, bare(word))) for word in words], bool)[codes]
 
     def kinds(self, column: str | None) -> np.ndarray:
         """Each cell as `says` sees it."""
         codes, words = self.text(column).factorize()
-        return np.array([_bare(word) for word in words], str)[codes]
+        return np.array([bare(word) for word in words], str)[codes]
 
     def fault(self, row: int, column: str | None, problem: str) -> HandrailError:
         return HandrailError(f"{self.where(int(self.at[row]))}, column {column!r}: {problem}")
 
 
-def _bare(word: str) -> str:
+def bare(word: str) -> str:
+    """Without case and accents."""
     letters = unicodedata.normalize("NFKD", word.casefold())
     return " ".join("".join(x for x in letters if unicodedata.category(x) not in ("Mn", "Cf")).split()).rstrip(".")
 
@@ -185,8 +186,8 @@ def _likeness(cells: list[str], wanted: Sequence[str]) -> tuple[int, ...]:
 def _of_text(data: bytes, wanted: Sequence[str], word: str) -> Iterator[Sheet]:
     """A later line that begins as the header does starts a section, whose columns join the others by name."""
     added = 0
-    if bare := _BARE_ENTRIES.match(data):
-        data, added = bare[1].join([b"dateString", b"date", b"sgv", b"direction", b"device\n"]) + data, 1
+    if headless := _BARE_ENTRIES.match(data):
+        data, added = headless[1].join([b"dateString", b"date", b"sgv", b"direction", b"device\n"]) + data, 1
     top = [line[:10_000] for line in islice(io.BytesIO(data), HEADER_WITHIN_LINES)]
     lines = [(at, separator) for at, line in enumerate(top) for separator in SEPARATORS if separator.encode() in line]
     if not lines:
@@ -200,7 +201,7 @@ def _of_text(data: bytes, wanted: Sequence[str], word: str) -> Iterator[Sheet]:
     tables, numbers, line, spelt = [], [], at + 1 - added, dict[str, str]()
     for begin, end in pairwise([*starts, len(data) + 1]):
         table, found = _section(data[begin : end - 1], separator, line, word)
-        keys = [re.sub(r"[\W_]", "", _bare(name)) for name in table.column_names]
+        keys = [re.sub(r"[\W_]", "", bare(name)) for name in table.column_names]
         tables.append(table.rename_columns(list(map(spelt.get, keys, table.column_names))))
         spelt = dict(zip(keys, table.column_names, strict=True)) | spelt
         numbers.append(found)

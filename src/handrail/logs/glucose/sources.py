@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import PositiveFloat, field_serializer, field_validator, model_validator
+from pydantic import PositiveFloat, SerializerFunctionWrapHandler, field_serializer, field_validator, model_validator
 
 from handrail.core.config import Config
 from handrail.core.errors import HandrailError
@@ -125,6 +125,10 @@ class Sources(Config):
         if self.show_names or exports is None:
             return exports
         return dict.fromkeys(exports, _WITHHELD) if isinstance(exports, dict) else _WITHHELD
+
+    @field_serializer(*ROLES, mode="wrap")
+    def _without_path(self, source: Source | None, dump: SerializerFunctionWrapHandler) -> Any:
+        return dump(source) if self.show_names or source is None else dump(source) | {"file": _WITHHELD}
 
     @field_validator("time_zone", mode="before")
     @classmethod

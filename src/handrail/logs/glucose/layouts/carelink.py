@@ -24,7 +24,10 @@ def read(sheet: Sheet, export: Export) -> bool:
     export.notes.add(sheet.filled(find("^bg_reading")), METER)
     export.notes.add(sheet.filled(exchanges), PORTIONS)
     pumped = sheet.filled(bolus, selected, rate, temp, suspend, grams) | sheet.says(marker, "^(insulin|meal):")
-    sheet = export.dated(sheet[pumped | sheet.filled(glucose)], date, time)
+    sensed = sheet.filled(glucose)
+    if sheet.says(find("^bolus_source"), "auto_insulin").any():
+        _modes(sheet[~sensed & sheet.filled(date)], export, date, time)
+    sheet = export.dated(sheet[pumped | sensed], date, time)
     end = np.max(sheet.minutes + _CYCLE_MINUTES * (sensed := sheet.filled(glucose)), initial=-np.inf)
     export.glucose(sheet[sensed], glucose)
 
@@ -39,6 +42,29 @@ def read(sheet: Sheet, export: Export) -> bool:
     export.add("suspend", states, suspend, ~states.says(suspend, "normal|resume"), minutes=end - states.minutes)
     _boluses(sheet[sheet.filled(bolus, selected)], export, bolus, end)
     return True
+
+
+def _modes(sheet: Sheet, export: Export, date: str, time: str) -> None:
+    """The programmed rates are logged in either mode, and no column says which is on, so the traces must serve.
+
+    A change of mode leaves a row with nothing but its time. After one to manual, the rate is logged again at the
+    next whole minute. Each mode has boluses of its own, and only manual has temporary rates and suspensions for lows.
+    """
+    find, source = sheet.find, sheet.find("^bolus_source")
+    sheet = export.dated(sheet[~sheet.says(source, "auto_insulin")], date, time)
+    second = np.round(60 * sheet.minutes)
+    sparse = [name for name in sheet.header if not sheet.filled(name).all()]
+    blank = ~sheet.filled(source, *sparse) & (second % (60 * DAY_MINUTES) > 0)
+    again = sheet.filled(find("^basal_rate")) & (second % 60 == 0) & (second % 1800 > 0)  # not the schedule's own
+    automatic = blank | sheet.says(source, "closed_loop")
+    manual = (
+        (again & np.isin(second, 60 * (second[blank] // 60 + 1)))
+        | (sheet.filled(source) & ~automatic)
+        | sheet.filled(find("^temp_basal_amount"))
+        | sheet.says(find("^suspend$"), "low")
+        | sheet.says(find("^al(ert|arm)$"), "(smartguard|auto mode) exit")
+    )
+    export.add("manual", sheet[manual | automatic], source, manual[manual | automatic], minutes=np.inf)
 
 
 def _rates(sheet: Sheet, export: Export, rate: str | None, temp: str | None, end: float) -> None:

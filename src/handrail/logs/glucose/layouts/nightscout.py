@@ -10,10 +10,11 @@ import numpy as np
 from pydantic_core import from_json
 
 from handrail.logs.glucose.export import LONG_ACTING, LONG_BRANDS, LOW_MG_DL, METER, Export
-from handrail.logs.glucose.sheets import Sheet
+from handrail.logs.glucose.sheets import Sheet, bare
 
 _ENTRY_TIMES = ("date", "dateString", "sysTime", "mills")
 _OTHER_TIMES = ("created_at", "timestamp", "mills", "date")
+_NOTED = f"long.acting|{LONG_BRANDS}"
 
 
 def read(sheet: Sheet, export: Export) -> bool:
@@ -66,13 +67,16 @@ def _treatments(sheet: Sheet, export: Export) -> None:
     slow = doses.says("isBasalInsulin", "true") | doses.says("eventType", "basal")
     for column in ("insulinType", "insulinInjections", "eventType"):
         slow |= doses.says(column, LONG_ACTING)
-    slow |= doses.says("notes", f"long.acting|{LONG_BRANDS}")
+    # A bolus's note may speak of another dose, as in "forgot my Lantus".
+    slow |= doses.says("notes", rf"^[\W\d]*((u|ie|units?|of|basal)\W+)*({_NOTED})")
+    slow |= doses.says("notes", _NOTED) & ~doses.says("eventType", "bolus|smb")
     export.add("long_acting", doses[slow], "insulin")
     doses = doses[~slow]
     spread = np.where(doses.says("eventType", "combo"), np.nan, export.numbers(doses, "duration"))
     export.add("bolus", doses, "insulin", minutes=spread)
     meals = sheet[sheet.filled("carbs")]
-    export.add("carbs", meals[~meals.says("isFPU", "true")], "carbs")  # those stand for fat and protein
+    export.notes.add(undone := meals.says("carbs", "^-"), "meals: {} negative row(s) skipped: they correct a loop.")
+    export.add("carbs", meals[~undone & ~meals.says("isFPU", "true")], "carbs")  # those stand for fat and protein
 
     rows, minutes = of("Combo Bolus")  # its `insulin` is the part given at once
     export.add("bolus", rows, "relative", export.numbers(rows, "relative") * minutes / 60, minutes=minutes)
@@ -99,7 +103,7 @@ def _treatments(sheet: Sheet, export: Export) -> None:
         np.nan_to_num(share, nan=1),
         minutes=np.where(minutes > 0, minutes, np.inf),
         plans=plans,
-        plan=rows.text("profile"),
+        plan=rows.kinds("profile"),
         shift=60 * hours,
         switch=True,
     )
@@ -107,9 +111,9 @@ def _treatments(sheet: Sheet, export: Export) -> None:
 
 def _profiles(sheet: Sheet, export: Export) -> None:
     plans = [_plan(sheet, at, text, "store") for at, text in enumerate(sheet.text("store"))]
-    names = sheet.text("defaultProfile")
+    names = sheet.kinds("defaultProfile")
     export.add("schedule", sheet, "store", 1, minutes=np.inf, plans=plans, plan=names, shift=0.0, switch=False)
-    export.zone = plans[-1].get(names.iloc[-1], ((), None))[1]
+    export.zone = plans[-1].get(names[-1], ((), None))[1]
 
 
 def _plan(sheet: Sheet, row: int, text: str, column: str) -> dict[str, Any]:
@@ -124,7 +128,7 @@ def _plan(sheet: Sheet, row: int, text: str, column: str) -> dict[str, Any]:
     try:
         store = from_json(text or "{}")
         return {
-            name: (
+            bare(name): (
                 tuple(sorted((start(e), float(e["value"])) for e in profile["basal"])),
                 _zone(profile.get("timezone")),
             )

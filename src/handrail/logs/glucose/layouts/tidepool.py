@@ -15,7 +15,8 @@ def read(sheet: Sheet, export: Export) -> bool:
     find = sheet.find
     kind, time = find("^(tidepool_.*_)?type$"), find("^(zulu_)?time$")
     own = find("^(tidepool_|upload_?id|device_?(id|time)|timezone_?offset|units|delivery_?type|sub_?type|normal)")
-    if not (kind and time and own and sheet.says(kind, f"^({'|'.join(_TYPES)}|smbg|upload|device.+|pump.+)$").any()):
+    typed = sheet.says(kind, f"^({'|'.join(_TYPES)}|smbg|upload|device.+|pump.+)$").any()
+    if not (kind and time and own and (typed or find("^upload_?id"))):
         return False
     if sheet.filled(find("^exporterror$")).any():
         raise sheet.fault(len(sheet) - 1, "exportError", "the export is incomplete. Export a shorter range of dates.")
@@ -44,8 +45,8 @@ def _add(kind: str, rows: Sheet, export: Export) -> None:
         if duration == "duration" and np.any(minutes > _MOST_MINUTES):
             minutes = minutes / 60_000
         if kind == "basal":
-            rate = find("^rate$")
-            export.segments(rows, rate, export.numbers(rows, rate), minutes, find("^delivery_?type"))
+            rate = np.nan_to_num(export.numbers(rows, column := find("^rate$")))  # its CSV leaves out every 0
+            export.segments(rows, column, rate if column else rate * np.nan, minutes, find("^delivery_?type"))
         else:
             export.add("bolus", rows, find("^normal$"))
             export.add("bolus", rows, find("^extended$"), minutes=minutes)
