@@ -28,6 +28,11 @@ def test_one_task_file_is_a_whole_project_whose_default_run_is_that_task(loaded)
     assert {node.namespace for node in pipelines["__default__"].nodes} == {"mine"} and "glucose" in pipelines
 
 
+def test_overrides_are_read_in_a_folder_with_no_base(loaded):
+    config = loaded({"local/parameters.yml": "gridworld: {env: {horizon: 9}}"})
+    assert config["parameters"]["gridworld"]["env"].items() >= {"horizon": 9, "rows": 5}.items()
+
+
 def test_a_key_of_the_folder_replaces_the_package_s_whole_and_mlflow_s_are_merged(loaded):
     files = {
         "base/tasks/glucose.yml": "glucose: {env: {type: glucose}}",

@@ -15,4 +15,9 @@ def packaged_conf() -> Path:
 def conf_of(folder: Path) -> Path:
     """The `conf` of the project that holds `folder`, or of the folder itself, or else the default one."""
     own = (find_kedro_project(folder) or folder) / "conf"
-    return own if (own / "base").is_dir() else packaged_conf()
+    return own if is_conf(own) else packaged_conf()
+
+
+def is_conf(folder: Path) -> bool:
+    """Overrides alone will do, since whatever `base` lacks comes from the package."""
+    return (folder / "base").is_dir() or (folder / "local").is_dir()

@@ -20,7 +20,7 @@ from yaml import YAMLError
 
 from handrail.core.errors import HandrailError, unknown
 from handrail.project.disk import explanation, no_traceback_for_room, sole_run
-from handrail.project.folders import conf_of, packaged_conf
+from handrail.project.folders import conf_of, is_conf, packaged_conf
 from handrail.project.runner import OverlappingRunner
 from handrail.project.tasks import UserError, plans, session_conf
 from handrail.runs.fingerprint import refresh
@@ -34,7 +34,7 @@ class Session(KedroSession):
     def __init__(self, *args: Any, conf_source: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._conf = Path(conf_source).resolve() if conf_source else conf_of(self._project_path)
-        if not (self._conf / "base").is_dir():
+        if not is_conf(self._conf):
             raise UserError(f"{self._conf} has no folder `base`. `handrail init` lays one out.")
         self._conf_source = str(self._conf)
         self._checked: dict[str, Any] = {}  # the run uses the settings that were checked, and reads them once
