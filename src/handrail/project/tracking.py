@@ -131,10 +131,10 @@ def _introduce(run: Run, pipeline: Pipeline, seeds: str) -> None:
 def _withholding(
     logged: dict[str, Any], keys: Collection[str], wholly: Collection[str] = ()
 ) -> Generator[None, Any, Any]:
-    """Hides the paths of devices' exports, which are named after patients, while kedro-mlflow's hook copies them."""
+    """Hides the settings of glucose logs, whose files are named after patients, while kedro-mlflow copies them."""
 
     def without(value: Any) -> Any:
-        return {k: without(v) for k, v in value.items() if k != "exports"} if isinstance(value, dict) else value
+        return {k: without(v) for k, v in value.items() if k != "logs"} if isinstance(value, dict) else value
 
     whole = {key: logged[key] for key in keys if key in logged}
     logged |= without(whole)
