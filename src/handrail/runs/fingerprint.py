@@ -71,7 +71,11 @@ def refresh() -> bool:
     invalidate_caches()
     theirs = {name: module for name, module in _modules.items() if module and not _is_own(name)}
     edited = {name for name, m in theirs.items() if locate(name) != m.path or m.path.read_bytes() != m.source}
-    packages = {name.partition(".")[0] for name in (theirs if edited else ()) if edited & imported(name).keys()}
+    users, found = set[str](), edited
+    while found:
+        users |= found
+        found = {name for name, module in theirs.items() if name not in users and module.imports & found}
+    packages = {name.partition(".")[0] for name in users}
     for name, module in list(_modules.items()):
         if not module:
             del _modules[name]
