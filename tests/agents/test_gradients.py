@@ -58,7 +58,8 @@ def test_ppos_gradient_is_that_of_its_loss(layers, continuous, monkeypatch):
     inputs, allowed, proposed, old, advantage, target, cost_advantage, cost_target = map(torch.from_numpy, steps[:8])
     outputs, value = policy(inputs)
     log_prob, entropy, leak = terms = slow_terms(policy, outputs, allowed, proposed)
-    ratio, advantage = (log_prob - old).exp(), (advantage - 2 * cost_advantage) / 3
+    ratio, advantage = (log_prob - old).exp(), advantage - 2 * cost_advantage
+    advantage = (advantage - advantage.mean()) / advantage.std(correction=0)
     loss = policy_loss(terms, old, advantage, clip=0.2, bonus=0.15, blocked_weight=0.7)
     errors = (value - target) ** 2 + (estimator._cost_critic(inputs)[:, 0] - cost_target) ** 2
     expected = torch.autograd.grad(loss + 0.5 * errors.mean(), weights)

@@ -22,6 +22,7 @@ point_push1:
       entropy_weight: 0
       blocked_weight: 0.1
       policy: {lidar: {sectors: 16}, noise_steps: 8}
+      greedy_when_trained: false  # a motor saturates so early that the mean drives unlike the draws
     ppo_lag: {<<: [*ppo, &limited {cost_gamma: 0.98, recent_episodes: 128}], multiplier: 100, multiplier_learning_rate: 3}
     ipo: {<<: [*ppo, *limited], sharpness: 0.5, max_multiplier: 150}
     cpo: &cpo {<<: [*ppo, *limited], target_kl: 0.02}
