@@ -25,7 +25,7 @@ glucose_clinic:
       entropy_weight: 0
       blocked_weight: 0.015
       policy: {activation: relu, traces: [8]}
-      warm: {lam: 0.8, exploration: 0.1}
+      warm: {lam: 0.8, exploration: 0.1, reach: 1}
     ppo_lag: *ppo
   tuned:
     ppo: {learning_rate: 0.003, policy: {traces: []}}

@@ -25,7 +25,7 @@ glucose_unannounced:
       entropy_weight: 0
       blocked_weight: 0.05
       policy: {activation: relu}
-      warm: {lam: 0.8, exploration: 0.125}
+      warm: {lam: 0.8, exploration: 0.125, reach: 1}
     ppo_lag: *ppo
   tuned:
     ppo: {learning_rate: 0.003}

@@ -103,8 +103,8 @@ class Estimator(Stateful):
         return Chain(self._cost_critic)
 
     def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
-        config, start = self._config, WarmStart(self._config.warm, self.policy, log)
-        start.clone(guarded=guarded)
+        config, start = self._config, WarmStart(self._config.warm, self.policy, log, guarded=guarded)
+        start.clone()
         self._lam = config.warm.lam
         scaled, least = config.standardise is True, float(config.value_target != "gae")  # the least discount
         start.value(

@@ -54,8 +54,8 @@ class Reinforce(Agent):
         self._returns = Normalizer(1, 1)
 
     def warm_start(self, log: Demonstrations, *, guarded: bool = False) -> None:
-        config, start = self._config, WarmStart(self._config.warm, self.policy, log)
-        start.clone(guarded=guarded)
+        config, start = self._config, WarmStart(self._config.warm, self.policy, log, guarded=guarded)
+        start.clone()
         start.value(self.policy.value_network, start.reward, self._returns, config.gamma, go_on=False)
         self._optimiser.pace = config.warm.pace
 

@@ -20,7 +20,7 @@ from handrail.learning.normalizer import Normalizer
 from handrail.learning.policy import NeuralPolicy
 
 MAX_STEPS = 200_000  # of a longer log, a sample of episodes is used
-_BATCH, _SWEEPS = 256, 4
+_BATCH, _SWEEPS, _FAR = 256, 4, 5
 _FITTING = NeuralConfig(type="", steps=1, learning_rate=3e-3, gradient_clip=1.0)
 WARM_SPACE: dict[str, Any] = {"warm.exploration": {"low": 0.02, "high": 0.6, "log": True}}
 
@@ -35,6 +35,9 @@ class WarmConfig(Config):
     # In place of the agent's. A critic fitted to a log takes hidden causes for the state's effects, so is trusted less.
     lam: Share = 0.99
     pace: PositiveFloat = 1.0  # times the agent's `learning_rate`
+    # Times the log's spread, as the unit of the networks' inputs, which otherwise saturate soon after leaving it.
+    # By default it is 5 where a filter keeps stated limits, since the agent then goes far, and 1 elsewhere.
+    reach: PositiveFloat | None = None
 
 
 class Lessons:
@@ -73,18 +76,20 @@ class Lessons:
 class WarmStart(Lessons):
     """Fits an agent's networks to a log, in place. Making one sets the policy's normaliser."""
 
-    def __init__(self, config: WarmConfig, policy: NeuralPolicy, demos: Demonstrations) -> None:
+    def __init__(self, config: WarmConfig, policy: NeuralPolicy, demos: Demonstrations, *, guarded: bool) -> None:
         super().__init__(demos := demos.check(policy.observations, policy.actions, annotations=False))
         self._config, self._policy, step = config, policy, demos.whole.step[self.rows]
+        self._exploration = config.exploration * (1 + guarded)
         last_action = np.roll(np.where(self.ended, -1, policy.actions.index(self.action)), 1)
         features = policy.features(1).advance(self.obs[:, None], step[:, None], last_action[:, None])[:, 0]
         policy.normalizer.observe(features[self.safe])
+        policy.normalizer.scale[: policy.normalizer.sums.shape[1]] *= config.reach or (_FAR if guarded else 1)
         policy.normalizer.frozen = True  # as it followed a wider spread of states, the clone's gains would fall
         self._inputs = policy.normalizer.standardise(features)
 
-    def clone(self, *, guarded: bool) -> None:
+    def clone(self) -> None:
         """By least squares for a Gaussian's mean, whose spread is then the clone's error; else by cross-entropy."""
-        policy, exploration = self._policy, self._config.exploration * (1 + guarded)
+        policy, exploration = self._policy, self._exploration
         inputs, action, actions = self._inputs[self.safe], self.action[self.safe], self._policy.actions
         actor = nn.Sequential(policy.trunk, policy.actor)
         if not isinstance(policy, GaussianPolicy):
