@@ -101,15 +101,17 @@ def test_an_agent_that_cannot_start_warm_is_refused(method):
         TaskConfig.parse({"env": {"type": "point"}, "methods": [method]})
 
 
-def test_it_explores_twice_as_widely_under_a_filter_with_limits():
+def test_it_explores_twice_as_widely_and_reads_five_times_as_far_under_a_filter_with_limits():
     def spread(filter, limits):
         env = Shortcut(8, True)
         env.spec = replace(env.spec, limits=limits)
         trained = train_in(env, config_of("ppo", steps=8), filter, 0, log=log_of(np.arange(50.0), -0.5, 1))
-        return trained.policy.actor.log_spread.exp().item()
+        return trained.policy.actor.log_spread.exp().item(), trained.policy.normalizer.scale.item()
 
     found = [spread(None, {0: (-1, 0)}), spread(AtMostZero(), {}), spread(AtMostZero(), {0: (-1, 0)})]
-    assert found == pytest.approx([0.15, 0.15, 0.3], abs=0.005)
+    spreads, scales = np.array(found).T
+    assert spreads == pytest.approx([0.15, 0.15, 0.3], abs=0.005)
+    assert scales == pytest.approx(np.arange(50).std() * np.array([1, 1, 5]))
 
 
 class AtMostZero:
