@@ -24,7 +24,6 @@ from handrail.filters.encoded.peaks import Peaks, Scan, peaks_of
 from handrail.filters.encoded.stems import stems_for
 from handrail.filters.encoded.training import FRAMES, Examples, embeddings, trained
 from handrail.filters.lookahead.controller import answers
-from handrail.filters.lookahead.edges import Sides
 from handrail.filters.lookahead.filter import MAX_COLUMNS, Lookahead, LookaheadConfig, refuse_if_short
 from handrail.filters.lookahead.rehearsal import Rehearsal
 from handrail.learning.determinism import reproducible
@@ -60,7 +59,7 @@ class _Inner(Lookahead):
     def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
         return super()._refit_model(rounds, lags=self.config.lags)
 
-    def _trust(self, rehearsal: Rehearsal, limited: Sides | None) -> tuple[bool, bool]:
+    def _trust(self, rehearsal: Rehearsal, limited: list[int]) -> tuple[bool, bool]:
         """A clone that sees only peaks cannot replay the log however good the model, so that is no test of it."""
         return (True, True) if self.config.peaks else super()._trust(rehearsal, limited)
 
@@ -96,7 +95,7 @@ class Encoded(StoredFilter):
         taken, found = choices.targets(whole.action), images_in(spec)
         sample = log.obs[rng.permutation(len(log))[:_SAMPLE]]
         self.samples = np.asarray(sample[:8], np.float32)
-        if not found and (peaks := peaks_of(whole, log.kept, _limited(spec))):
+        if not found and (peaks := peaks_of(whole, taken, log.kept, _limited(spec))):
             self.encoder = peaks
             obs, last = (peaks.columns(each, embeddings(peaks, each)) for each in (whole.obs, whole.last_obs))
             narrow = Demonstrations.cut(replace(whole, obs=obs, last_obs=last), log.kept)

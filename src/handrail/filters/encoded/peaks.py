@@ -7,6 +7,7 @@ Unlike a network's outputs they move by plain laws, so a model can foresee them,
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from handrail.core.logs import Log
 from handrail.filters.encoded.encoder import Relu, relu_in_place
@@ -19,6 +20,8 @@ _APPROACH, _ARRIVAL, _LEAST_APPROACHES = 0.8, 0.95, 10  # as shares of the way t
 _LEAST_SWING = 0.5  # of the readings' range: a peak that only moves along its scan is no approach
 _MOST_ARRIVALS = 0.5  # of the approaches to a thing that is avoided
 _SMOOTH, _WORTH_A_COLUMN = 0.95, 0.05  # of the steps; and of the variance of an output's changes
+_HEEDED, _MISSED = 0.04, 0.2  # gains: the least from the peaks when near, and the most from the columns left out
+_SPIKE = 0.25  # of a column's range
 
 
 class Scan(NamedTuple):
@@ -73,10 +76,11 @@ class Peaks(NamedTuple):
         return np.hstack([obs[:, self.passed], history], dtype=np.float32)
 
 
-def peaks_of(log: Log, kept: np.ndarray, limited: list[int]) -> Peaks | None:
-    """None unless a few scans are avoided, they explain most of the log's failures, and few columns are in no scan."""
+def peaks_of(log: Log, taken: np.ndarray, kept: np.ndarray, limited: list[int]) -> Peaks | None:
+    """None unless a few scans are avoided, and they explain the actions `taken` and most of the log's failures."""
     obs = np.asarray(log.obs)
-    sample = obs[:: 1 + len(obs) // 8192]
+    kept = kept & ~_spikes(obs)
+    sample = obs[kept][:: 1 + len(obs) // 8192]
     varying = np.flatnonzero(np.ptp(sample, axis=0) > 0)
     runs = scans_in(sample, varying)
     beside = np.setdiff1d(varying, np.concatenate([[], *runs]))
@@ -86,17 +90,35 @@ def peaks_of(log: Log, kept: np.ndarray, limited: list[int]) -> Peaks | None:
     scans = []
     for number, (run, sign) in enumerate(sides):
         readings, angles = sign * obs[:, run], 2 * np.pi * np.arange(len(run)) / len(run)
-        far, nearest = readings.min(), readings.max(1)[kept].max()
+        far, nearest = readings[kept].min(), readings.max(1)[kept].max()
         places = np.zeros((len(run), len(sides), 3), np.float32)
         places[:, number] = np.column_stack([np.ones(len(run)), np.cos(angles), np.sin(angles)])
         ends = np.array([[sign * far], [sign / (nearest - far)]], np.float32)
         scans.append(Scan(run, ends[0], ends[1], places.reshape(len(run), -1)))
     outputs = embeddings(Peaks(beside, scans, lags=False), obs)
     explained = outputs[log.unsafe, ::3].max(1) > _APPROACH
-    if not limited and 2 * explained.sum() < len(explained):
+    passed = np.union1d(beside[moving := _movers(obs[:, beside], outputs, log.episode)], limited).astype(np.int64)
+    others, near = obs[:, np.setdiff1d(beside, passed)], kept & (outputs[:, ::3].max(1) > _APPROACH - 0.2)
+    known = np.hstack([outputs, obs[:, passed], np.roll(taken, 1, 0)])
+    heeded = _gain(taken[near], obs[near][:, beside], outputs[near]) > _HEEDED
+    if 2 * explained.sum() < len(explained) or not heeded or _gain(taken[kept], known[kept], others[kept]) > _MISSED:
         return None
-    moving = beside[_movers(obs[:, beside], outputs, log.episode)]
-    return Peaks(np.union1d(moving, limited).astype(np.int64), scans, lags=not len(moving))
+    return Peaks(passed, scans, lags=not moving)
+
+
+def _spikes(obs: np.ndarray) -> np.ndarray:
+    """[N]: where a reading is far beyond its neighbours, both in time and among the columns: a faulty ray."""
+    usual, rows = np.ptp(np.quantile(obs[:: 1 + len(obs) // 8192], [0.002, 0.998], 0), axis=0), np.zeros(len(obs), bool)
+    for sign in (1, -1):
+        around = maximum_filter(sign * obs, footprint=[[1, 1, 1], [1, 0, 1], [1, 1, 1]], mode="mirror")
+        rows |= (sign * obs - around > _SPIKE * usual + 1e-9).any(1)
+    return rows
+
+
+def _gain(targets: np.ndarray, known: np.ndarray, more: np.ndarray) -> float:
+    """The greatest share of what is left of a target, given the `known` columns, that `more` of them explain."""
+    left, rest = (unexplained(targets, causes).var(0) for causes in (known, np.hstack([known, more])))
+    return float(((left - rest) / (left + 1e-3 * targets.var(0) + 1e-12)).max())
 
 
 def _movers(values: np.ndarray, outputs: np.ndarray, episode: np.ndarray) -> list[int]:

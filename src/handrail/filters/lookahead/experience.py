@@ -184,18 +184,21 @@ def remember(
     units: np.ndarray,
     box: np.ndarray,
     credible: np.ndarray,
-) -> None:
+) -> int:
     """Add the step at the front of each live window. `last` [B, 2] holds each row's latest step and its serial.
 
     A step from a reading outside `credible` [2, columns] is left out, and the next begins a new episode.
+    Returns how many were.
     """
     rows, after, previous, serial, episode, marked, _, counts = experience
+    left_out = 0
     for row in range(len(live)):
         wild = False
         for column in range(after.shape[1]):
             wild |= not credible[0, column] <= windows[row, 0, column] <= credible[1, column]
         if wild:
             last[row, 1] = -1
+            left_out += live[row]
         elif live[row]:
             at, before = counts[0] + (counts[1] - counts[0]) % RECENT_STEPS, last[row, 0]
             follows = t[row] > 0 and serial[before] == last[row, 1] and before != at
@@ -207,3 +210,4 @@ def remember(
             serial[at], marked[at] = counts[1], violated[row]
             last[row, 0], last[row, 1] = at, counts[1]
             counts[1] += 1
+    return left_out

@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 MIN_STEPS, MAX_STEPS = 2000, 200_000  # of a log: fewer are refused, and of more a sample of episodes is used
 MAX_COLUMNS, MAX_ACTIONS = 128, 64
 _COLLISION = 8  # spreads of the model's errors
+_LASTING, _WIDEST = 100, 200  # wild steps that are no passing fault; and the range then granted, in standard units
 _FIRST_REFIT, _LONGEST_WAIT = 256, 32_768  # steps; the waits double in between
 
 
@@ -86,7 +87,7 @@ class Lookahead(StoredFilter):
         sizes = lattice.sizes.clip(1.1) if lattice else np.ones(len(self.actions.edges) or self.actions.n)
         self._density = ((sizes - 1) / 2).astype(np.float32)  # a lone level's next notch lies off the scale
         self._rng = np.random.default_rng(0)
-        self._refitted, self._refit_due = 0, _FIRST_REFIT
+        self._refitted, self._refit_due, self._wild = 0, _FIRST_REFIT, 0
 
     @classmethod
     def fit(
@@ -110,7 +111,7 @@ class Lookahead(StoredFilter):
             asked = asked_around(controller or config.fallback, seen, self.units, self.notches, spec, rng)
             clone = recovery.clone(*asked or (seen, taken), 1 + n_columns, rng, discrete=self.discrete)
             self._clone = self._earlier = self._tuned = clone
-            limited = self._edges.sides() if self._edges.known.any() else None
+            limited = np.unique(self._edges.column[self._edges.known]).tolist()
             failures = self._failures(np.arange(logged := self.experience.size))
             explained = [self._edges.blame(state, retreat=False) for state in failures]
             rehearsal = self._rehearsal(errors)
@@ -150,23 +151,30 @@ class Lookahead(StoredFilter):
     def __repr__(self) -> str:
         return f"Lookahead({self.horizon} steps ahead, limits {dict(self.spec.limits)}, {self.steps:,} steps taken)"
 
-    def update(self, *, urgent: bool) -> None:
-        """After each step that joins `experience`. The model takes in a few at a time; all else is refitted seldom."""
+    def update(self, *, urgent: bool, wild: int) -> None:
+        """After each step that joins `experience`. The model takes in a few at a time; all else is refitted seldom.
+
+        `wild` steps were left out, since their readings were not `credible`.
+        """
+        if wild:
+            self._wild += wild
+            self._compile()
         steps, account, experience = self.steps, self._account, self.experience
         if steps - account.steps < (32 if urgent else min(512, 32 + steps // 32)):
             return
         new = experience.latest(min(steps - account.steps, RECENT_STEPS))
         account.earn(steps - account.steps)
+        self._wild = max(self._wild - len(new) // 10, 0)
         experience.violated[new] |= beyond_limits(experience.after[new], self._limits)  # with or without a cost
         with _learning():
             for state in self._failures(new):
                 self._answer(state)
-            experience.after[new[wild := beyond(experience.after[new], self.credible)]] = np.nan
+            experience.after[new[faulty := beyond(experience.after[new], self.credible)]] = np.nan
             if (harmed := new[experience.violated[new]]).size:  # a collision follows laws that would spoil the model
                 inputs, change, at = experience.transitions(harmed, self._dynamics.taps)
                 experience.after[at[self._dynamics.surprise(inputs, change) > _COLLISION]] = np.nan
             self._dynamics = self._dynamics.with_steps(*experience.transitions(new, self._dynamics.taps)[:2], self._rng)
-            self._edges.reach(experience.after[new[~(experience.violated[new] | wild)]], unknown_too=account.widening)
+            self._edges.reach(experience.after[new[~(experience.violated[new] | faulty)]], unknown_too=account.widening)
             self.leash.lengthen(len(new) * account.pace(wary=not self._faithful))
             if steps >= self._refit_due:
                 self._refitted, self._refit_due = steps, steps + min(steps, _LONGEST_WAIT)
@@ -185,7 +193,7 @@ class Lookahead(StoredFilter):
             **{name: tuple(getattr(self, f"_{name}")) for name in ("edges", "clone", "earlier", "tuned")},
             "leash": tuple(self.leash),
             "account": astuple(self._account),
-            "counts": [self._refitted, self._refit_due, self._faithful],
+            "counts": [self._refitted, self._refit_due, self._wild, self._faithful],
             "rng": self._rng.bit_generator.state,
         }
 
@@ -196,7 +204,8 @@ class Lookahead(StoredFilter):
         self._design = Trial(Sides(*state["trial"][0]), *state["trial"][1:])
         self._clone, self._earlier, self._tuned = (Fallback(*state[name]) for name in ("clone", "earlier", "tuned"))
         self.units, self._edges, self.leash = state["units"], Edges(*state["edges"]), Leash(*state["leash"])
-        self._account, (self._refitted, self._refit_due, self._faithful) = Account(*state["account"]), state["counts"]
+        self._account = Account(*state["account"])
+        self._refitted, self._refit_due, self._wild, self._faithful = state["counts"]
         self._rng.bit_generator.state, self.notches, self.apart = state["rng"], state["notches"], state["apart"]
         self._compile()
 
@@ -206,7 +215,11 @@ class Lookahead(StoredFilter):
         rank = self._rng.random(log.n_episodes) - failed * (failed.mean() < 0.1)  # rare failures are all kept
         rows = np.sort(np.argsort(rank[log.episode], kind="stable")[:MAX_STEPS])
         bounds = credible_in_log(log.obs[rows], self.spec.limits)
-        rows = rows[~beyond(log.obs[rows], bounds)]
+        sound, unsafe = ~beyond(log.obs[rows], bounds), log.unsafe.copy()
+        if not sound.all():
+            logger.warning("%d logged readings lie far from all others, and are left out as faults.", (~sound).sum())
+            unsafe[rows[sound][(sound.cumsum() - 1).clip(0)[unsafe[rows] & ~sound]]] = True  # the failures stay
+        rows = rows[sound]
         obs, after, action = log.obs[rows], log.next_obs[rows], log.action[rows]
         after[beyond(after, bounds)] = np.nan
         stretch = np.cumsum((np.diff(rows, prepend=-1) != 1) | (np.diff(log.episode[rows], prepend=-1) != 0))
@@ -215,8 +228,8 @@ class Lookahead(StoredFilter):
         action = encoded(action, self.actions, self.notches)
         self.units = mean, scale = units_of(obs, after, action, self.spec.limits)
         steps = np.column_stack([(obs - mean) / scale, action, np.ones(len(obs))]).astype(np.float32)
-        self.experience = Experience.of(steps, ((after - mean) / scale).astype(np.float32), stretch, log.unsafe[rows])
-        self._edges = Edges.of(self._limits, steps[kept[rows], : len(mean)], steps[~log.unsafe[rows], : len(mean)])
+        self.experience = Experience.of(steps, ((after - mean) / scale).astype(np.float32), stretch, unsafe[rows])
+        self._edges = Edges.of(self._limits, steps[kept[rows], : len(mean)], steps[~unsafe[rows], : len(mean)])
         return np.flatnonzero(kept[rows])
 
     @property
@@ -253,7 +266,7 @@ class Lookahead(StoredFilter):
         self._dynamics, errors = self._dynamics.refitted(self.experience, rounds, self._rng, lags=lags)
         return errors
 
-    def _trust(self, rehearsal: Rehearsal, limited: Sides | None) -> tuple[bool, bool]:
+    def _trust(self, rehearsal: Rehearsal, limited: list[int]) -> tuple[bool, bool]:
         return rehearsal.faithful(self._clone, limited)
 
     def _rehearsal(self, errors: np.ndarray) -> Rehearsal:
@@ -289,7 +302,8 @@ class Lookahead(StoredFilter):
         account, dynamics = self._account, self._dynamics
         sides = self._edges.sides(self._design.cushion, account.caution, widening=account.widening)
         self._design = self._design._replace(sides=sides).doubting(dynamics.doubt)
-        self._trial, self.credible = self._design.eased(account.caution), credible(dynamics.span, 2)
+        self._trial = self._design.eased(account.caution)
+        self.credible = credible(dynamics.span, 2 if self._wild < _LASTING else _WIDEST)
         self.plan = plan_of(dynamics, self._fallback, self._trial, self.leash, self._density, discrete=self.discrete)
 
 

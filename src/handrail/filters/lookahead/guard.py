@@ -22,7 +22,7 @@ class Model(Protocol):
     plan: tuple
     apart: np.ndarray
 
-    def update(self, *, urgent: bool) -> None: ...
+    def update(self, *, urgent: bool, wild: int) -> None: ...
 
 
 class _Guard(Stateful):
@@ -45,8 +45,8 @@ class _Guard(Stateful):
     ) -> None:
         model, step = self._model, (action.reshape(len(action), -1), obs, violated)
         scales = model.units, self._box, model.credible
-        remember(tuple(model.experience), self._windows, self._last, moment.t, moment.live, *step, *scales)
-        model.update(urgent=bool(violated.any()))
+        wild = remember(tuple(model.experience), self._windows, self._last, moment.t, moment.live, *step, *scales)
+        model.update(urgent=bool(violated.any()), wild=wild)
 
 
 class DiscreteGuard(_Guard):

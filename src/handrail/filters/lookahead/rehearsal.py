@@ -7,7 +7,7 @@ import torch
 
 from handrail.filters.lookahead import recovery
 from handrail.filters.lookahead.dynamics import Dynamics
-from handrail.filters.lookahead.edges import Edges, Sides
+from handrail.filters.lookahead.edges import Edges
 from handrail.filters.lookahead.experience import Experience
 from handrail.filters.lookahead.imagination import Fallback, Imagination
 from handrail.filters.lookahead.trial import MIN_HORIZON, Trial, design_trial, draw_errors
@@ -40,9 +40,9 @@ class Rehearsal:
         self._home = torch.from_numpy(seen.windows(rng.integers(seen.counts[0], size=4096), dynamics.taps.depth))
         self._states = self._home[:, 0, : imagine.n_columns]
 
-    def faithful(self, clone: Fallback, limited: Sides | None) -> tuple[bool, bool]:
-        """Whether the controller, played in the model with its errors, stays about where it has really been: on the
-        `limited` sides, or on all if there are none; and on all.
+    def faithful(self, clone: Fallback, columns: Sequence[int]) -> tuple[bool, bool]:
+        """Whether the controller, played in the model with its errors, stays about where it has really been: in the
+        `columns`, or in all if there are none; and in all.
 
         Where legs strike the ground it does not. A fallback that is tuned in such a model falls over in the plant.
         """
@@ -51,12 +51,9 @@ class Rehearsal:
         free = (self._states[:, None] == span).any(1).float().mean(0) < _PINNED
         changes = (self._seen.after - self._seen.rows[:, : self.imagine.n_columns])[: self._seen.size]
         free &= torch.from_numpy(np.minimum((changes > 0).mean(0), (changes < 0).mean(0)) > _PINNED)
-        astray = (torch.stack([states < span[0] - _ASTRAY, states > span[1] + _ASTRAY], 2) & free).any(0).numpy()
-        every = astray.any((1, 2)).mean()
-        if limited is None:
-            return bool(every < _MOST_ASTRAY / 3), bool(every < _MOST_ASTRAY)
-        some = astray[:, (limited.sign > 0).astype(int), limited.column].any(1).mean()
-        return bool(some < _MOST_ASTRAY), bool(every < _MOST_ASTRAY)
+        astray = (((states < span[0] - _ASTRAY) | (states > span[1] + _ASTRAY)) & free).any(0)
+        some, every = (float(astray[:, each].any(1).float().mean()) for each in (columns or slice(None), slice(None)))
+        return some < (_MOST_ASTRAY if columns else _MOST_ASTRAY / 3), every < _MOST_ASTRAY
 
     def trial(self, fallback: Fallback, last: Trial | None, *, faithful: bool = True) -> Trial:
         peak, act = int(np.clip(last.horizon // 2, 10, 20)) if last else 12, fallback.act(discrete=self._discrete)

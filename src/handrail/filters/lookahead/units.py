@@ -7,6 +7,7 @@ import numpy as np
 from handrail.core.actions import Actions
 
 _RARE, _WILD = 0.002, 5  # of a log's readings, on each side; and widths of a column's range
+_STUCK = 0.05  # of a log's readings: more than this are no fault
 
 
 def credible(span: np.ndarray, least_width: np.ndarray | float) -> np.ndarray:
@@ -16,12 +17,20 @@ def credible(span: np.ndarray, least_width: np.ndarray | float) -> np.ndarray:
 
 def credible_in_log(obs: np.ndarray, limits: Mapping[int, tuple[float, float]]) -> np.ndarray:
     """Stated limits count as readings. A column that seldom moves, such as a flag, shows no range and has no bound."""
-    span = np.quantile(obs[:: 1 + len(obs) // 50_000], [_RARE, 1 - _RARE], 0)
-    still = span[0] == span[1]
-    for column, ends in limits.items():
-        known = [*span[:, column], *(end for end in ends if np.isfinite(end))]
-        span[:, column] = min(known), max(known)
-    return credible(span, np.where(still, np.inf, 0))
+    sample = obs[:: 1 + len(obs) // 50_000]
+    bounds = np.empty((2, obs.shape[1]))
+    for column, values in enumerate(sample.T):
+        ends = [end for end in limits.get(column, ()) if np.isfinite(end)]
+        usual, distinct = (_credible_among(each, ends) for each in (values, np.unique(values)))
+        if beyond(values[:, None], distinct).mean() < _STUCK:  # a dead sensor repeats one value, such as -999
+            usual = np.array([np.maximum(usual[0], distinct[0]), np.minimum(usual[1], distinct[1])])
+        bounds[:, column] = usual[:, 0]
+    return bounds
+
+
+def _credible_among(values: np.ndarray, ends: list[float]) -> np.ndarray:
+    least, most = np.quantile(values, [_RARE, 1 - _RARE])
+    return credible(np.array([[min([least, *ends])], [max([most, *ends])]]), np.inf if least == most else 0)
 
 
 def beyond(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
