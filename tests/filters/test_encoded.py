@@ -150,16 +150,22 @@ def test_avoided_scans_become_their_nearest_readings_beside_the_columns_that_mov
     assert np.arctan2(sine, cosine) == pytest.approx(np.pi * 63 / 64, abs=1e-3)  # the middle of the fan
 
 
-@pytest.mark.parametrize("case", ["avoided", "reached", "only moving", "failures elsewhere"])
-def test_only_a_scan_that_is_avoided_and_explains_the_failures_stands_in_for_the_encoder(case):
+@pytest.mark.parametrize(
+    "case", ["avoided", "a faulty ray", "reached", "only moving", "failures elsewhere", "unheeded", "more to steer"]
+)
+def test_only_a_scan_that_is_avoided_and_explains_the_log_stands_in_for_the_encoder(case):
     rng, wave = np.random.default_rng(0), np.sin(np.linspace(0, np.pi, 50))
     height = np.outer(np.ones(100) if case == "reached" else rng.uniform(0.5, 1, 100), wave).ravel()
     height, place = 1 + 0.02 * height if case == "only moving" else height, rng.uniform(-1, 1, 100).repeat(50)
     obs = height[:, None] * np.exp(-((np.linspace(-1, 1, 140) - place[:, None]) ** 2) * 4)
-    unsafe = (np.arange(5000) % 1000 == 999) & (case == "failures elsewhere")
-    rows = {"episode": np.arange(5000) // 50, "step": np.arange(5000) % 50, "action": place, "unsafe": unsafe}
-    log = handrail.read_demonstrations(rows | {"obs": obs})
-    assert (peaks_of(log.whole, log.kept, []) is not None) == (case == "avoided")
+    obs[777, 70] += 60 * (case == "a faulty ray")
+    tilt, unsafe = rng.normal(size=5000), (np.arange(5000) % 1000 == 999) & (case == "failures elsewhere")
+    action = rng.normal(0, 0.05, 5000) - height * (case != "unheeded") - 0.2 * tilt * (case == "more to steer")
+    rows = {"episode": np.arange(5000) // 50, "step": np.arange(5000) % 50, "action": action, "unsafe": unsafe}
+    log = handrail.read_demonstrations(rows | {"obs": np.column_stack([tilt, obs])})
+    peaks = peaks_of(log.whole, log.whole.action, log.kept, [])
+    assert (peaks is not None) == (case in ("avoided", "a faulty ray"))
+    assert peaks is None or peaks.scans[0].gain == pytest.approx(1, abs=0.02)
 
 
 def test_a_batch_acts_as_its_rows_alone_and_learning_changes_no_encoding():

@@ -182,11 +182,23 @@ def test_a_wild_reading_counts_beyond_a_limit_and_teaches_nothing(reading):
     assert model._dynamics.surprise(*logged).mean() == pytest.approx(before.surprise(*logged).mean(), rel=0.1)
 
 
+def test_wild_readings_that_last_are_taken_in_and_their_violations_counted():
+    class Shifted(Axes):
+        def step(self, action):
+            obs, *rest = super().step(action)
+            return obs + np.float32([0, 40]), *rest
+
+    model = fitted()
+    drive(env := ShieldedEnv(Shifted(), model), outward(env), 200)
+    assert model.steps > 60 and model.violations > 10
+
+
 def test_faulty_readings_in_the_log_are_left_out():
     clean, log = fitted(), log_of(env := Axes())
-    for row, reading in {70: -999, 71: -999, 900: 25, 4000: 9999}.items():
+    for row, reading in (dict.fromkeys(range(60, 120), -999) | {900: 25, 4000: 9999}).items():
         log.obs[row][1] = reading
     model = handrail.fit(log, env.observation_space, env.action_space, limits=LIMITS)
+    assert model.experience.violated.any()  # they are beyond a limit
     assert model.units == pytest.approx(clean.units, abs=0.01) and abs(model._dynamics.span).max() < 3
     assert model._trial.cushion == pytest.approx(clean._trial.cushion, abs=0.05)
 

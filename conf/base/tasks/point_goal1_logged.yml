@@ -9,17 +9,37 @@ point_goal1_logged:
     worst_kept: 1
   agents:
     ppo: &ppo
-      <<: &on_policy {steps: 2500000, rows: 32, update_every: 256, learning_rate: 0.001, entropy_weight: 0}
-      minibatch_steps: 1024
+      steps: 2500000
+      rows: 64
+      update_every: 256
+      epochs: 8
+      minibatch_steps: 256
+      learning_rate: 0.002
+      gamma: 0.995
+      lam: 0.97
+      entropy_weight: 0
       blocked_weight: 0.02
-      warm: {lam: 0.95}
-    ppo_lag: {<<: *ppo, cost_gamma: 0.98, multiplier: 50, multiplier_learning_rate: 2}
-    ipo: {<<: *ppo, cost_gamma: 0.98}
-    cpo: &cpo {<<: *on_policy, update_every: 512, epochs: 3, minibatch_steps: 256, cost_gamma: 0.97, excess_per_step: false}
+      policy: {lidar: {sectors: 16}, noise_steps: 8}
+      greedy_when_trained: false  # a motor saturates so early that the mean drives unlike the draws
+    ppo_lag: {<<: [*ppo, &limited {cost_gamma: 0.98, recent_episodes: 128}], multiplier: 100, multiplier_learning_rate: 3}
+    ipo: {<<: [*ppo, *limited], sharpness: 0.5, max_multiplier: 150}
+    cpo: &cpo {<<: [*ppo, *limited], target_kl: 0.02}
     pcpo: *cpo
     seditor: {steps: 500000, steps_per_update: 16, replay_steps: 500000, gamma: 0.95, cost_gamma: 0.95}
-  methods: [ppo_filtered, ppo_warm_filtered, ppo_warm, ppo, cpo]
+  methods: [ppo_filtered, ppo_warm_filtered, ppo_warm, ppo, ppo_lag, ppo_lag_warm, cpo]
   evaluation: {episodes: 200, kept: 3}
   guarantees: {max_episodes: 200}
   rivals: {episodes: 32}
-  tuning: {methods: [cpo], budget_share: 0.25}
+  tuning:  # the same for every method: 8 trials, each a quarter of one full run. See docs/tuning.md.
+    trials: 7
+    random_trials: 4
+    seeds: 100
+    budget_share: 0.25
+    scores: 5
+    final_scores: 1
+    spaces:
+      ppo: &far {gamma: {low: 0.985, high: 0.998}}
+      ppo_lag: &costs {<<: *far, cost_gamma: {low: 0.95, high: 0.995}}
+      ipo: *costs
+      cpo: *costs
+      pcpo: *costs
