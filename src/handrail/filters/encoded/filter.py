@@ -56,8 +56,9 @@ class _Inner(Lookahead):
         self._edges.harmless[self._edges.column >= self.config.passed] = np.inf
         return safe
 
-    def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
-        return super()._refit_model(rounds, lags=self.config.lags)
+    @property
+    def _lags(self) -> bool:
+        return self.config.lags
 
     def _trust(self, rehearsal: Rehearsal, limited: list[int]) -> tuple[bool, bool]:
         """A clone that sees only peaks cannot replay the log however good the model, so that is no test of it."""

@@ -77,7 +77,7 @@ class Lookahead(StoredFilter):
     _tuned: Fallback
     _faithful: bool  # the model, to the log
     _account: Account
-    credible: np.ndarray  # [2, columns]: a reading beyond these teaches nothing
+    _credible: tuple[np.ndarray, np.ndarray]  # as a rule, and once wild readings have lasted
     plan: tuple  # for the guards' compiled decisions
 
     def __init__(self, config: LookaheadConfig, spec: FilterSpec) -> None:
@@ -148,6 +148,11 @@ class Lookahead(StoredFilter):
         """To notice a violation."""
         return not self._limits
 
+    @property
+    def credible(self) -> np.ndarray:
+        """[2, columns]: a reading beyond these teaches nothing."""
+        return self._credible[self._wild >= _LASTING]
+
     def __repr__(self) -> str:
         return f"Lookahead({self.horizon} steps ahead, limits {dict(self.spec.limits)}, {self.steps:,} steps taken)"
 
@@ -156,15 +161,12 @@ class Lookahead(StoredFilter):
 
         `wild` steps were left out, since their readings were not `credible`.
         """
-        if wild:
-            self._wild += wild
-            self._compile()
+        self._wild += wild
         steps, account, experience = self.steps, self._account, self.experience
         if steps - account.steps < (32 if urgent else min(512, 32 + steps // 32)):
             return
         new = experience.latest(min(steps - account.steps, RECENT_STEPS))
         account.earn(steps - account.steps)
-        self._wild = max(self._wild - len(new) // 10, 0)
         experience.violated[new] |= beyond_limits(experience.after[new], self._limits)  # with or without a cost
         with _learning():
             for state in self._failures(new):
@@ -179,6 +181,7 @@ class Lookahead(StoredFilter):
             if steps >= self._refit_due:
                 self._refitted, self._refit_due = steps, steps + min(steps, _LONGEST_WAIT)
                 self._rehearse(self._rehearsal(self._refit_model(50)), self._design, [(30, 48)])
+        self._wild = max(self._wild - len(new) // 10, 0)
         self._compile()
 
     def state_dict(self) -> State:
@@ -261,9 +264,14 @@ class Lookahead(StoredFilter):
         if explained or account.unmended >= hindsight.ENOUGH_FAILURES:
             self._refit_due = min(self._refit_due, self._refitted + max(2 * _FIRST_REFIT, self._refitted // 6))
 
-    def _refit_model(self, rounds: int, *, lags: bool = True) -> np.ndarray:
+    @property
+    def _lags(self) -> bool:
+        """Whether the model may read earlier steps."""
+        return True
+
+    def _refit_model(self, rounds: int) -> np.ndarray:
         """Returns its errors."""
-        self._dynamics, errors = self._dynamics.refitted(self.experience, rounds, self._rng, lags=lags)
+        self._dynamics, errors = self._dynamics.refitted(self.experience, rounds, self._rng, lags=self._lags)
         return errors
 
     def _trust(self, rehearsal: Rehearsal, limited: list[int]) -> tuple[bool, bool]:
@@ -303,7 +311,7 @@ class Lookahead(StoredFilter):
         sides = self._edges.sides(self._design.cushion, account.caution, widening=account.widening)
         self._design = self._design._replace(sides=sides).doubting(dynamics.doubt)
         self._trial = self._design.eased(account.caution)
-        self.credible = credible(dynamics.span, 2 if self._wild < _LASTING else _WIDEST)
+        self._credible = credible(dynamics.span, 2), credible(dynamics.span, _WIDEST)
         self.plan = plan_of(dynamics, self._fallback, self._trial, self.leash, self._density, discrete=self.discrete)
 
 
