@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from handrail.logs.read import read_demonstrations
     from handrail.stress import stress_test
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Demonstrations",
     "HandrailError",
