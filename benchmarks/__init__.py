@@ -1,1 +1,1 @@
-"""Measurements that are too slow, or too dependent on the machine, to be tests. See docs/benchmarks.md."""
+"""Measurements that are too slow, or too dependent on the machine, to be tests. See docs/results/speed.md."""

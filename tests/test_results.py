@@ -90,13 +90,6 @@ def test_a_failed_experiment_keeps_its_tables_and_stops_no_other(page):
     assert "seeds 0-2" in page.read_text()
 
 
-def test_adopted_rows_are_not_run_again(page):
-    rows = pd.DataFrame({"plant": ["a", "a", "other"], "seed": [0, 1, 0], "value": 70, "seconds": 30})
-    assert GRID.adopt(page.parent / "work", rows) == 2
-    made(page, experiment())
-    assert len(CALLS) == 4 and "20 (0\N{EN DASH}70)" in page.read_text()
-
-
 @pytest.mark.parametrize("text", ["<!-- results: typo -->\n<!-- end -->", "<!-- results: toy -->\n"])
 def test_a_wrong_marker_is_refused(page, text):
     page.write_text(f"{text}\nKeep this.\n")

@@ -16,7 +16,7 @@ import torch
 from benchmarks.projects import PROJECT
 from benchmarks.results import manual
 from benchmarks.results.experiments import EXPERIMENTS, Experiment
-from benchmarks.results.modules import Grid, Timed
+from benchmarks.results.modules import Timed
 from benchmarks.results.records import Record
 from handrail.core.errors import HandrailError, unknown
 
@@ -72,13 +72,6 @@ def main() -> None:
     instead.add_argument("--list", action="store_true", help="show each one's state, last cost and commands")
     instead.add_argument("--tables", action="store_true", help="only write the tables again, from the kept rows")
     instead.add_argument("--smoke", action="store_true", help="try all but timings briefly, on a copy of the manual")
-    instead.add_argument(
-        "--adopt",
-        action="append",
-        type=Path,
-        metavar="CSV",
-        help="first take the runs in this file of ordinary_logs or own_agents, vouching that today's code made them",
-    )
     asked, by_name = parser.parse_args(), {experiment.name: experiment for experiment in EXPERIMENTS}
     for name in asked.names:
         if name not in by_name:
@@ -98,9 +91,6 @@ def main() -> None:
     if asked.smoke:
         root, chosen = work / "manual", [each for each in chosen if not isinstance(each.sources[0], Timed)]
         shutil.copytree(PROJECT / "docs", root / "docs", ignore=shutil.ignore_patterns("data"), dirs_exist_ok=True)
-    for file in asked.adopt or ():
-        grids = (source for experiment in chosen for source in experiment.sources if isinstance(source, Grid))
-        print(f"Took {sum(grid.adopt(work, pd.read_csv(file)) for grid in grids)} runs from {file}.")
     faults = run_all(chosen, EXPERIMENTS, work, root, smoke=asked.smoke)
     print(f"\n{len(chosen) - len(faults)} of {len(chosen)} experiments are whole. See {root / 'docs' / 'results'}.")
     sys.exit("\n".join(f"{name}: {fault}" for name, fault in faults.items()) or None)

@@ -153,6 +153,7 @@ EXPERIMENTS = (
         plant_tables.methods_table,
         plant_tables.no_limits_targets,
     ),
+    Experiment("sb3_no_limits", [_sb3(LANDERS, 5), _sb3(["Walker2d"], 3)], plant_tables.sb3_table),
     Experiment(
         "mid_obstacle", [Pipeline("mid_obstacle", "0-4")], crash_tables.tasks_table, crash_tables.obstacle_targets
     ),

@@ -78,19 +78,6 @@ class Grid:
         some = slice(1 if smoke else None)
         return _gathered(self._store(work), self._jobs[some], self._keys[some], None)
 
-    def adopt(self, work: Path, rows: pd.DataFrame) -> int:
-        """Store the rows that are this grid's, from a file that its module wrote, as if today's code had made them."""
-        if not self.axes.keys() <= set(rows):
-            return 0
-        by_key = {tuple(row[axis] for axis in self.axes): row for row in rows.to_dict("records")}
-        found = [(job, by_key.get(tuple(key.values()))) for key, job in zip(self._keys, self._jobs, strict=True)]
-        with (store := self._store(work)).lock():
-            for job, row in found:
-                if row:
-                    seconds = pd.Series(row).filter(like="seconds").sum()
-                    store.put(job.key, _outcome([row]), job.origin, seconds)
-        return sum(bool(row) for _, row in found)
-
 
 def _figures(module: str) -> Outcome:
     main = import_module(f"benchmarks.{module}").main

@@ -1,4 +1,4 @@
-# The dissertation's published settings. Values marked "ours" fill in what it leaves out: docs/method.md.
+# The dissertation's published settings. Values marked "ours" fill in what it leaves out: docs/dissertation-tasks.md.
 gridworld: &gridworld
   transformer: &transformer
     layers: 4
