@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import ContextVar
 from functools import partial
 from threading import Event
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from handrail.runs import turns
 from handrail.runs.parallel import fan_out
 from handrail.runs.pool import Backend
+from handrail.runs.processes import Processes
 from handrail.runs.store import Store
 
 NAME = ContextVar("name")
@@ -83,3 +85,11 @@ def test_fan_outs_that_take_turns_share_the_workers_and_a_store(tmp_path):
     turns.take_turns(work, {"a": set(), "b": set(), "c": set(), "last": set("abc")})
     assert len(workers := found["a"] | found["b"]) == 2 and found["c"] <= workers
     assert found["last"] == {os.getpid()}  # with nothing beside it, a lone call needs no worker
+
+
+def test_a_fan_out_goes_on_when_another_dismisses_the_idle_workers(tmp_path, monkeypatch):
+    list(fan_out([os.getpid] * 2, Backend(2)))
+    with closing(Processes(2)) as paused:
+        monkeypatch.syspath_prepend(tmp_path)  # as importing setuptools does
+        Processes(2).close()
+        assert paused.offer(1, os.getpid, 1)

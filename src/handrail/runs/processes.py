@@ -87,8 +87,9 @@ class Processes:
 
 def dismiss_idle() -> None:
     while _idle:
-        for executor in _idle.popitem()[1]:
-            executor.shutdown(wait=False)
+        executors = _idle.popitem()[1]
+        while executors:  # a paused fan-out still holds this list
+            executors.pop().shutdown(wait=False)
 
 
 def _start() -> ProcessPoolExecutor:
