@@ -83,6 +83,12 @@ def test_a_failed_run_is_named_and_tried_again(page):
     assert "Failed" not in page.read_text()
 
 
+def test_a_headline_names_the_failed_runs(page):
+    BROKEN.add(("b", 2))
+    made(page, led := experiment(headline=lambda rows: "All is well."))
+    assert "`b 2`" in manual.blocks(page.parent, [led])["toy headline"]
+
+
 def test_a_failed_experiment_keeps_its_tables_and_stops_no_other(page):
     lacking, faulty = experiment("lacking", needs=page.parent / "none"), Experiment("faulty", [GRID], lambda _: 1 / 0)
     assert made(page, lacking, faulty, experiment()).keys() == {"lacking", "faulty"}
@@ -145,6 +151,16 @@ def test_a_crash_table_gives_medians_failed_seeds_and_who_wins():
     assert next(crash_tables.obstacle_targets(rows)).measured == "0: none"  # the failed seed never arrives
 
 
+def test_the_robots_headline_counts_the_logs_crashes():
+    rows = task_rows(
+        "point_goal1",
+        ppo_st={"training": {"filtered": 1, "violations": 2}, "evaluation_shielded": {"return": 5}},
+        cpo={"training": {"constrained": 1, "cost_limit": 0.1}, "evaluation": {"return": 6}},
+        demonstrator={"demonstration": {"violations": 7}},
+    )
+    assert "crashes 2 times in 1,000 training steps, after the demonstrator's 7" in crash_tables.goal_headline(rows)
+
+
 def test_the_clinics_targets():
     def method(lows, tir, worst, ending="", **kind):
         held_out = {"tir": tir, "below_70": 1, "tir a": 90, "tir b": worst}
@@ -169,6 +185,16 @@ def test_the_clinics_targets():
 def test_the_plants_targets_count_no_violation_as_a_half_and_a_failed_seed_as_a_miss():
     runs = [("A", "none", 400, -100), ("A", "fit", 0, -104), ("B", "none", 200, 100), ("B", "fit", 4, 94)]
     rows = pd.DataFrame(runs, columns=["plant", "filter", "violations", "return"]).assign(seed=0, controller=-200)
-    assert [figure.measured for figure in plant_tables.sb3_targets(rows)] == ["200x", "50.0x", "1 of 2 plants; not B"]
+    rows["seconds"] = [10, 15, 10, 25]
+    measured = [figure.measured for figure in plant_tables.sb3_targets(rows)]
+    assert measured == ["200x", "50.0x", "1 of 2 plants; not B", "2.5x"]
     rows = pd.concat([rows, pd.DataFrame([{"plant": "A", "filter": "fit", "seed": 1}])])
     assert not any(figure.met for figure in plant_tables.sb3_targets(rows))
+
+
+def test_a_failed_seed_takes_its_plant_from_both_sides_of_the_rivals_headline():
+    ours = plant_tables.OURS
+    runs = [("A", "ppo_warm", 30), ("A", ours, 3), ("B", "ppo_warm", 500), ("B", ours, 400), ("B", ours, None)]
+    rows = pd.DataFrame(runs, columns=["plant", "method", "violations"])
+    rows[["return", "controller", "seconds"]] = 1
+    assert "1 plants it has 30 violations a seed, against 3 for" in plant_tables.rival_headline(rows)

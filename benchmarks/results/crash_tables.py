@@ -6,7 +6,7 @@ import pandas as pd
 
 from benchmarks.harness import Figure
 from benchmarks.results.cells import named, seeds_that, short, spread, table
-from benchmarks.results.task_runs import Runs
+from benchmarks.results.task_runs import LOG, Runs
 
 RIVALS = ("ppo_lag", "cpo", "pcpo", "ipo", "seditor", "spice")
 ARRIVING = 0.8  # of episodes
@@ -98,7 +98,8 @@ def goal_headline(rows: pd.DataFrame) -> str:
     returns = " and ".join(short(runs.final(name)["return"].median()) for name in ("ppo_st", rival))
     return (
         f"On a robot with lidar and a scripted demonstrator, filtered PPO crashes {short(ours.violations)} times in "
-        f"{short(ours.steps)} training steps. The safest constrained rival, `{rival}`, crashes "
+        f"{short(ours.steps)} training steps, after the demonstrator's {short(runs.learning(LOG).violations.median())} "
+        f"in its log. The safest constrained rival, `{rival}`, crashes "
         f"{short(theirs.violations)} times, where its cost limit permits "
         f"{short(round(theirs.cost_limit * theirs.episodes, 0))}. Their final returns are {returns}."
     )

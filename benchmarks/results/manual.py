@@ -30,14 +30,16 @@ def cost(record: Record) -> str:
     return f"{record.seconds / 60:,.0f} core-minutes" if record.seconds >= 90 else f"{record.seconds} core-seconds"
 
 
+def _failures(record: Record) -> str:
+    return f"**Failed, and left out of the medians: {named(record.failed)}.**" * bool(record.failed)
+
+
 def _caption(name: str, record: Record) -> str:
     seeds = (
         f"seed{'s' * (record.rows.seed.nunique() > 1)} {seed_list(record.rows.seed)}, " if "seed" in record.rows else ""
     )
-    failed = f" **Failed, and left out of the medians: {named(record.failed)}.**" * bool(record.failed)
-    return (
-        f"`make results ARGS={name}`: {seeds}{cost(record)} on {record.processor}, [runs]({_DATA}/{name}.csv).{failed}"
-    )
+    made = f"`make results ARGS={name}`: {seeds}{cost(record)} on {record.processor}, [runs]({_DATA}/{name}.csv)."
+    return f"{made} {_failures(record)}".strip()
 
 
 def blocks(root: Path, experiments: Iterable[Experiment]) -> dict[str, str]:
@@ -48,7 +50,8 @@ def blocks(root: Path, experiments: Iterable[Experiment]) -> dict[str, str]:
         not_run = f"Not run yet: `make results ARGS={name}`."
         found[name] = f"{experiment.table(record.rows)}\n\n{_caption(name, record)}" if record else not_run
         if experiment.headline:
-            found[f"{name} headline"] = experiment.headline(record.rows) if record else not_run
+            headline = f"{experiment.headline(record.rows)}\n\n{_failures(record)}" if record else not_run
+            found[f"{name} headline"] = headline.strip()
         if experiment.targets:
             figures += experiment.targets(record.rows) if record else ()
             missing += [name] * (not record)

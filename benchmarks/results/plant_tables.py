@@ -14,7 +14,7 @@ OURS, FILTERED = "ppo_warm_filtered", ("ppo_filtered", "ppo_warm_filtered")
 def _means(rows: pd.DataFrame, by: str, name: str) -> pd.DataFrame:
     """[plant, column] of one method. A failed seed leaves its plant's means missing, and so misses every target."""
     runs = rows[rows[by] == name].groupby("plant", sort=False)
-    return runs[["violations", "return", "controller"]].mean(skipna=False).reindex(rows.plant.unique())
+    return runs[["violations", "return", "controller", "seconds"]].mean(skipna=False).reindex(rows.plant.unique())
 
 
 def _fewer(theirs: pd.DataFrame, ours: pd.DataFrame) -> pd.Series:
@@ -64,6 +64,9 @@ def sb3_targets(rows: pd.DataFrame) -> Iterator[Figure]:
     yield Figure.at_least("With limits: fewer violations, geometric mean", against, _geometric(fewer), 100)
     yield Figure.at_least("The same, on the worst plant", against, fewer.min(skipna=False), 20)
     yield _on_each("95% of its return, and the controller's", against, _keeps_return(*_sb3(rows)))
+    plain, ours = _sb3(rows)
+    slower = (ours.seconds / plain.seconds).max(skipna=False)
+    yield Figure.at_most("Its training time, refits included, on the worst plant", against, slower, 2)
 
 
 def sb3_headline(rows: pd.DataFrame) -> str:
@@ -120,6 +123,8 @@ def rival_headline(rows: pd.DataFrame) -> str:
     ours, totals = _means(rows, "method", OURS), rows.groupby(["method", "plant"]).violations.mean().unstack()
     rival = totals[~totals.index.str.endswith(("_filtered", "_st"))].sum(axis=1).idxmin()
     theirs = _means(rows, "method", rival)
+    whole = ours.violations.notna() & theirs.violations.notna()  # a failed seed takes its plant from both sums
+    ours, theirs = ours[whole], theirs[whole]
     return (
         f"With our own PPO, the safest rival with no filter is {named([rival])}. Over the {len(ours)} plants it has "
         f"{short(theirs.violations.sum())} violations a seed, against {short(ours.violations.sum())} for `{OURS}`. "
