@@ -1,12 +1,15 @@
 """Where a `kedro run` spends its time, from nothing and then with nothing to do. Any arguments go to Kedro.
 
 It runs on a copy of conf/ in a scratch folder, so stored results are neither used nor touched.
+The first run compiles every kernel, as it must after installing.
 """
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import yaml
@@ -29,7 +32,7 @@ def job_seconds(folder: Path) -> pd.DataFrame:
 
 
 def main(arguments: Sequence[str] = ()) -> list[Figure]:
-    with scratch_project() as folder:
+    with scratch_project() as folder, patch.dict(os.environ, NUMBA_CACHE_DIR=str(folder / "compiled")):
         first, again = timed_run(folder, arguments), timed_run(folder, arguments)
         table = job_seconds(folder)
     print_table(
@@ -37,7 +40,7 @@ def main(arguments: Sequence[str] = ()) -> list[Figure]:
     )
     command = " ".join(["kedro run", *arguments])
     return [
-        Figure.at_most(f"`{command}`", "", first, 90, " s"),
+        Figure.at_most(f"`{command}`, compiling included", "", first, 90, " s"),
         Figure.at_most("The same, with nothing to do", "", again, 15, " s"),
     ]
 
