@@ -90,6 +90,7 @@ mid_obstacle:
     budget_share: 0.25  # 1,250,000 steps
     scores: 62  # one in about 20,000 steps
     final_scores: 10
+    tie: 0
     round_size: 1
     prune_after_trials: 10
     prune_from: 0.4  # 500,000 steps

@@ -43,7 +43,7 @@ def summary(study: Study, inputs: Sequence[Store]) -> str:
     if best is None:
         return f"{text} None is complete."
     if best.number == UNTUNED:
-        return f"{text} None beat the agent's own settings, which score {number(best.final['score'])}."
+        return f"{text} The best are the agent's own settings, which score {number(best.final['score'])}."
     text += f" The best is trial {best.number}, which scores {number(best.final['score'])}"
     if table.state.get(UNTUNED) == COMPLETE:
         text += f"; the agent's own settings score {number(table.score[UNTUNED])}"

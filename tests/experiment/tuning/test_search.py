@@ -66,6 +66,20 @@ def test_a_trial_is_judged_by_its_final_scores_over_its_seeds(tmp_path, formula)
     assert set(table.violations) == {2} and {stop for *_, stop in formula} == {4}
 
 
+@pytest.mark.parametrize(("tie", "best"), [(0, 1), (0.05, 2), (0.5, 0)])
+def test_the_safest_of_the_trials_that_tie_wins(tmp_path, monkeypatch, tie, best):
+    trials = iter([(-120, 1), (-100, 9), (-104, 5), (-105, 5)])
+
+    def scored(*_):
+        score, violations = next(trials)
+        scores = pd.DataFrame({"point": range(1, 5), "return": score, "cost": 0.0, "score": score})
+        return Slice(scores, {"steps": 1, "episodes": 1, "violations": violations}, None)
+
+    monkeypatch.setattr(search, "advance", scored)
+    changes = {"tuning": {"trials": 3, "seeds": 100, "tie": tie, "prune_after_trials": None}}
+    assert tune(tmp_path, changes).best.number == best
+
+
 def test_tpe_closes_in_on_the_peak_and_names_the_setting_that_matters(tmp_path, formula):
     changes = {"tuning": {"trials": 40, "round_size": 4, "random_trials": 10, "prune_after_trials": None}}
     study = tune(tmp_path, changes)

@@ -48,6 +48,7 @@ class TuningConfig(Config):
     objective: Literal["auto", "score", "return"] = "auto"  # auto: the return if the method ignores violations
     scores: Repeats = 50  # taken in a trial, evenly over its budget
     final_scores: PositiveInt = 10  # a trial is judged by the mean of its last ones
+    tie: Share = 0.05  # of the highest score: among the trials this near it, the one with the fewest violations wins
     round_size: Repeats = 4  # trials that are drawn together, and run side by side
     sampler_seed: NonNegativeInt = 0
     random_trials: NonNegativeInt = 10  # before TPE takes over

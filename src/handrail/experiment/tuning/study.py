@@ -94,9 +94,11 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        """The complete trial with the highest final score; the earliest, if several have it."""
-        complete = [trial for trial in self.trials if trial.state == COMPLETE]
-        return max(complete, key=lambda trial: trial.final["score"], default=None)
+        """Of the complete trials that tie for the highest final score, the one that had the fewest violations."""
+        scores = {trial: trial.final["score"] for trial in self.trials if trial.state == COMPLETE}
+        highest = max(scores.values(), default=0)
+        tied = (t for t in scores if highest - scores[t] <= t.settings["tuning"].get("tie", 0) * abs(highest))
+        return min(tied, key=lambda trial: (trial.totals.violations.sum(), -scores[trial]), default=None)
 
     @property
     def seeds(self) -> list[int]:
