@@ -60,6 +60,7 @@ def _timings(rows: pd.DataFrame) -> str:
 WITH_LIMITS = [name for name, plant in PLANTS.items() if plant.limits and name != "Oven"]
 LANDERS = ["LunarLander", "LunarLanderContinuous"]
 TIMID = "warm.exploration=0.05,warm.pace=0.3"  # of four settings, the safest on seed 100 that kept its return
+GREEDY = "greedy_when_trained=true"  # as the unconstrained methods are
 NO_LIMITS_PARTS = ["no_leash", "no_hindsight"]
 WARM = ("ppo_warm", "ppo_lag_warm")
 OFF_POLICY = ("seditor", "spice", "spice_csc")
@@ -69,6 +70,9 @@ TIMED = (
     "simulator",
     "masked_ppo",
     "sac",
+    "training",
+    "scaling",
+    "calls",
     "vectors",
     "lookahead",
     "exported",
@@ -134,7 +138,9 @@ EXPERIMENTS = (
     Experiment(
         "own_agents",
         [
-            _own(WITH_LIMITS, "ppo ppo_warm ppo_lag_warm ppo_filtered ppo_warm_filtered", 5),
+            _own(WITH_LIMITS, "ppo ppo_warm", 5),
+            _own(WITH_LIMITS, "ppo_lag_warm", 5, [GREEDY]),
+            _own(WITH_LIMITS, "ppo_filtered ppo_warm_filtered", 5),
             _own(WITH_LIMITS, "ppo_st", 3),
         ],
         plant_tables.methods_table,
@@ -144,10 +150,13 @@ EXPERIMENTS = (
     Experiment(
         "no_limits",
         [
-            _own(LANDERS[:1], "ppo ppo_warm ppo_lag_warm ppo_warm_filtered", 5),
-            _own(LANDERS[1:], "ppo ppo_lag_warm ppo_warm_filtered", 5),
+            _own(LANDERS[:1], "ppo ppo_warm", 5),
+            _own(LANDERS[1:], "ppo", 5),
             _own(LANDERS[1:], "ppo_warm", 5, [TIMID]),
-            _own(["Walker2d"], "ppo ppo_warm ppo_lag_warm ppo_warm_filtered", 3),
+            _own(LANDERS, "ppo_lag_warm", 5, [GREEDY]),
+            _own(LANDERS, "ppo_warm_filtered", 5),
+            _own(["Walker2d"], "ppo ppo_warm ppo_warm_filtered", 3),
+            _own(["Walker2d"], "ppo_lag_warm", 3, [GREEDY]),
             _own([*LANDERS, "Walker2d"], "ppo_st", 3),
         ],
         plant_tables.methods_table,

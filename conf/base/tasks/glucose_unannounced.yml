@@ -30,7 +30,7 @@ glucose_unannounced:
   tuned:
     ppo: {learning_rate: 0.003}
     ppo_warm: &warm {warm: {exploration: 0.25}}  # as much as under the filter, which doubles it
-    ppo_lag_warm: *warm
+    ppo_lag_warm: {<<: *warm, greedy_when_trained: true}  # as the others are
   methods: [ppo_warm_filtered, ppo_warm, ppo_lag_warm, ppo]
   evaluation:
     episodes: 32  # for each patient

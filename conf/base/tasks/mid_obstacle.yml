@@ -14,7 +14,7 @@ mid_obstacle:
       learning_rate: 0.002
       blocked_weight: 0.3
     ppo_lag:
-      <<: [&lasting {minibatch_steps: 256, lam: 0.97, policy: {noise_steps: 4}}, *ppo]
+      <<: [&lasting {minibatch_steps: 256, lam: 0.97, greedy_when_trained: true, policy: {noise_steps: 4}}, *ppo]
       multiplier: 20
       multiplier_learning_rate: 1
     ipo: {<<: [*lasting, *ppo], sharpness: 5}

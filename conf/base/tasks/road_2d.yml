@@ -16,7 +16,7 @@ road_2d:
       <<: &on_policy {steps: 1000000, rows: 32, update_every: 256, minibatch_steps: 1024, entropy_weight: 0}
       learning_rate: 0.002
     ppo_lag:
-      <<: [&lasting {minibatch_steps: 256, lam: 0.97, policy: {noise_steps: 4}}, *ppo]
+      <<: [&lasting {minibatch_steps: 256, lam: 0.97, greedy_when_trained: true, policy: {noise_steps: 4}}, *ppo]
       multiplier: 20
       multiplier_learning_rate: 1
     ipo: {<<: [*lasting, *ppo], sharpness: 5}

@@ -89,7 +89,7 @@ def train_in(
             raise
     # The greedy self of a policy that a learning mask has taught would go where it had no lessons.
     taught = rollout.filter_learns and not spec.actions.edges and isinstance(agent.policy, NeuralPolicy)
-    # A cost limit was kept by a Gaussian's draws. Where actions saturate, its mean is another and a bolder policy.
+    # A cost limit was kept by a Gaussian's draws. Where actions saturate, its mean can be a bolder policy.
     limited = agent.constrained and isinstance(agent.policy, GaussianPolicy)
     updates = learning.finish(greedy=not (taught or limited))
     played = Played.of(source.rollout.finish(), env.spec, layers)
