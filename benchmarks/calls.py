@@ -21,7 +21,7 @@ from stable_baselines3 import PPO
 import handrail
 from benchmarks import plants
 from benchmarks.devices import Diary, clarity
-from benchmarks.harness import print_table, seconds
+from benchmarks.harness import Figure, print_table, seconds
 
 PLANT, STEPS, GROWTH = "Lane", 10_000, 20
 Calls = dict[str, Callable[[], Callable[[], object]]]  # each prepares its input, and gives what is timed
@@ -105,12 +105,12 @@ def calls_on(size: int, folder: Path) -> Calls:
     }
 
 
-def library(wanted: Callable[[str], bool]) -> Iterator[tuple[str, ...]]:
+def library(wanted: Callable[[str], bool]) -> Iterator[tuple[str, float, float]]:
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
         small, large = calls_on(1, Path(one)), calls_on(GROWTH, Path(other))
         for name in filter(wanted, small):
             _, few, many = (seconds(calls[name]()) for calls in (small, small, large))
-            yield name, f"{few:.3f}", f"{many:.3f}", f"{many / few:.1f}x"
+            yield name, few, many
 
 
 def commands(wanted: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
@@ -123,14 +123,19 @@ def commands(wanted: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
             yield name, f"{sum(os.times()[2:4]) - start:.2f}"
 
 
-def main(words: Sequence[str] = ()) -> None:
+def main(words: Sequence[str] = ()) -> list[Figure]:
     def wanted(name: str) -> bool:
         return not words or any(word in name for word in words)
 
     logging.getLogger("handrail").setLevel(logging.ERROR)
     print_table(["Command", "Seconds"], commands(wanted))
     print()
-    print_table(["Call", "Small, s", f"{GROWTH} times as large", "Growth"], library(wanted))
+    rows = list(library(wanted))
+    lines = ((name, f"{few:.3f}", f"{many:.3f}", f"{many / few:.1f}x") for name, few, many in rows)
+    print_table(["Call", "Small, s", f"{GROWTH} times as large", "Growth"], lines)
+    worst = sorted((many / few, name) for name, few, many in rows)[-1:]
+    what = f"Time for {GROWTH} times the input, the worst of {len(rows)} calls"
+    return [Figure.at_most(what, name, growth, round(1.1 * GROWTH)) for growth, name in worst]
 
 
 if __name__ == "__main__":
