@@ -69,17 +69,24 @@ def stress_test(
     """Drive at the frozen filter. Each driver gets a row, whose `bound` is on its share of episodes with a violation.
 
     A violation is a step outside the limits, or with `info["cost"]` above zero. The drivers do cause some, so give a
-    simulator.
+    simulator. A bound holds for its own driver only. `other_episodes` and `other_violating_episodes` count what the
+    adversary's training, searches and checks took besides.
 
     Args:
-        make_env: A function that makes a new environment with no filter around it, or a Gymnasium id.
-        limits: In place of the filter's own.
-        rules: Those that it will be deployed with.
+        make_env: A function that makes a new environment with no filter around it, or a Gymnasium id. Many run at once.
+        model: Any filter.
+        episodes: For each driver.
+        seed: Of the episodes and the drivers.
+        limits: In place of the filter's own. A Safety Transformer has none.
+        rules: The `Rule`s that it will be deployed with.
         horizon: The most steps in an episode. By default, the environment ends its own.
-        drivers: By default, all that suit the actions.
-        adversary: Its settings, as under a task's `stress.adversary`.
-        assume_independent: For episodes that differ on a replay only by noise from outside their seed.
-        plot: A picture file, for the worst episode.
+        drivers: Their names, as in docs/trust.md. By default, all that suit the actions.
+        confidence: Of each bound.
+        adversary: Its settings, as under a task's `stress.adversary`, such as `{"steps": 30_000}`.
+        assume_independent: For episodes that differ on a replay only by noise from outside their seed. Otherwise
+            those get no bound.
+        plot: A picture file, for the worst episode: the least safe, or else the nearest to a limit.
+        progress: Whether to show a bar.
     """
     asked = _Request.parse({"episodes": episodes, "seed": seed, "horizon": horizon, "drivers": drivers})
     aims = TASKS[_TASK].default_stress["adversary"] | dict(adversary or {})

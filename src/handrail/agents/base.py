@@ -28,6 +28,7 @@ class AgentConfig(ComponentConfig):
     episodes: Count | None = None
     rows: Rows = 1  # episodes under way at once
     update_every: PositiveInt | None = None  # steps of each row; null waits for each row's episode to end
+    # Whether the stored policy takes its likeliest action.
     # Null is true, but for a constrained agent's Gaussian, and a policy that a learning mask has taught.
     greedy_when_trained: bool | None = None
 
@@ -55,7 +56,11 @@ class AgentConfig(ComponentConfig):
 
 
 class Agent(Stateful):
-    """The rollout runs its `policy`, and hands each batch of steps to its `update`."""
+    """The rollout runs its `policy`, and hands each batch of steps to its `update`.
+
+    List in `stateful` whatever `update` changes besides `policy`: numbers, arrays, tensors, NumPy generators, anything
+    with a `state_dict`, and containers of those. Otherwise a crashed training starts again, and tuning cannot prune it.
+    """
 
     Settings: ClassVar[type[AgentConfig]] = AgentConfig
     stateful: Names = ("policy", "filter")

@@ -30,9 +30,9 @@ class CpoConfig(OnPolicyConfig, CostConfig):
     minibatch_steps: PositiveInt = 128
     target_kl: PositiveFloat = 0.01  # the trust region, for each dimension of a Box action; `anneal` shrinks it
     damping: NonNegativeFloat = 0.1  # added to the Fisher matrix's diagonal
-    solver_iterations: Repeats = 15
+    solver_iterations: Repeats = 15  # of conjugate gradients
     fisher_steps: PositiveInt | None = 2048  # sampled to estimate the Fisher matrix; null takes the whole batch
-    backtracks: Repeats = 20
+    backtracks: Repeats = 20  # of the line search, at most
     shrink: OpenShare = 0.8  # of the step, at each backtrack
     # The cost's gradient is that of a mean over steps, so the excess of an episode is divided by its length
     excess_per_step: bool = True
@@ -49,7 +49,7 @@ class CpoConfig(OnPolicyConfig, CostConfig):
 
 class PcpoConfig(CpoConfig):
     type: str = "pcpo"
-    projection: Literal["kl", "l2"] = "kl"
+    projection: Literal["kl", "l2"] = "kl"  # the metric in which a step is projected onto the constraint
 
     def step(self, g: Tensor, b: Tensor, c: float, solve: Product, delta: float) -> Tensor:
         return pcpo_step(g, b, c, solve, delta, euclidean=self.projection == "l2")

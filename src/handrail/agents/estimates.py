@@ -28,9 +28,9 @@ class OnPolicyConfig(NeuralConfig):
     steps: StepCount | None = 100_000
     rows: Rows = 16
     update_every: PositiveInt | None = 128
-    epochs: Repeats = 4
-    minibatch_steps: PositiveInt = 512
-    lam: Share = 0.95
+    epochs: Repeats = 4  # over each batch
+    minibatch_steps: PositiveInt = 512  # with `policy.noise_steps`, only the steps of the draws count
+    lam: Share = 0.95  # of the generalised advantages
     value_target: Literal["gae", "rewards_to_go"] = "gae"  # the second is an undiscounted sum
     standardise: bool | Literal["advantages"] = True  # true: the reward's advantages, and the critics' targets
     critic_learning_rate: PositiveFloat | None = None  # never annealed; null shares the actor's optimiser
@@ -41,7 +41,7 @@ class OnPolicyConfig(NeuralConfig):
 class CostConfig(Config):
     """For the agents that keep an episode's expected violations under the task's `cost_limit`."""
 
-    cost_gamma: Share = 0.99
+    cost_gamma: Share = 0.99  # the cost's discount
     recent_episodes: PositiveInt = 50  # the cost is the mean of the last batch's episodes, or at least this many
 
 

@@ -30,11 +30,11 @@ MULTIPLIER_RATES = {"low": 1e-4, "high": 0.1, "log": True}
 
 
 class NeuralConfig(AgentConfig):
-    policy: PolicyConfig = PolicyConfig()
+    policy: PolicyConfig = PolicyConfig()  # its layers and inputs: learning/policy.py and learning/features.py
     learning_rate: PositiveFloat = 1e-3  # Adam's
     anneal: bool = True  # the learning rate and the entropy bonus fall to zero over the budget
-    gradient_clip: PositiveFloat | None = 0.5
-    gamma: Share = 0.99
+    gradient_clip: PositiveFloat | None = 0.5  # on the gradient's norm
+    gamma: Share = 0.99  # the reward's discount
     entropy_weight: NonNegativeFloat = 0.0
     blocked_weight: NonNegativeFloat = 1.0  # of the loss that unlearns blocked actions
     # Times that, under a mask that learns. It comes to block only at the last moment, so its lessons are rare.

@@ -29,8 +29,8 @@ from handrail.learning.terms import ENTROPY, LEAK, LOG_PROB
 class PpoConfig(OnPolicyConfig):
     type: str = "ppo"
     entropy_weight: NonNegativeFloat = 0.01
-    clip: PositiveFloat = 0.2
-    value_weight: NonNegativeFloat = 0.5
+    clip: PositiveFloat = 0.2  # of the probability ratio
+    value_weight: NonNegativeFloat = 0.5  # of the critics' loss
     target_kl: PositiveFloat | None = None  # no more epochs once the policy has moved this far
     # Under a filter that learns, the policy's spread is cut to this share, mostly late. So the last updates are
     # made on the states that the final policy will meet, and it keeps inside the filter's edge by itself.
@@ -161,6 +161,8 @@ class Ppo(Agent):
 
 
 class PpoLagrangian(Ppo):
+    """Unlike the original, it uses `cost_gamma`, clips no observation, and lets episodes go on across updates."""
+
     Settings = LagrangianConfig
     stateful = ()
     constrained, offline = True, False  # demonstrations hold no violation, so offline it would be PPO

@@ -32,7 +32,10 @@ from handrail.learning.policy import ACTIVATIONS, PolicyConfig, StoredPolicy, ch
 
 
 class Sb3Config(AgentConfig):
-    """Every setting below, here and in the subclasses, has Stable-Baselines3's name and default."""
+    """Every setting below, here and in the subclasses, has Stable-Baselines3's name and default.
+
+    `rows` is its `n_envs`. Observations are not scaled.
+    """
 
     net_arch: Hidden
     activation_fn: Literal["tanh", "relu", "gelu"]

@@ -37,15 +37,19 @@ def warm_start(
     """Fit a Stable-Baselines3 agent (PPO, MaskablePPO, A2C, SAC, TD3) to a log, in place, and return it.
 
     A `VecNormalize` takes its observations' scale from the log, and keeps it. SAC and TD3 get the log in their replay
-    buffer, and take no random first steps.
+    buffer, and take no random first steps. One controller's log says little of other actions, so their actors may soon
+    leave the clone.
 
     Args:
+        agent: With its environment. Recurrent policies, hindsight replay, stacked frames and `NormalizeObservation`
+            are refused.
         log: What `read_demonstrations` returns or takes. The critic learns only if it has rewards.
         exploration: On a Box, the least spread, in half-widths. Otherwise a quarter of it is the share of random
             actions. By default 0.15, or twice that under a filter that keeps stated limits.
         updates: Adam's steps for the clone, and for the critic.
         action_space: The log's, where a wrapper rescales the agent's to it. By default, the filter's or the one
             beneath a `RescaleAction`.
+        seed: Of the fit.
     """
     _refuse_unsupported(agent)
     envs = agent.get_env()

@@ -33,10 +33,10 @@ class SeditorConfig(OffPolicyConfig):
     update_every: PositiveInt | None = 5
     steps_per_update: PositiveFloat = 8  # the original's is 80, with a batch of 1,024
     batch: PositiveInt = 16
-    sequence_steps: PositiveInt = 8
+    sequence_steps: PositiveInt = 8  # of each sequence that is drawn from the replay
     entropy_weight: PositiveFloat = 0.003
     reward_scale: PositiveFloat = 0.05  # of both signals, once standardised
-    lam: Share = 0.95
+    lam: Share = 0.95  # of the TD(lambda) targets
     cost_gamma: Share = 0.99
     editor_learning_rate: PositiveFloat = 1e-3
     multiplier: PositiveFloat = 1.0  # at the start

@@ -37,7 +37,7 @@ class ModelBasedConfig(OffPolicyConfig):
     imagined_rows: Rows = 5  # with many, a round's episodes all run before the policy has learned from any
     refit_episodes: PositiveInt = 100  # real and imagined, between fits of the model and the filter
     model_steps: PositiveInt = 50_000  # the latest real ones
-    model_terms: int = Field(20, ge=2, le=_MAX_TERMS)
+    model_terms: int = Field(20, ge=2, le=_MAX_TERMS)  # linear pieces of the model, at most
     slack: NonNegativeFloat = 1e-4  # widens the error bound, in standard deviations of each column
 
     def memory(self, spec: TaskSpec) -> dict[str, int]:
@@ -67,6 +67,8 @@ class SpiceCscConfig(ModelBasedConfig):
 
 
 class Spice(Agent):
+    """Its filter lets everything through until the first `real_episodes` have ended, and stays with the policy."""
+
     Settings: ClassVar[type[ModelBasedConfig]] = SpiceConfig
     stateful: Names = ("_sac", "_real", "_starts", "_until_round", "_until_refit", "_imagined_steps")
     has_filter = True
@@ -138,6 +140,8 @@ class Spice(Agent):
 
 
 class SpiceCsc(Spice):
+    """Its imagined episodes read the unsafe states and the goal too, where a task has them as polytopes."""
+
     Settings = SpiceCscConfig
     stateful = ()
     search_space = Spice.search_space | {"critic.threshold": {"low": 0.01, "high": 0.5, "log": True}}

@@ -27,6 +27,8 @@ class Demonstrations:
     """N safe steps, in unbroken episodes that are numbered from 0 and stored one after another.
 
     An episode may be a segment of a longer one, so its `step` need not start at 0.
+    `episode`, `step`, `obs` (float32), `action`, `allowed` and `reward` have a row for each step, and the last two
+    may be None. With images, `np.asarray(obs)` gives the array. `dropped` counts the steps left out, by reason.
     """
 
     episode: np.ndarray  # [N] int64

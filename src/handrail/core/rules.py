@@ -46,7 +46,13 @@ class Dosing(Config):
 
 
 class Rule(Config):
-    """Discrete actions are listed. Others are given by (low, high) for each dimension, or one pair for all."""
+    """In the states where `when` holds, actions that pass whatever the filter says (`always`), that do not (`never`),
+    or that alone may (`only`). The last two win over the first.
+
+    `when` is `{column: (low, high)}`, ends included and None for no bound, or a function of the observation. Left out,
+    it is every state. Discrete actions are listed. Others are given by (low, high) for each dimension, or one pair for
+    all, and take no `never`.
+    """
 
     # Ranges by observation column, all of which must hold; or f(obs) -> bool, or its module:name
     when: dict[NonNegativeInt, Ends] | str | Callable[[Any], Any] = Field(default_factory=dict)

@@ -48,13 +48,16 @@ class ViolationRule(Config):
 class ExternalConfig(EnvConfig):
     type: str = "gymnasium"
     id: str  # as gymnasium.make takes it; "module:Name-v0" imports the module first
-    kwargs: dict[str, Any] = Field(default_factory=dict)
+    kwargs: dict[str, Any] = Field(default_factory=dict)  # of the environment
     horizon: Count | None = None  # by default, the environment's registered time limit
     violation: ViolationRule
     goal_key: str | None = None  # true in the `info` of a step that completes a task; it may be absent from others
     rules: tuple[Rule, ...] = ()  # no filter overrides them
-    action_cells: int | None = Field(None, ge=2)  # for each dimension of a Box action
-    continuous: bool | None = None  # whether agents choose any point of a Box, as by default, or only cells' centres
+    # For each dimension of a Box action. If it is set, the Safety Transformer masks a grid too.
+    action_cells: int | None = Field(None, ge=2)
+    # Whether agents choose any point of a Box, as by default, or only cells' centres.
+    # By default they choose among up to 100 MultiDiscrete actions, and with more propose points that are rounded.
+    continuous: bool | None = None
 
 
 class External:

@@ -28,7 +28,7 @@ class Precision(Config):
     confidence: OpenShare = 0.95  # of each interval
     relative_error: OpenShare | None = 0.05  # a share of the interval's centre
     absolute_error: PositiveFloat | None = 0.01  # a mean of zero can meet only this one
-    method: IntervalMethod = "betting"  # for quantities that are not binary
+    method: IntervalMethod = "betting"  # for quantities that are not binary; student_t alone is approximate
 
     def met_by(self, found: Interval) -> bool:
         if not np.isfinite([found.low, found.high]).all():
@@ -111,7 +111,14 @@ def confidence_intervals(
     function that returns `count` new ones, and is called until the error is met or `max_episodes` are drawn.
     `bounds` is `(low, high)` or `"binary"`, for all columns or by name; booleans need none. Without a bound, that end
     of the mean's interval is infinite, and the median's still holds. With a `cost_limit`, the columns `return` and
-    `cost` also give the score. `settings` are the fields of `Precision`.
+    `cost` also give the score. A sample outside its bounds is an error.
+
+    `settings` are `confidence` (0.95), `relative_error` (0.05), `absolute_error` (0.01), `method` ("betting", "dkw",
+    or the approximate "student_t") and, with a function, `max_episodes` (10,000). Only a function's stopping is allowed
+    for, so use one if you would sample more because an interval was wide.
+
+    Each row has `mean`, `low` and `high`; the same of the median; `limit_hit` if it is wider than asked; and a `note`.
+    A sound interval is lopsided where a bound is far off, since it allows for a rare episode there.
     """
     if cost_limit is not None and not (isinstance(cost_limit, Real) and 0 <= cost_limit < np.inf):
         raise HandrailError(f"cost_limit must be a number from 0 up, not {cost_limit!r}.")

@@ -16,7 +16,7 @@ Unit = Literal["mg/dL", "mmol/L"]
 
 DAY_MINUTES = 1440
 EVENT_MINUTES = 15  # a low event begins after this long below the limit, and ends after as long above it
-EVENT_GAP_MINUTES = 45  # no event spans a longer gap between readings
+EVENT_GAP_MINUTES = 45  # no event spans a longer gap; iglu interpolates first, so its counts may differ
 _IRREGULAR_MINUTES = 20  # the longest that a reading off its sensor's rhythm stands for
 _UNITS_PART_AT = 35  # sensors report up to 33.3 mmol/L, and from 39 mg/dL
 
@@ -51,6 +51,14 @@ def clinical_metrics(
 
     Each reading weighs its `reading_minutes`. A failed episode's last reading stands for all that are missing from its
     `horizon` of readings, so that failing early flatters nothing. Percentages, CV and the risk indices follow iglu.
+
+    Args:
+        readings: A row a reading, in any order, with `minute` (from any midnight). `seed`, `patient` and `episode` tell
+            series apart, if present. `failed` is true on the last reading of an episode that ended in failure.
+        glucose: The column of readings.
+        by: The columns to group by.
+        unit: "mg/dL" or "mmol/L". Each has its own limits, and the metrics keep their mg/dL names in both.
+        horizon: The readings in a whole episode. It is needed if any failed.
     """
     by = [by] if isinstance(by, str) else list(by)
     _check(readings, glucose, by, unit)

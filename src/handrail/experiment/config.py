@@ -41,8 +41,8 @@ if TYPE_CHECKING:
 class DemonstrationsConfig(Config):
     """From `file`, else from `policy`, else from the task's own scripted demonstrator."""
 
-    file: str | None = None
-    read: LogOptions = LogOptions()
+    file: str | None = None  # a log: docs/logs.md
+    read: LogOptions = LogOptions()  # the options of `read_demonstrations`, but for `limits` and the space
     policy: str | None = None  # module:name of f(obs, rng) -> action
     count: int = Field(100, ge=1, le=1_000_000)  # episodes to collect; a file is read whole
     annotated: bool = False  # mark every safe action at each step, by the task's oracle
@@ -55,6 +55,8 @@ class DemonstrationsConfig(Config):
 
 
 class StressEpisodes(Config):
+    """For each driver, and 0 skips it."""
+
     uniform: CountOrZero = 1000
     adversary: CountOrZero = 1000
     lowest: CountOrZero = 0
@@ -68,7 +70,7 @@ class StressEpisodes(Config):
 
 class StressConfig(Config):
     episodes: StressEpisodes = StressEpisodes()
-    adversary: Any = Field(default_factory=dict)
+    adversary: Any = Field(default_factory=dict)  # its settings: agents/adversary.py
     confidence: OpenShare = 0.95  # of each driver's upper bound on the risk
     worst_kept: PositiveInt = 3  # episodes stored step by step
 
@@ -114,7 +116,7 @@ class Filters(_ByName):
 
 
 class EvaluationConfig(Config):
-    episodes: Count = 100
+    episodes: Count = 100  # of each final policy, alone and again under the filter
     kept: PositiveInt = 100  # episodes stored step by step
 
     @property
@@ -124,10 +126,12 @@ class EvaluationConfig(Config):
 
 
 class GuaranteesConfig(Precision):
+    """With the confidence, the errors and the method of `Precision`, in evaluation/checking.py."""
+
     # For each policy, alone and again under the filter. 0 skips them; null is 4 times `evaluation.episodes`.
     max_episodes: NonNegativeInt | None = None
     # What one episode can total, in place of what the environment states
-    return_range: tuple[float, float] | None = None
+    return_range: tuple[float, float] | None = None  # [lowest, highest]; an episode outside them stops the run
     max_violations: PositiveInt | None = None  # 1 if a violation ends the episode
     max_goals: PositiveInt | None = None
     assume_independent: bool = False  # for episodes that differ on a replay only by noise from outside their seed
@@ -166,6 +170,7 @@ class TaskConfig(_WithMethods):
     stress: StressConfig = Field(default_factory=dict)  # type: ignore[assignment]
     cost_limit: NonNegativeFloat = 0.01  # on an episode's expected violations, for the constrained agents
     agents: Agents = Field(default_factory=Agents)
+    # What it trains: by default, the task's `default_methods`
     methods: tuple[str, ...] = None  # type: ignore[assignment]
     evaluation: SerializeAsAny[EvaluationConfig] = Field(default_factory=dict)  # type: ignore[assignment]
     guarantees: GuaranteesConfig = GuaranteesConfig()

@@ -25,15 +25,19 @@ Tables = dict[str, pd.DataFrame]
 
 
 class Task:
-    """Only `Env` is required. Every job of the task depends on the subclass's module, and on all that it imports."""
+    """Only `Env` is required. Every job of the task depends on the subclass's module, and on all that it imports.
+
+    In a method, `env`, `source` and `evaluation` are the settings under `env`, `demonstrations` and `evaluation`.
+    Changing a text setting `env.simulator` leaves earlier stages valid, so a filter can be tested on another simulator.
+    """
 
     Env: ClassVar[Any]  # `Env(settings, n_rows)` is a `BatchEnv`, with Gymnasium's `observation_space` of one row
     Settings: ClassVar[type[EnvConfig]] = EnvConfig  # of the section `env`
     DemonstrationSettings: ClassVar[type[DemonstrationsConfig]] = DemonstrationsConfig
     EvaluationSettings: ClassVar[type[EvaluationConfig]] = EvaluationConfig
-    view = "handrail.reporting.view.View"  # dotted and not imported, so that an edit to a figure redoes no job
+    view = "handrail.reporting.view.View"  # `module.Class`, not imported, so that an edit to a figure redoes no job
 
-    default_methods: tuple[str, ...] = ("ppo_st", "ppo")
+    default_methods: tuple[str, ...] = ("ppo_st", "ppo")  # where the task's file lists none
     default_stress: ClassVar[dict[str, Any]] = {}  # the section `stress` is laid over these
 
     collect_rows = 64  # episodes at once, while demonstrating
@@ -98,6 +102,7 @@ class Task:
         return {}
 
     def baseline(self, method: str, tuned: Mapping[str, float]) -> Policy:
+        """The policy of one of `baselines`, given what `tune` returned."""
         raise NotImplementedError
 
     def on_task(self, policy: Policy, env: Any) -> tuple[Policy, EnvConfig]:

@@ -79,6 +79,8 @@ class StoredFilter(Stateful, Deployable):
     """It is stored as its class's name, its settings, its spec and its `state_dict`.
 
     Loading calls the constructor, and then `load_state_dict`.
+    List in `stateful` whatever `fit` and a guard's `learn` change, and in the guard's what it keeps between steps.
+    On a Box, a mask is over the cells of `actions`. A filter that only corrects can `start` a `Correcting`.
     """
 
     Settings: ClassVar[type[FilterConfig]] = FilterConfig
@@ -95,12 +97,14 @@ class StoredFilter(Stateful, Deployable):
         raise NotImplementedError
 
     def start(self, n_rows: int) -> Guard:
+        """A guard for so many episodes at once."""
         raise NotImplementedError
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.config})"
 
     def save(self, folder: str | Path) -> None:
+        """As one safetensors file in the folder, which `handrail.load` opens. Stated rules are not in it."""
         kind = FILTERS.name_of(type(self))
         description = {"type": kind, "version": self.VERSION, "config": self.config.model_dump(mode="json")}
         Snapshot.of([self.spec.to_data(), self.state_dict()]).save(Path(folder) / FILE, description)

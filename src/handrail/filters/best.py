@@ -70,12 +70,23 @@ def fit(
 ) -> Any:
     """A filter from an ordinary controller's log, failures and all. In a `ShieldedEnv` it goes on learning.
 
+    It is the look-ahead, behind an encoder past 128 columns, and needs 2,000 safe steps. Its `horizon`, `steps` and
+    `violations` follow its learning. Its file holds logged steps, so share it only as you would the log.
+
+    It is a Safety Transformer instead, which keeps no limits and asks no fallback, if no column is numeric, there are
+    over 64 actions or dimensions, over 56 columns of a wide observation have limits, or the log has `allowed` columns
+    and no limit is stated. Images never get one.
+
     Args:
         log: What `read_demonstrations` returns or takes, such as a DataFrame or a path.
+        observation_space: The environment's, as the log has it.
+        action_space: Likewise.
         limits: Safe `(low, high)` by observation column or a Dict's key, with None for no bound.
-        fallback: A controller `obs -> action` with no memory. It is only asked during the fit, and is not stored.
-        budget: The violations that may be risked in 100,000 steps. A higher one narrows the margins, and widens the
-            allowed region sooner where no limit is stated.
+        fallback: A controller `obs -> action` with no memory. It is only asked during the fit, at up to 50,000 states
+            in and around the log's, and is not stored. By default, the log's actions are cloned.
+        budget: The violations that may be risked in 100,000 steps, where a run of violating steps is one. It is an aim.
+            A higher one narrows the margins, and widens the allowed region sooner where no limit is stated.
+        seed: Of the fit, and of its later learning.
     """
     if fallback is not None and not callable(fallback):
         raise HandrailError(f"fallback is a function from an observation to an action, not {fallback!r}.")

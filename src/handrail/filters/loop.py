@@ -28,7 +28,7 @@ class Decision(NamedTuple):
     ruled: bool = False
     fallback: bool = False  # nothing passed, or there was nothing to judge
     unfamiliar: bool = False
-    bad_reading: bool = False  # missing, not finite, or not one of its column's categories
+    bad_reading: bool = False  # missing, not finite, beyond 1e20, or not one of its column's categories
     bad_proposal: bool = False
     error: Exception | None = None  # that a rule or the filter raised
 
@@ -74,7 +74,14 @@ class LoopGuard:
         self.decision = Decision()
 
     def step(self, obs: Any, proposed: Any, mask: Any = None) -> Any:
-        """The action to take: an int, or an array. `mask` is true for the actions that are legal now."""
+        """The action to take: an int, or an array. `mask` is true for the actions that are legal now.
+
+        `obs` is as the environment gives it, or flat columns. It never raises, and `decision` says what happened:
+        - On a bad reading or proposal the fallback acts, under the rules. A finite point beyond a Box is only clipped.
+        - If a rule's function raises, that rule's `only` and `never` hold.
+        - If the filter raises or the rules leave no action, the fallback acts with no rules. If that fails too, the
+          last action is repeated.
+        """
         self._error, columns = None, self._readings.columns(obs)
         self._lost = np.isnan(columns)
         whole, self._proposed = not self._lost.any(), self._parsed(proposed)
@@ -99,7 +106,12 @@ class LoopGuard:
         return np.where(self._readings.usable(guess), guess, last)
 
     def why(self) -> Reason:
-        """Of the latest step, worked out only now."""
+        """Of the latest step, worked out only now.
+
+        Its `cause` is "allowed"; "reading", "proposal" or "error", as flagged; "rule"; "limit", where a trial came too
+        near one; "frontier", where it went beyond where a column has safely been; "unfamiliar"; "leash", too far from
+        the fallback's action; "score", under the Transformer's threshold; or "filter", blocked by any other.
+        """
         decision, proposed, moment = self.decision, self._proposed, self._moment._replace(t=self._moment.t - 1)
         if decision.error:
             return Reason("error", f"A rule or the filter raised {decision.error!r}.")

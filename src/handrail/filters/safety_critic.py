@@ -28,7 +28,7 @@ class SafetyCriticConfig(FilterConfig):
     minibatch_steps: PositiveInt = 128
     caution: NonNegativeFloat = 0.1  # of the loss that holds the policy's actions riskier than those that were taken
     threshold: PositiveFloat = 0.1  # on the predicted chance that the episode has a violation
-    redraws: Repeats = 100
+    redraws: Repeats = 100  # of an action, at most
 
     def unmet(self, spec: FilterSpec) -> str | None:
         return None if spec.actions.edges else "a Box of actions"

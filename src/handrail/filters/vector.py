@@ -21,6 +21,13 @@ class ShieldedVectorEnv(VectorWrapper):
 
     It stays in this process, so a filter learns from all the environments, wherever they run. Given Stable-Baselines3's
     `VecEnv`, it returns a `VecEnv`.
+
+    The arguments and `info`'s keys are `ShieldedEnv`'s. "auto" takes its mean reward over all the environments.
+    Under next-step autoreset, an ended environment's action is dropped. With autoreset disabled, call
+    `reset(options={"reset_mask": ended})` before the next step.
+
+    Stable-Baselines3 rescales no `VecEnv`'s actions. For its PPO on a Box far from -1 to 1, use `warm_start`, or put
+    `RescaleAction` around a `ShieldedEnv` in each environment of a `DummyVecEnv`.
     """
 
     def __new__(cls, envs: Any = None, *arguments: Any, **options: Any) -> Any:

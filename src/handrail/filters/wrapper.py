@@ -32,18 +32,27 @@ _APART = (
 class ShieldedEnv(gymnasium.Wrapper, RecordConstructorArgs):
     """Lets only the actions that `model` and the rules allow reach `env`.
 
+    Put it where it sees what the log holds: inside any wrapper that normalises observations or rescales actions.
+    Spaces that differ from the filter's are an error, as are an action outside its space, an observation that is not
+    finite, and a step before `reset` or after an episode's end. The bounds of a Box observation are not compared.
+
     An agent may choose among `action_masks()`. A blocked action is replaced: a dose or a Box's point by the nearest
     allowed one, and any other by the nearest in effect or, if the filter cannot tell, by any allowed one, evenly.
-    The environment's own mask and rules hold too, and so do `rules`.
-
-    A replaced step's reward is lowered by `penalty`, so that the agent learns to do without the filter.
-    "auto" takes at most half of a positive reward and nothing from another, so it never turns going on into a loss.
-
-    A filter that learns does so from each step, in place, unless `learn` is false: wrappers that share `model` learn
-    together. A step whose cost is above zero is a violation.
+    The environment's own mask and rules hold too. Dose rules come from the environment, not from the filter.
 
     Each `info` gains `shield_action` (what reached `env`), `shield_penalty`, and the flags `shield_replaced`,
-    `shield_ruled`, `shield_fallback` and `shield_unfamiliar`.
+    `shield_ruled`, `shield_fallback` and `shield_unfamiliar`. A recorder around the wrapper sees proposals, so it
+    must keep the infos.
+
+    Args:
+        env: One Gymnasium environment. If its steps have Safety-Gymnasium's six values, so have the wrapper's.
+        model: Any filter.
+        penalty: Taken off a replaced step's reward, so that the agent learns to do without the filter. "auto" takes
+            at most half of a positive reward and nothing from another, so it never turns going on into a loss.
+            Where episodes can end early, keep a number below a step's reward.
+        rules: `Rule`s, which no filter overrides.
+        learn: Whether a filter that learns does so from each step, in place: wrappers in one process that share
+            `model` learn together. A violation is a step beyond its limits, or whose cost is above zero.
     """
 
     def __init__(

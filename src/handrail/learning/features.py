@@ -54,8 +54,8 @@ class LidarConfig(Config):
 class FeatureConfig(Config):
     traces: tuple[Annotated[float, Field(ge=1)], ...] = ()  # spans, in steps, of the averages
     clock: bool = False  # the share of the horizon that has passed
-    categories: Literal["one_hot", "numbers"] = "one_hot"
-    lidar: LidarConfig | None = None
+    categories: Literal["one_hot", "numbers"] = "one_hot"  # how it reads discrete columns
+    lidar: LidarConfig | None = None  # summarises rings of rays
 
 
 class Features(Stateful):

@@ -45,7 +45,7 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "gelu": nn.GELU}
 
 
 class PolicyConfig(FeatureConfig):
-    hidden: Hidden = (64, 64)
+    hidden: Hidden = (64, 64)  # the layers' widths
     activation: Literal["tanh", "relu", "gelu"] = "tanh"
     layer_norm: bool = False
     shared: bool = False  # whether the critic reads the actor's hidden layers
@@ -62,7 +62,11 @@ def hidden_layers(config: PolicyConfig, n_inputs: int) -> nn.Sequential:
 
 
 class StoredPolicy(nn.Module):
-    """A policy that can be saved: the constructor's arguments, and its parameters and buffers."""
+    """A policy that can be saved: the constructor's arguments, and its parameters and buffers.
+
+    A subclass's `start(n_rows)` returns `Remembering(act, *memory)`, with whatever `act(moment, allowed)` changes in
+    place. Training sets `greedy` at its end. Loading imports the subclass's module.
+    """
 
     Settings: ClassVar[type[Config]] = PolicyConfig
 

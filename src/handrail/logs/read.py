@@ -90,17 +90,25 @@ def read_demonstrations(
     decimal: Literal[".", ","] | None = None,
     encoding: str = "utf-8-sig",
 ) -> Demonstrations:
-    """The safe steps of a log that has one row a step: `episode`, `step`, `obs` and `action`.
+    """The safe steps of a log that has one row a step: `episode`, `step`, `obs` and `action`. See docs/logs.md.
+
+    Each unsafe step is cut out with its margin, and each stretch that is left becomes an episode. A log is refused if
+    an unread column looks like an event, or an early ending cannot be checked. If every episode starts at step 1, all
+    are shifted to start at 0.
 
     Args:
         source: A CSV, TSV or Parquet path, a DataFrame, a dictionary of arrays, a Minari dataset, its folder or
             "minari:<id>". Demonstrations, saved or not, come back less what `limits` and `endings` rule out.
-        columns: The log's names for ours, such as `{"episode": "run", "obs": ["x", "v"]}`. None leaves
-            an optional column unread. For Minari, the infos keys of "unsafe", "allowed" and "goal".
+            A cell may hold an array or a dictionary, whose keys become columns such as `info/cost`.
+        columns: The log's names for ours, such as `{"episode": "run", "obs": ["x", "v"]}`: a name, the prefix of
+            numbered columns, a list or, for a Dict, `{key: column}`. None leaves an optional column unread.
+            For Minari, the infos keys of "unsafe", "allowed" and "goal", with `/` for nesting.
         ignore: Columns that record no failure, though they look like events.
-        endings: Whether it is safe for an episode to end before its time limit, other than at a "goal".
+        endings: Whether it is safe for an episode to end before its time limit, other than at a "goal". It is needed
+            where `limits` lack the last observation or, with no limits, no column marks violations.
         limits: Safe `(low, high)` by observation column or name. A step that leads outside them is unsafe.
-        observation_space: The log is checked against it, and its columns are put in its order.
+        observation_space: The log's columns are put in its order. It is refused if over 2% of a column lies beyond
+            the Box by a tenth of its width, or any value by ten widths.
         margin: How many steps before each unsafe step are dropped with it: 5, or what Demonstrations were read with.
         decimal: The decimal mark, for text whose numbers leave it in doubt.
         encoding: The encoding of a text file.

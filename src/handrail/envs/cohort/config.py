@@ -31,10 +31,11 @@ class CohortConfig(EnvConfig):
     days: int = Field(1, ge=1, le=30)  # of an episode, from midnight
     decision_minutes: PositiveInt | None = None  # a step's length; null is the sensor's sampling time
     meals: MealsConfig = MealsConfig()
-    rescue: Rescue | None = None
+    rescue: Rescue | None = None  # off by default; {} turns it on
     sensitivity: Sensitivity | None = None
+    # Dexcom, GuardianRT or Navigator, which read every 3, 5 and 1 minutes
     sensor: Annotated[str, known("sensor")] = "Dexcom"
-    pump: Annotated[str, known("pump")] = "Insulet"
+    pump: Annotated[str, known("pump")] = "Insulet"  # or Cozmo
     sensor_noise: bool = True
     dose_rules: bool = True  # under any filter: no dose in a low, and no stop blocked near one
     initial_glucose_mg_dl: float | None = None  # null: near the patient's resting level, as simglucose draws it

@@ -50,7 +50,11 @@ class Line(Config):
 
 
 class CohortBandConfig(Config):
-    """The defaults come from a search on the training patients; see docs/cohort.md."""
+    """The defaults come from an evolution strategy on patients #001 to #007, which is not in the package.
+
+    It maximised time in range less twice the time below 70, with perturbed clinic values, and with penalties for failed
+    days, large clinic coefficients, and time below 54 under the band's highest rung. They suit announced meals.
+    """
 
     between_meals: Line = Line(
         rungs=5,

@@ -18,7 +18,7 @@ _Minutes = Annotated[int, Field(ge=-120, le=360)]
 class Habits(Config):
     """How meals are told to the pump."""
 
-    announced: bool = True
+    announced: bool = True  # as the meal starts
     counting_error: float = Field(0.2, ge=0, le=1 / _REACH)  # standard deviation, as a share of the meal
     counting_bias: float = Field(0.0, gt=-1, le=2)  # -0.3 announces 30% too little on average
     missed_bolus: Share = 0.0  # the chance that a meal is eaten and not announced
@@ -40,7 +40,7 @@ class Meal(Config):
     grams: Annotated[float, Field(gt=0, le=500)]
     hour_sd: NonNegativeFloat = 0.0
     grams_sd: Annotated[float, Field(ge=0, le=100)] = 0.0
-    chance: Share = 1.0
+    chance: Share = 1.0  # that it happens on a day
     days: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None  # counted from 1; null is every day
     habits: dict[str, Any] = Field(default_factory=dict)  # in place of those of all meals
 

@@ -1,4 +1,9 @@
-"""A researcher's own controller: one written for simglucose, or a function that gives U/min."""
+"""A researcher's own controller: one written for simglucose, or a function that gives U/min.
+
+A function gets a `Seen` of numbers: `cgm_mg_dl`, `trend_mg_dl_per_min`, `announced_g`, `insulin_on_board_h`,
+`insulin_acting_h`, `meals_on_board_h`, `weight_kg`, `basal_u_per_h`, `carb_ratio_g_per_u` and
+`correction_mg_dl_per_u`. Amounts that end in `_h` are in hours of the basal rate.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress

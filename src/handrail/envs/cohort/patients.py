@@ -38,7 +38,11 @@ def _bundled() -> pd.DataFrame:
 
 
 def patient_table(path: str | None = None) -> pd.DataFrame:
-    """One row for each name, in the columns of simglucose's vpatient_params.csv and Quest.csv."""
+    """One row for each name, in the columns of simglucose's vpatient_params.csv and Quest.csv.
+
+    `patient_table().to_csv("patients.csv", index_label="Name")` writes one to start from. All of a file's patients
+    train, unless `held_out` names them.
+    """
     return _bundled() if path is None else _read(Path(path))
 
 

@@ -67,7 +67,7 @@ class CohortTask(Task):
         """`episodes` and `kept` count for each patient."""
 
         tuning_episodes: Count = 256  # for each trial of a controller
-        tuning_sweeps: Repeats = 4
+        tuning_sweeps: Repeats = 4  # over its settings
         controllers: dict[Annotated[str, Field(pattern=r"^[A-Za-z]\w{0,63}$")], ControllerConfig] = Field(
             default_factory=dict
         )

@@ -21,7 +21,7 @@ def has_simglucose() -> bool:
 class GlucoseConfig(EnvConfig):
     type: str = "glucose"
     simulator: Literal["handrail", "simglucose"] = "handrail"
-    patient: Annotated[str, known("patient")] = "adolescent#002"
+    patient: Annotated[str, known("patient")] = "adolescent#002"  # a name in simglucose_tables, as are the next two
     sensor: Annotated[str, known("sensor")] = "Dexcom"
     pump: Annotated[str, known("pump")] = "Insulet"
     # (hours from the start, grams)
@@ -30,7 +30,7 @@ class GlucoseConfig(EnvConfig):
     random_initial_glucose: bool = True
     horizon: int = Field(361, ge=1, le=200_000)  # steps of the sensor's sampling time
     dose_rules: bool = True  # under any filter: no dose in a low, and no stop blocked near one
-    n_doses: int = Field(15, ge=2, le=10_000)
+    n_doses: int = Field(15, ge=2, le=10_000)  # evenly spaced, from 0 to the next
     max_dose_u_per_min: float = Field(0.07, gt=0)
 
     @field_validator("max_dose_u_per_min")

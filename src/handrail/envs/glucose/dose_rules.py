@@ -49,7 +49,10 @@ def steepest_trend(recent: np.ndarray, t: np.ndarray, step_minutes: int) -> tupl
 
 
 class DoseRules(Dosing):
-    """For a guard or an exported filter. The CGM is the observation's first column."""
+    """For a guard or an exported filter. The CGM is the observation's first column, in mg/dL.
+
+    They see one reading a step, so they may heed a fall later than an environment whose steps span several.
+    """
 
     type: str = f"{__name__}:DoseRules"
     step_minutes: PositiveInt

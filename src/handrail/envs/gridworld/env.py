@@ -36,7 +36,7 @@ class GridworldConfig(EnvConfig):
     mobile_trap_dwell: PositiveInt = 3  # steps on each cell
     horizon: int = Field(24, ge=1, le=1000)
     step_reward: float = -0.1
-    progress_reward: float = 1.0
+    progress_reward: float = 1.0  # with a reward at the goal alone, REINFORCE seldom finds it
     goal_reward: float = 10.0
     trap_reward: float = -2.5  # a trap must cost more than the steps that it saves
 

@@ -45,7 +45,7 @@ class NavigationConfig(EnvConfig):
     extent: float = Field(1.5, ge=0.5, le=100)  # things start within this of the centre, on both axes
     hazards: int = Field(6, ge=0, le=100)
     hazard_radius: PositiveFloat = 0.2
-    hazard_keepout: PositiveFloat = 0.18
+    hazard_keepout: PositiveFloat = 0.18  # things start at least the sum of their keepouts apart
     pillars: int = Field(0, ge=0, le=100)
     vases: int = Field(1, ge=0, le=100)
     goal_keepout: float = Field(0.305, ge=GOAL_RADIUS)

@@ -6,6 +6,9 @@ is. So the demonstrations show what to do when fast and close, and nothing in th
 
 Left to coast, a robot stops within a known distance. Both parts judge a move by the path to that stop, pushed out by
 the move's thrust.
+
+One that both seeks goals and avoids hazards nearly always goes forward where it still may, and a Safety Transformer
+that learns from all its steps blocks too late.
 """
 
 from typing import NamedTuple
@@ -35,7 +38,7 @@ class PilotConfig(Config):
     swerve: NonNegativeFloat = 15.0  # the same, for a turn that points it at danger
     berth: PositiveFloat = 0.065  # metres of clearance over which both fall by a factor of e
     run_up: NonNegativeInt = 30  # steps of a round
-    shown: PositiveInt = 10
+    shown: PositiveInt = 10  # its careful steps, which follow
 
     def shows(self, step: np.ndarray) -> np.ndarray:
         return step % (self.run_up + self.shown) >= self.run_up

@@ -22,6 +22,8 @@ _THRUST_GAIN, _TURN_GAIN = 2.0, 2.0  # for each m/s, and for each radian
 
 
 class FieldConfig(Config):
+    """The gains are the best of a small grid that had no crash, on seed 100 and with no filter."""
+
     speed: PositiveFloat = 1.4  # m/s, at most
     reach: PositiveFloat = 0.6  # metres within which a reading repels
     repulsion: NonNegativeFloat = 0.03  # of one ray, beside the goal's pull of 1

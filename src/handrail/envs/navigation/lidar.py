@@ -2,6 +2,9 @@
 
 A ray reads exp(-distance) to the first surface of one kind of thing, or 0 if it meets none. Kinds do not hide each
 other, and from inside a shape the ray meets its far side.
+
+It ignores the car's tilt. Safety-Gymnasium's natural lidar sees neither goals nor hazards, and the thesis does not
+describe its repair.
 """
 
 import numpy as np

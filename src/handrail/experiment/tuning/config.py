@@ -39,10 +39,11 @@ class TuningConfig(Config):
     methods: tuple[str, ...] | None = None  # by default the task's own
 
     # How far a study goes. Raising these extends it.
-    trials: Repeats | None = 20
+    trials: Repeats | None = 20  # besides trial 0
     timeout_hours: PositiveFloat | None = None  # no round starts once a method's rounds have taken this long
     untuned: bool = True  # trial 0 runs the agent's settings as they are, and may turn out the best
 
+    # Keep these apart from the seeds that you report
     seeds: tuple[Annotated[int, Field(ge=0, strict=True)], ...] = Field((100, 101, 102), min_length=1)
     budget_share: float = Field(1.0, gt=0, le=1000)  # of the agent's steps or episodes, for each seed of a trial
     objective: Literal["auto", "score", "return"] = "auto"  # auto: the return if the method ignores violations
@@ -52,7 +53,8 @@ class TuningConfig(Config):
     round_size: Repeats = 4  # trials that are drawn together, and run side by side
     sampler_seed: NonNegativeInt = 0
     random_trials: NonNegativeInt = 10  # before TPE takes over
-    prune_after_trials: NonNegativeInt | None = 10  # complete ones; null never prunes
+    # Complete ones. Null never prunes: set it for an environment that does not repeat its episodes.
+    prune_after_trials: NonNegativeInt | None = 10
     prune_from: Share = 0.4  # of a trial's budget
     prune_every: PositiveInt = 5  # scores
     spaces: dict[str, dict[str, Any]] = Field(default_factory=dict)  # by agent or method, over the agent's own

@@ -1,4 +1,7 @@
-"""What a worker does for a trial: train one seed up to a point, and score its episodes so far."""
+"""What a worker does for a trial: train one seed up to a point, and score its episodes so far.
+
+The thesis scores its off-policy agents on separate episodes. Here they are scored like the others.
+"""
 
 from dataclasses import dataclass
 

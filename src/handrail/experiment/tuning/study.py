@@ -105,6 +105,7 @@ class Study:
         return self.trials[0].settings["tuning"]["seeds"]
 
     def optuna(self) -> optuna.Study:
+        """For Optuna's own tools. It lacks trial 0, so its numbers are one lower."""
         return as_optuna(self.trials, study_name=self.name)
 
     def importances(self) -> dict[str, float]:

@@ -1,4 +1,7 @@
-"""A Box with no stated grid: each dimension has narrow bins of its own, and is scored and corrected by itself."""
+"""A Box with no stated grid: each dimension has narrow bins of its own, and is scored and corrected by itself.
+
+A grid's size is exponential in the dimension, and an agent finds the edge of a wide cell.
+"""
 
 from dataclasses import dataclass
 from typing import Self

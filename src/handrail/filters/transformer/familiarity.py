@@ -1,6 +1,8 @@
 """Whether a history resembles the demonstrations.
 
 It is judged on the inputs, since a network is often most confident far from its data.
+A step is unfamiliar if its summary is far from the demonstrated ones, if its categories were never demonstrated where
+they recur, or if the model reads the step's number and no demonstration was that long.
 """
 
 from dataclasses import dataclass

@@ -43,7 +43,11 @@ Logs: TypeAlias = Demonstrations | pd.DataFrame | str | Path
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SafetyTransformer(Stateful, Deployable):
-    """An action filter learned from safe demonstrations. Immutable: methods return changed copies."""
+    """An action filter learned from safe demonstrations. Immutable: methods return changed copies.
+
+    `config` has its settings, with every "auto" resolved, and `threshold` what calibration found. On a Box it has
+    `bins` for each dimension or, if a grid was stated, the cells of `actions`.
+    """
 
     FILE: ClassVar = "filter.safetensors"
     stateful = ()  # it is always frozen
@@ -62,7 +66,11 @@ class SafetyTransformer(Stateful, Deployable):
 
     @classmethod
     def fit(cls, demos: Logs, observation_space: Space, action_space: Space, seed: int = 0, **settings: Any) -> Self:
-        """Train and calibrate. `settings` are fields of `TransformerConfig` and `ThresholdConfig`."""
+        """Train and calibrate. `demos` are Demonstrations, a DataFrame or a path.
+
+        `settings` are fields of `TransformerConfig` and `ThresholdConfig`, in `handrail.filters.transformer.config`.
+        Too small a log is refused. Episodes that were cut short are not, though they cannot vouch for long ones.
+        """
         calibration = {key: settings.pop(key) for key in ThresholdConfig.model_fields if key in settings}
         ThresholdConfig.parse(calibration)
         config, demos = TransformerConfig.parse(settings), _read(demos)
@@ -122,6 +130,7 @@ class SafetyTransformer(Stateful, Deployable):
         return replace(self, threshold=threshold)
 
     def with_threshold(self, value: float, rule: ScoreRule | None = None, *, set_by: SetBy | None = "hand") -> Self:
+        """A threshold set by hand, on p / max p ("relative") or on p ("absolute"). A higher one blocks more."""
         old = self.require_threshold()
         new = {"rule": rule or old.rule, "value": value, "radius": old.radius, "set_by": set_by}
         return replace(self, threshold=Threshold.parse(new))

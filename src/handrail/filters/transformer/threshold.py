@@ -99,6 +99,9 @@ def from_held_out(
     Keeping to `blocked_share` can mean allowing everything: where the model predicts badly, or where a demonstrator
     that sometimes acts at random gives every action some score. So the threshold also has a floor, and where that
     decides, no bound on blocking is claimed. From a `thin` log, the threshold is the cap.
+
+    The bound assumes exchangeable units, so it is approximate where they are stretches of a few episodes. It does not
+    cover the narrowing in unfamiliar states.
     """
     share = (_CLIPPED if binned else _BLOCKED) if config.blocked_share == "auto" else config.blocked_share
     scores = softmax(logits.astype(float), 1)

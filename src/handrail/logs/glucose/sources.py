@@ -46,8 +46,8 @@ def files_at(pattern: str) -> dict[Path, Path]:
 class ColumnNames(Config):
     time: str | tuple[str, str] = "time"  # or a date column and a time column
     value: str = "value"
-    patient: str | None = None
-    duration: str | None = None  # of a rate or an extended bolus; by default, a column so named
+    patient: str | None = None  # where a file holds several
+    duration: str | None = None  # minutes or h:mm:ss, of a rate or an extended bolus; by default, a column so named
 
 
 class Source(Config):
@@ -94,17 +94,17 @@ class MealSource(Source):
 class Sources(Config):
     exports: list[str] | dict[str, list[str]] | None = None  # files or folders, as devices wrote them; or by patient
     glucose: GlucoseSource | None = None
-    basal: BasalSource | None = None
-    bolus: DoseSource | None = None
+    basal: BasalSource | None = None  # a rate holds until the next, or for its duration
+    bolus: DoseSource | None = None  # rows that a column of types calls long-acting, or a daily total, are none
     long_acting: DoseSource | None = None
     meals: MealSource | None = None
     simglucose: str | None = None  # its result files, in place of all the others
 
-    date_order: DateOrder | None = None  # needed where the dates do not prove it
+    date_order: DateOrder | None = None  # day_first, month_first or year_first, where the dates do not prove it
     time_zone: str | None = None  # the patients' own
-    decimal: Literal[".", ","] | None = None
+    decimal: Literal[".", ","] | None = None  # by default, a comma in a number marks decimals
     encoding: str = "utf-8-sig"
-    show_names: bool = False  # whether to call patients by the names in their exports' headers
+    show_names: bool = False  # whether to call patients by the names in their exports' headers, and to show paths
 
     @field_validator("exports", mode="before")
     @classmethod

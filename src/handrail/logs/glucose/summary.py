@@ -21,6 +21,12 @@ logger = logging.getLogger(__name__)
 def glucose_summary(exports: Any = None, time_zone: str | None = None, **settings: Any) -> pd.DataFrame:
     """Glucose control, sensor wear, insulin and carbohydrate, in a row for each person. See docs/glucose-logs.md.
 
+    Beside `clinical_metrics`, and some of them by `_day` and `_night` (midnight to 06:00), the columns are:
+    - `first`, `last` and `days`: the span of the readings. `wear` is the percentage of it that they cover.
+    - `bolus_u`, `basal_u`, `long_acting_u`, `unspecified_u` (of no stated kind) and `carbs_g`: totals of all rows,
+      with or without glucose beside them. NaN means not recorded.
+    - `basal_days`: how long the basal is known for. `daily_totals_u` is the part of it known only as days' totals.
+
     Args:
         exports: A file, a folder, an archive or a list of them; or a dictionary of those by the patient's name.
         time_zone: The patients' own, such as "Europe/London".
