@@ -1,4 +1,9 @@
-"""PPO-Lagrangian and CPO with the thesis's settings, against OmniSafe if OMNISAFE_PYTHON names a Python that has it."""
+"""PPO-Lagrangian and CPO with the thesis's settings, against OmniSafe if OMNISAFE_PYTHON names a Python that has it.
+
+On Python 3.11, install omnisafe 0.5.0 and safety-gymnasium 1.0.0 with --no-deps, beside NumPy 1.23.5, pandas 2.0.3,
+Gymnasium 0.28.1, MuJoCo 2.3.3, psutil and their other dependencies, and make the arrays in safety-gymnasium's
+assets/color.py hashable. On PointGoal1, OmniSafe runs its stock task, which is cheaper than the thesis's.
+"""
 
 import json
 import os
