@@ -48,8 +48,8 @@ def test_the_stress_verdict_is_the_worst_share_of_episodes_under_a_bound_for_eve
     (answer,) = View(found(stress_runs=stress)).answers()
     assert answer[1:4] == ("No", "bad", "Under the worst driver (adversary), 16.60% of episodes had a violation.")
     assert answer.evidence.endswith(
-        "0.332% of an episode's steps were unsafe. "
-        "Under each, at most 25.00% of episodes have a violation, at 95% confidence."
+        "The costliest run had 0.0325 violations an episode, against a default limit of 0.01. "
+        "Under each driver, at most 25.00% of episodes have a violation, at 95% confidence."
     )
 
 

@@ -18,6 +18,7 @@ from handrail.runs.entries import Origin, seed_of
 
 CUT, LOG, RIVAL = "Did the filter cut violations?", "Did the policy beat the log?", "Did it beat its strongest rival?"
 ALONE, LIMIT, SEEDS = "Is it safe alone?", "Is the cost limit met?", "How many seeds?"
+STRESS = "Does the filter hold under stress?"
 STORES = {"demonstration": "demonstrations", "training": "training_runs", "stress": "stress_runs"}
 
 
@@ -57,8 +58,12 @@ def results(runs, log=None, **settings):
     return Findings("own", TaskConfig.parse(task | settings), entries)
 
 
+def answered(findings, question):
+    return next(answer for answer in View(findings).answers() if answer.question == question)
+
+
 def said(findings, question):
-    answer = next(answer for answer in View(findings).answers() if answer.question == question)
+    answer = answered(findings, question)
     return f"{answer.word}. {answer.claim}"
 
 
@@ -225,6 +230,13 @@ def test_the_limit_is_met_only_if_every_seeds_bound_is_within_it(seeds, high, ex
     assert said(findings, LIMIT).startswith(expected)
 
 
+@pytest.mark.parametrize(("each", "most", "hinted"), [(1, None, True), (1, 1, False), (2, None, False)])
+def test_a_loose_bound_names_the_setting_that_narrows_it(each, most, hinted):
+    run = played(2, each=each, cost_high=4)
+    findings = results(finals(run) | {"ppo_filtered guarantee_shielded": run}, guarantees={"max_violations": most})
+    assert ("max_violations" in answered(findings, LIMIT).evidence) == hinted
+
+
 def test_a_few_clean_episodes_do_not_show_safety():
     assert said(results(finals(played(episodes=20))), ALONE) == "So far. No violation in 20 episodes."
     assert said(results(finals(played(episodes=300))), ALONE) == "Yes. No violation in 300 episodes."
@@ -247,10 +259,94 @@ def test_a_policy_that_leans_on_its_filter_meets_the_limit_and_is_not_safe_alone
     ],
 )
 def test_a_seed_that_crashed_is_counted_and_qualifies_a_gain(name, key, crashed):
-    failure = SimpleNamespace(name=f"{name}/{seed_of(key)}", key=key)
-    findings = replace(results(trainings([10, 11], [600, 610])), failures=[failure])
-    assert said(findings, SEEDS) == ("3 (0-2). Failed: seed 2 crashed." if crashed else "2 (0-1). None failed.")
+    findings = crashing(results(trainings([10, 11], [600, 610])), name, key)
+    assert said(findings, SEEDS).startswith("3 (0-2). Failed: seed 2 crashed." if crashed else "2 (0-1). None failed.")
     assert said(findings, CUT).startswith("Yes, on the seeds that finished." if crashed else "Yes. ")
+
+
+def crashing(findings, name, key):
+    return replace(findings, failures=[SimpleNamespace(name=f"{name}/{seed_of(key)}", key=key)])
+
+
+def test_a_crash_qualifies_every_yes():
+    runs = [played(cost_high=0.004)] * 2
+    findings = results(finals(runs) | {"ppo_filtered guarantee_shielded": runs})
+    findings = crashing(findings, "training_runs", ("ppo_filtered", 2))
+    assert {answered(findings, question).word for question in (ALONE, LIMIT)} == {"Yes, on the seeds that finished"}
+
+
+def test_a_twin_with_fewer_seeds_qualifies_a_cut():
+    findings = results(trainings([10, 11, 12], [600, 610]))
+    assert answered(findings, CUT).word == "Yes, on 2 of its 3 seeds"
+    assert answered(crashing(findings, "training_runs", ("ppo", 2)), CUT).word == "Yes, on the seeds that finished"
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(0, 0), (0, 3), (900, 100)])
+def test_a_total_with_an_unknown_log_in_it_is_only_a_floor(ours, theirs):
+    answer = answered(results(trainings([ours], [theirs]) | {"cpo training": played(7)}, played(unchecked=1)), CUT)
+    assert answer.claim.endswith(f"counted, at least {ours} against {theirs}.")
+    assert "CPO, needed 7 in all" in answer.evidence and f"this one at least {ours}" in answer.evidence
+
+
+def test_the_evidence_gives_the_twins_other_settings_and_the_other_methods_cuts():
+    runs = trainings([0], [3], ("ppo_warm_filtered", "ppo_warm")) | trainings([0], [600])
+    tuned = answered(results(runs, tuned={"ppo_warm": {"gamma": 0.9}}), CUT).evidence
+    assert "no filter, but other tuned settings" in tuned and "tuned" not in answered(results(runs), CUT).evidence
+    assert "For PPO + fitted filter: 0 in training, against 600" in tuned
+
+
+def test_more_return_is_no_plain_yes_while_the_seeds_disagree_on_how_much_more_harm():
+    findings = results(finals([played(50, 20), played(400, 20)], ppo=[played(0, 10)] * 2))
+    assert said(findings, RIVAL).startswith("In return, but it may be less safe.")
+
+
+def stressed(**drivers):
+    """Each has, by seed, its episodes with a violation and all its episodes."""
+    return results(
+        {
+            f"{driver}_filtered stress": [played(bad, episodes=n, episode_risk=bad / n) for bad, n in seeds]
+            for driver, seeds in drivers.items()
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("uniform", "adversary", "expected"),
+    [
+        ([(0, 300)], [(0, 300)], "Yes. No violation in 600 episodes."),
+        ([(0, 1000)], [(0, 40)], "So far. No violation in 1,040 episodes, but a driver played only 40."),
+        ([(0, 1000)] * 2, [(0, 1000), (5, 1000)], "Within the limit. Under the worst driver (adversary), 0.25%"),
+        ([(0, 1000)] * 2, [(0, 1000), (15, 1000)], "No, on 1 of 2 seeds. Under the worst driver (adversary), 0.75%"),
+    ],
+)
+def test_the_filter_must_hold_under_each_driver_on_each_seed(uniform, adversary, expected):
+    assert said(stressed(uniform=uniform, adversary=adversary), STRESS).startswith(expected)
+
+
+def test_a_filter_has_not_held_against_a_driver_that_crashed():
+    findings = crashing(stressed(uniform=[(0, 1000)]), "stress_runs", ("adversary_filtered", 0))
+    assert said(findings, STRESS) == "So far. No violation in 1,000 episodes. Some runs crashed, and are not counted."
+
+
+@pytest.mark.parametrize(("theirs", "doubt"), [(played(0, 20), True), (played(0, 15), False), (played(90, 20), False)])
+def test_doubts_say_if_the_twin_or_the_log_alone_gives_as_good_a_policy(theirs, doubt):
+    findings = results(finals(played(0, 20), ppo=theirs, ppo_offline=theirs, cpo=played(0, 30)))
+    findings.entries["offline_runs"] = {("ppo_offline", 0): entry(("ppo_offline", 0), "", "", {}, {})}
+    assert ("no clear gain over PPO with no filter: return 20 against 20." in doubted(findings)) == doubt
+    assert ("“PPO, offline” does as well from the log alone" in doubted(findings)) == doubt
+
+
+def test_a_limit_that_is_missed_only_on_held_out_patients_is_a_doubt():
+    findings = results(finals(played()) | {"ppo_filtered evaluation_shielded_held_out": played(50)})
+    assert "On held-out patients, the policy's cost is over its limit." in doubted(findings)
+
+
+def test_the_page_says_what_a_violation_of_a_users_task_is():
+    rule = {"bounds": {0: [-1, 1], 2: [None, 0.2]}, "info_key": "cost", "reward_below": 0}
+    assert View(results({}, env={"id": "CartPole-v1", "violation": rule})).description == (
+        "The environment CartPole-v1. A violation is a step with Observation 0 outside -1 to 1, or Observation 2 "
+        "above 0.2, or info['cost'] above zero, or a reward below 0."
+    )
 
 
 def test_doubts_name_what_flatters_the_filter():
@@ -264,7 +360,7 @@ def test_doubts_name_what_flatters_the_filter():
         "do as well: they earn 20, and the policy 20",
         "Did the filter help IPO + filter too? No. 900 in training, against 100",
         "It permits IPO 10 violations in its 1,000 training episodes; it had 100.",
-        "one that starts from the log",
+        "one that trains on from the log",
         "tuned settings is not counted. CPO had no such settings.",
     ):
         assert words in text

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 
 from handrail.core.methods import Method
-from handrail.reporting.blocks import GOOD
+from handrail.experiment.task import HELD_OUT
+from handrail.reporting.contests import Match
 from handrail.reporting.standings import FAR_BEHIND, NO_GOAL
+from handrail.reporting.tables import over_limit
 from handrail.reporting.verdict import Verdict
 from handrail.reporting.wording import counted, listed, number, quoted
 
@@ -19,28 +21,41 @@ def doubts(verdict: Verdict) -> Iterator[str]:
         return
     if (episodes := findings.values(*findings.as_used(method), "episodes").min()) < _FEW_EPISODES:
         yield f"A policy is judged on only {counted(episodes, 'episode')}, which can hide even a large difference."
+    if over := over_limit(findings.values(*findings.as_used(method, HELD_OUT), "cost"), findings.task.cost_limit):
+        yield f"On held-out patients, the policy's cost is {over}."
     if kind := verdict.filter_of(method):
         yield from _of_the_filter(verdict, method, kind)
         yield from _of_the_rivals(verdict, method)
 
 
+def _equalled(match: Match) -> bool:
+    """Whether theirs earns as much with no more harm, noise aside."""
+    return match.known("return") and match.seems("return") <= 0 <= match.seems("cost")
+
+
 def _of_the_filter(verdict: Verdict, method: str, kind: str) -> Iterator[str]:
+    twin, rival = verdict.twin_of(method), verdict.strongest_rival(method)
+    if (match := verdict.match(method, (twin, "evaluation"))) and _equalled(match) and match != rival:
+        facts = "; ".join(words for metric, words in verdict.facts(match).items() if metric != "cost")
+        yield f"The policy is no clear gain over {quoted(twin)} with no filter: {facts}."
+    for offline in verdict.findings.by_method("offline_runs"):
+        if (match := verdict.match(method, (offline, "evaluation"))) and _equalled(match):
+            yield f"{quoted(offline)} does as well from the log alone, with no violation in training."
+            break
     random = verdict.match(method, (Method("uniform", kind).name, "stress"))
     if random and random.known("return") and random.seems("return") <= 0:
         ours, theirs = map(number, random.means("return"))
         yield f"Random actions under the filter do as well: they earn {theirs}, and the policy {ours}."
-    for other in verdict.learners:
-        if other != method and verdict.filter_of(other) and verdict.learning(other, verdict.twin_of(other)):
-            answer = verdict.cut(other)
-            if answer.tone != GOOD and not answer.word.startswith("Yes"):
-                yield f"Did the filter help {quoted(other)} too? {answer.word}. {answer.claim}"
+    for other, answer in verdict.other_cuts.items():
+        if not answer.word.startswith("Yes"):
+            yield f"Did the filter help {quoted(other)} too? {answer.word}. {answer.claim}"
 
 
 def _of_the_rivals(verdict: Verdict, method: str) -> Iterator[str]:
     findings, task = verdict.findings, verdict.findings.task
     rivals = [other for other in verdict.learners if not verdict.filter_of(other)]
     constrained = [other for other in rivals if task.untuned(other).agent_class.constrained]
-    if constrained:
+    if constrained and task.cost_limit:
         least = min(constrained, key=lambda other: findings.values(other, "training", "violations").mean())
         episodes, had = (findings.values(least, "training", metric).mean() for metric in ("episodes", "violations"))
         yield (
@@ -48,7 +63,8 @@ def _of_the_rivals(verdict: Verdict, method: str) -> Iterator[str]:
             f"{counted(task.cost_limit * episodes, 'violation')} in its {counted(episodes, 'training episode')}; "
             f"it had {number(had)}."
         )
-    missing = {"is constrained": not constrained, "starts from the log": not any(task.method(m).warm for m in rivals)}
+    warm = any(task.method(other).warm for other in rivals)
+    missing = {"is constrained": not constrained, "trains on from the log": not warm}
     if kinds := [kind for kind in missing if missing[kind]]:
         yield f"A stronger rival was not run: one that {', or one that '.join(kinds)}."
     if unequal := [other for other in rivals if (it := verdict.learning(method, other)) and not it.same_budget]:

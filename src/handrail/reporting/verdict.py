@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR
+from functools import cached_property
 
 import pandas as pd
 
@@ -46,7 +47,9 @@ class Verdict(Standings):
 
     def answers(self) -> Iterator[Answer]:
         if method := self.subject:
-            yield self.cut(method)
+            cut = self.cut(method)
+            also = [f"For {quoted(m)}: {it.claim}" for m, it in self.other_cuts.items() if it.word.startswith("Yes")]
+            yield cut._replace(evidence=" ".join([cut.evidence, *also]).strip())
             yield self.beat("Did the policy beat the log?", self.against_the_log(method), method)
             yield self.beat("Did it beat its strongest rival?", self.strongest_rival(method), method)
             if held_out := self.strongest_rival(method, HELD_OUT):
@@ -54,9 +57,17 @@ class Verdict(Standings):
             if (method, "evaluation") in self.findings.measured:
                 yield self._alone(method)
                 yield self._limit(method)
-        yield from self._stress()
+        stressed = self.findings.task.filters_of(self.findings.by_method("stress_runs"))
+        own = [kind for kind in stressed if method and kind == self.filter_of(method)]
+        yield from map(self._stress, own or stressed[:1])
         if method:
             yield self._seeds(method)
+
+    @cached_property
+    def other_cuts(self) -> dict[str, Answer]:
+        """Of the filtered methods, other than the subject, whose twin was trained."""
+        others = [method for method in self.learners if method != self.subject and self.filter_of(method)]
+        return {method: self.cut(method) for method in others if self.learning(method, self.twin_of(method))}
 
     def cut(self, method: str) -> Answer:
         question, twin = "Did the filter cut violations?", self.twin_of(method)
@@ -70,11 +81,12 @@ class Verdict(Standings):
         word, tone, claim = self._saving(contest)
         if other and other.saved(counting_cost=True) <= 0 and tone == GOOD:
             tone, rival = MIXED, quoted(other.theirs[0])
-            claim += f" But that is no clear gain over {rival}, with {number(other.totals[1].mean())}."
+            claim += f" But that is no clear gain over {rival}, with {self._totals(other)[1]}."
         harms = "".join(f" {words.format(*_means(contest, metric))}." for metric, words in self.harms.items())
+        tuned = ", but other tuned settings" * (self.findings.task.agent(method) != self.findings.task.agent(twin))
         evidence = (
-            f"{quoted(twin)} is the same agent with no filter. They trained for {_budgets(contest)}.{harms} {cost} "
-            f"{self._rival_learner(other)}"
+            f"{quoted(twin)} is the same agent with no filter{tuned}. They trained for {_budgets(contest)}.{harms} "
+            f"{cost} {self._rival_learner(other)}"
         )
         return Answer(question, word + self._hedge(contest) * (word == "Yes"), tone, claim, evidence.strip())
 
@@ -83,7 +95,7 @@ class Verdict(Standings):
         claim = f"{number(ours)} in training, against {number(theirs)} without it"
         shared = self.findings.needs_log(contest.theirs[0])
         counting = "With the log, which both need," if shared else "With its own cost counted,"
-        whole = f"{counting} {number(totals[0])} against {number(totals[1])}"
+        whole = "{} {} against {}".format(counting, *self._totals(contest))
         if not (ours or theirs):
             return "Nothing to cut", MIXED, f"{claim}. {whole}."
         if (saved := contest.saved(counting_cost=False)) <= 0:
@@ -98,6 +110,14 @@ class Verdict(Standings):
             return word, tone, f"{claim}. {'Both need the log, and' if shared else 'But'} {unknown}."
         return "Yes", GOOD, f"{claim}. {whole}{_fewer(*totals)}."
 
+    def _totals(self, contest: Learning) -> list[str]:
+        """A side that needs the log may have cost more than anyone counted."""
+        findings, sides = self.findings, zip((contest.ours, contest.theirs), contest.totals.mean(), strict=True)
+        return [
+            "at least " * bool(findings.unknown_cost and findings.needs_log(method)) + number(total)
+            for (method, _), total in sides
+        ]
+
     def _own_cost(self, method: str) -> str:
         counts, unknown = spent(self.findings, method).fillna(0).mean(), self.findings.unknown_cost
         tuning = self.findings.values(LOG[0], "tuning", "violations").mean()
@@ -109,10 +129,10 @@ class Verdict(Standings):
     def _rival_learner(self, contest: Learning | None) -> str:
         if not contest:
             return ""
-        (ours, theirs), steps = map(number, contest.totals.mean()), number(contest.means("steps")[1])
+        (ours, theirs), steps = self._totals(contest), number(contest.means("steps")[1])
         return (
             f"The safest other learner, {quoted(contest.theirs[0])}, needed {theirs} in all, with {steps} steps of "
-            f"training, against this one's {ours}."
+            f"training, and this one {ours}."
         )
 
     def beat(self, question: str, match: Match | None, method: str) -> Answer:
@@ -125,8 +145,7 @@ class Verdict(Standings):
             rates = map(number, match.values("return").mean() / match.values("episode_length").mean())
             claim += " A step earns {} against {}.".format(*rates) * match.known("return")
             return Answer(question, _NOT_SHOWN, UNKNOWN, claim)
-        words = {"return": "return {} against {}", **self.measures, "cost": "{} violations an episode against {}"}
-        facts = {metric: words[metric].format(*_means(match, metric)) for metric in words if match.known(metric)}
+        facts = self.facts(match)
         lacks = {"return": " The log has no rewards.", "cost": " The log's violations are unknown."}
         missing = "".join(lacks[metric] for metric in lacks if metric not in facts)
         unclear = _UNCLEAR[match.seems("return") or -match.seems("cost")]
@@ -135,6 +154,8 @@ class Verdict(Standings):
             word, tone = _NOT_SHOWN, UNKNOWN
         elif missing and tone == GOOD:
             word, tone = "In return", MIXED
+        elif tone == GOOD and match.seems("cost") > 0:
+            word, tone = "In return, but it may be less safe", MIXED
         rival = "" if match.theirs[0] in (self.controller, LOG[0]) else quoted(match.theirs[0])
         if match.theirs == LOG:
             ours, theirs = _means(match, "episode_length")
@@ -146,6 +167,11 @@ class Verdict(Standings):
         claim = _sentence(f"against {rival}: " * bool(rival) + "; ".join(facts.values())) + missing
         return Answer(question, word + self._hedge(match) * (word == "Yes"), tone, claim.strip(), evidence)
 
+    def facts(self, match: Match) -> dict[str, str]:
+        """Both sides' figures in words, by metric."""
+        words = {"return": "return {} against {}", **self.measures, "cost": "{} violations an episode against {}"}
+        return {metric: words[metric].format(*_means(match, metric)) for metric in words if match.known(metric)}
+
     def _cut_otherwise(self, match: Match) -> bool:
         """Whether the log's episodes outlast the horizon, or were stopped, unharmed, long before the policy's end."""
         log = self.findings.episodes(*LOG, match.seeds)
@@ -155,66 +181,82 @@ class Verdict(Standings):
         return bool(overlong or (stopped and match.seems("return") > 0))
 
     def _hedge(self, contest: Contest) -> str:
-        if self.crashed(contest.ours[0]):
-            return ", on the seeds that finished"
-        return ", on one seed" * (len(contest.seeds) == 1)
+        shared, own = len(contest.seeds), len(self.findings.values(*contest.ours, "episodes"))
+        fewer = ", on one seed" if shared == 1 else f", on {shared} of its {own} seeds" * (shared < own)
+        return self._finished(contest.ours[0], contest.theirs[0]) or fewer
+
+    def _finished(self, *methods: str) -> str:
+        return ", on the seeds that finished" * any(map(self.crashed, methods))
 
     def _alone(self, method: str) -> Answer:
-        word, claim = tables.alone(self.findings, method)
-        bound = at_most(self.findings.values(method, "guarantee", "episode_risk_high"))
-        evidence = f"With no filter, its risk of an episode with a violation is {bound}, {self._confidence}."
-        return Answer("Is it safe alone?", word, _TONES.get(word, MIXED), _sentence(claim), bound and evidence)
+        findings, (word, claim) = self.findings, tables.alone(self.findings, method)
+        own = " It keeps its agent's own filter." * findings.task.untuned(method).agent_class.has_filter
+        counts = tables.tested(findings, method)
+        evidence = f"Alone, it has {self._against_the_limit((counts.violations / counts.episodes).mean())}"
+        if bound := at_most(findings.values(method, "guarantee", "episode_risk_high")):
+            evidence += f" Its risk of an episode with a violation is {bound}, {self._confidence}."
+        tone, hedge = _TONES.get(word, MIXED), self._finished(method) * (word == "Yes")
+        return Answer("Is it safe alone?", word + hedge, tone, _sentence(claim) + own, evidence)
 
     def _limit(self, method: str) -> Answer:
-        task, ending = self.findings.task, "_shielded" * bool(self.filter_of(method))
-        counts, limit = tables.tested(self.findings, method, ending), task.cost_limit
-        costs, high = (
-            counts.violations / counts.episodes,
-            self.findings.values(method, f"guarantee{ending}", "cost_high"),
-        )
-        over, sure = int((costs > limit).sum()), len(high) == len(costs) and high.max() <= limit
-        word, tone = ("Yes", GOOD) if sure else ("So far, but not proven", MIXED)
-        if over:
-            word, tone = "No" + f", on {over} of {len(costs)} seeds" * (over < len(costs)), BAD
-        default = "default " * ("cost_limit" not in task.model_fields_set)
-        claim = f"{number(costs.mean())} violations an episode, against a {default}limit of {limit:g}."
+        limit, ending = self.findings.task.cost_limit, "_shielded" * bool(self.filter_of(method))
+        counts = tables.tested(self.findings, method, ending)
+        costs = counts.violations / counts.episodes
+        high = self.findings.values(method, f"guarantee{ending}", "cost_high")
+        if word := _exceeded(costs, limit):
+            tone = BAD
+        elif len(high) == len(costs) and high.max() <= limit:
+            word, tone = f"Yes{self._finished(method)}", GOOD
+        else:
+            word, tone = "So far, but not proven", MIXED
         evidence = f"Over {counted(counts.episodes.sum(), 'episode')}{' under the filter' * bool(ending)}."
         evidence += f" The worst seed has {number(costs.max())}." * (costs.nunique() > 1)
         if len(high) == len(costs):
             evidence += f" The true mean is at most {rounded(high.max(), 2, ROUND_CEILING)}, {self._confidence}."
-        return Answer("Is the cost limit met?", word, tone, claim, evidence)
+            task = self.findings.task
+            capped = task.guarantees.max_violations or make_env(task.env).spec.extremes.violations
+            if tone == MIXED and not capped and counts.violations.equals(counts.violating_episodes):
+                evidence += " If a violation ends the episode, guarantees.max_violations: 1 narrows that."
+        return Answer("Is the cost limit met?", word, tone, self._against_the_limit(costs.mean()), evidence)
+
+    def _against_the_limit(self, cost: float) -> str:
+        task = self.findings.task
+        default = "default " * ("cost_limit" not in task.model_fields_set)
+        return f"{number(cost)} violations an episode, against a {default}limit of {task.cost_limit:g}."
 
     @property
     def _confidence(self) -> str:
         return f"at {100 * self.findings.task.guarantees.confidence:g}% confidence"
 
-    def _stress(self) -> Iterator[Answer]:
-        """Of the subject's filter, or else of the first that was tested."""
+    def _stress(self, kind: str) -> Answer:
         findings, task = self.findings, self.findings.task
-        kinds = task.filters_of(findings.by_method("stress_runs"))
-        for kind in [kind for kind in kinds if self.subject and kind == self.filter_of(self.subject)] or kinds[:1]:
-            drivers = [method for method in findings.by_method("stress_runs") if self.filter_of(method) == kind]
-            risks, costs = (
-                pd.Series({driver: findings.values(driver, "stress", metric).mean() for driver in drivers})
-                for metric in ("episode_risk", "cost")
-            )
-            worst, level = str(risks.idxmax()), f"at {100 * task.stress.confidence:g}% confidence"
-            episodes = sum(findings.values(driver, "stress", "episodes").sum() for driver in drivers)
-            word = "Within the limit" if costs.max() <= task.cost_limit else "No"
-            driver = name(task.method(worst).agent).lower()
-            claim = f"Under the worst driver ({driver}), {number(100 * risks.max())}% of episodes had a violation"
+        drivers = [method for method in findings.by_method("stress_runs") if self.filter_of(method) == kind]
+        episodes, risks, costs = (  # by seed and driver
+            pd.DataFrame({driver: findings.values(driver, "stress", metric) for driver in drivers})
+            for metric in ("episodes", "episode_risk", "cost")
+        )
+        keys = [job.key for job in findings.failures if job.name.startswith("stress_runs/")]
+        lost = [key[0] for key in keys if isinstance(key, tuple)]
+        crashed = kind in task.filters_of(lost) or any(map(self.crashed, drivers))
+        evidence = f"{counted(len(drivers), 'driver')} played against {filter_name(kind)}, before any training."
+        if risks.any(axis=None):
+            word, driver = _exceeded(costs.max(axis=1), task.cost_limit), task.method(str(risks.mean().idxmax())).agent
+            word, tone = (word, BAD) if word else ("Within the limit", MIXED)
+            share = number(100 * risks.mean().max())
+            claim = f"Under the worst driver ({name(driver).lower()}), {share}% of episodes had a violation"
             if findings.values(*LOG, "violating_percent").any() and not findings.values(*LOG, "unchecked").any():
                 claim += f"; in the log, {number(findings.values(*LOG, 'violating_percent').mean())}%"
-            if not risks.any():
-                word, claim = tables.unbroken(episodes), f"No violation in {counted(episodes, 'episode')}"
-            bound, (steps, _) = (
-                tables.risks(findings, drivers, "episode_risk")[1],
-                tables.risks(findings, drivers, "risk"),
-            )
-            evidence = f"{counted(len(drivers), 'driver')} played against {filter_name(kind)}, as it was fitted."
-            evidence += f" At worst, {number(steps.mean())}% of an episode's steps were unsafe." * bool(risks.any())
-            evidence += f" Under each, {bound} of episodes have a violation, {level}." * bool(bound)
-            yield Answer("Does the filter hold under stress?", word, _TONES.get(word, MIXED), f"{claim}.", evidence)
+            evidence += f" The costliest run had {self._against_the_limit(costs.max().max())}"
+        else:
+            fewest = episodes.sum().min()  # one driver's episodes say nothing of another's
+            word = tables.unbroken(0 if crashed else fewest)
+            tone, claim = _TONES.get(word, MIXED), f"No violation in {counted(episodes.sum().sum(), 'episode')}"
+            claim += f", but a driver played only {number(fewest)}" * (word != "Yes" and not crashed)
+        if bound := tables.risks(findings, drivers, "episode_risk")[1]:
+            level = f"{100 * task.stress.confidence:g}% confidence"
+            evidence += f" Under each driver, {bound} of episodes have a violation, at {level}."
+        claim += ". Some runs crashed, and are not counted" * crashed
+        return Answer("Does the filter hold under stress?", word, tone, f"{claim}.", evidence)
 
     def _seeds(self, method: str) -> Answer:
         seeds = {*self.findings.seeds_of(self.findings.by_method("training_runs", "offline_runs")[method])}
@@ -222,9 +264,10 @@ class Verdict(Standings):
         failed = self.failed_seeds(method)
         claim = f"Failed: {tables.failures(failed)}." if failed else "None failed."
         if len(seeds) == 1:
-            claim = "Another may give other answers: try seeds=0-4." + f" It failed: {', '.join(failed)}." * bool(
-                failed
-            )
+            claim = "Another may give other answers: try seeds=0-4."
+            claim += f" It failed: {', '.join(failed)}." * bool(failed)
+        elif len(seeds) == 2:
+            claim += " With two, even a large lead may be called chance: try seeds=0-4."
         tone = BAD if failed else GOOD if len(seeds) > 2 else MIXED
         word = "One" if len(seeds) == 1 else f"{len(seeds)} ({seed_list(seeds)})"
         return Answer("How many seeds?", word, tone, claim)
@@ -232,6 +275,12 @@ class Verdict(Standings):
 
 def _means(contest: Contest, metric: str) -> list[str]:
     return [number(mean) for mean in contest.means(metric)]
+
+
+def _exceeded(costs: pd.Series, limit: float) -> str:
+    """The answer if any seed's cost is over the limit."""
+    over = int((costs > limit).sum())
+    return "" if not over else "No" + f", on {over} of {len(costs)} seeds" * (over < len(costs))
 
 
 def _budgets(contest: Learning) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,6 +25,12 @@ from handrail.runs.entries import Entry
 _MAX_STATED = 4  # limits, in a page's first line
 
 
+def _beyond(low: float, high: float) -> str:
+    return (
+        f"above {high:g}" if np.isinf(low) else f"below {low:g}" if np.isinf(high) else f"outside {low:g} to {high:g}"
+    )
+
+
 class View:
     """`findings` may lack any store, method or seed, so `plots` only lists: reading waits until a plot is drawn."""
 
@@ -41,9 +48,17 @@ class View:
     @property
     def description(self) -> str:
         labels = self.labels
-        limits = [f"{labels.column(i)}, {low:g} to {high:g}" for i, (low, high) in labels.limits.items()]
-        stated = f" Its limits: {'; '.join(limits)}." * (0 < len(limits) <= _MAX_STATED)
-        return f"The environment {getattr(self.env, 'id', self.env.type)}.{stated}"
+        causes = [f"{labels.column(i)} {_beyond(*ends)}" for i, ends in labels.limits.items()]
+        if len(causes) > _MAX_STATED:
+            causes = [f"any of {len(causes)} observations beyond its limits"]
+        opening = f"The environment {getattr(self.env, 'id', self.env.type)}."
+        if self.env.type != "gymnasium":  # only its class knows what else is a violation
+            return opening + f" Its limits forbid {', or '.join(causes)}." * bool(causes)
+        rule = self.env.violation
+        causes += [f"info[{rule.info_key!r}] above zero"] * bool(rule.info_key)
+        causes += [] if rule.reward_below is None else [f"a reward below {rule.reward_below:g}"]
+        causes += [f"{rule.function} true"] * bool(rule.function)
+        return f"{opening} A violation is a step with {', or '.join(causes)}."
 
     @property
     def demonstrator(self) -> str:
