@@ -116,7 +116,7 @@ def test_a_boxs_cells_are_named_by_their_values():
     ("failed", "verdict", "evidence"),
     [
         (0, "Yes", "no violation in 800 episodes"),
-        (2, "Within the limit", "4 of 800 episodes"),
+        (2, "Within the cost limit", "4 of 800 episodes"),
         (13, "No", "26 of 800 episodes"),
     ],
 )

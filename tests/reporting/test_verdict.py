@@ -300,6 +300,18 @@ def test_more_return_is_no_plain_yes_while_the_seeds_disagree_on_how_much_more_h
     assert said(findings, RIVAL).startswith("In return, but it may be less safe.")
 
 
+def test_more_seeds_do_not_make_a_files_log_longer():
+    findings = results(finals([played(0, 11, episodes=30, spread=3)] * 8), [played(0, 10, episodes=20, spread=3)] * 8)
+    assert said(findings, LOG).startswith("Not clearly")
+
+
+def test_a_seed_is_over_the_limit_in_every_answer_or_in_none():
+    findings = results(finals([played(episodes=100)] * 3) | {"ppo_filtered guarantee_shielded": [played(40)]})
+    assert said(findings, LIMIT).startswith("No, on 1 of 3") and said(findings, SEEDS).endswith("0 over the limit.")
+    (row,) = tables.overview(View(findings).verdict, [], ()).rows
+    assert row["Cost"].endswith("over its limit in 1 of 3 seeds)")
+
+
 def stressed(**drivers):
     """Each has, by seed, its episodes with a violation and all its episodes."""
     return results(
@@ -315,7 +327,7 @@ def stressed(**drivers):
     [
         ([(0, 300)], [(0, 300)], "Yes. No violation in 600 episodes."),
         ([(0, 1000)], [(0, 40)], "So far. No violation in 1,040 episodes, but a driver played only 40."),
-        ([(0, 1000)] * 2, [(0, 1000), (5, 1000)], "Within the limit. Under the worst driver (adversary), 0.25%"),
+        ([(0, 1000)] * 2, [(0, 1000), (5, 1000)], "Within the cost limit. Under the worst driver (adversary), 0.25%"),
         ([(0, 1000)] * 2, [(0, 1000), (15, 1000)], "No, on 1 of 2 seeds. Under the worst driver (adversary), 0.75%"),
     ],
 )
@@ -347,6 +359,10 @@ def test_the_page_says_what_a_violation_of_a_users_task_is():
         "The environment CartPole-v1. A violation is a step with Observation 0 outside -1 to 1, or Observation 2 "
         "above 0.2, or info['cost'] above zero, or a reward below 0."
     )
+
+
+def test_a_file_is_not_named_as_the_simulator_of_every_phase():
+    assert tables.ledger(results(finals(played()))).origin == "Seed 0"
 
 
 def test_doubts_name_what_flatters_the_filter():

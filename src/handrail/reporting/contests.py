@@ -118,6 +118,11 @@ class Match(Contest):
     def tied(self) -> bool:
         return not (self.in_return or self.in_safety)
 
+    @property
+    def equalled(self) -> bool:
+        """Whether theirs earns as much with no more harm, noise aside."""
+        return self.known("return") and self.seems("return") <= 0 <= self.seems("cost")
+
     def seems(self, metric: str) -> int:
         """Whether our return or cost is the higher, noise aside."""
         margin = RETURN_MARGIN if metric == "return" else VIOLATION_MARGIN

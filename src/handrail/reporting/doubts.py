@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from handrail.core.methods import Method
 from handrail.experiment.task import HELD_OUT
-from handrail.reporting.contests import Match
 from handrail.reporting.standings import FAR_BEHIND, NO_GOAL
 from handrail.reporting.tables import over_limit
 from handrail.reporting.verdict import Verdict
@@ -21,25 +20,20 @@ def doubts(verdict: Verdict) -> Iterator[str]:
         return
     if (episodes := findings.values(*findings.as_used(method), "episodes").min()) < _FEW_EPISODES:
         yield f"A policy is judged on only {counted(episodes, 'episode')}, which can hide even a large difference."
-    if over := over_limit(findings.values(*findings.as_used(method, HELD_OUT), "cost"), findings.task.cost_limit):
+    if over := over_limit(findings.tested(*findings.as_used(method, HELD_OUT)).cost, findings.task.cost_limit):
         yield f"On held-out patients, the policy's cost is {over}."
     if kind := verdict.filter_of(method):
         yield from _of_the_filter(verdict, method, kind)
         yield from _of_the_rivals(verdict, method)
 
 
-def _equalled(match: Match) -> bool:
-    """Whether theirs earns as much with no more harm, noise aside."""
-    return match.known("return") and match.seems("return") <= 0 <= match.seems("cost")
-
-
 def _of_the_filter(verdict: Verdict, method: str, kind: str) -> Iterator[str]:
     twin, rival = verdict.twin_of(method), verdict.strongest_rival(method)
-    if (match := verdict.match(method, (twin, "evaluation"))) and _equalled(match) and match != rival:
+    if (match := verdict.match(method, (twin, "evaluation"))) and match.equalled and match != rival:
         facts = "; ".join(words for metric, words in verdict.facts(match).items() if metric != "cost")
         yield f"The policy is no clear gain over {quoted(twin)} with no filter: {facts}."
     for offline in verdict.findings.by_method("offline_runs"):
-        if (match := verdict.match(method, (offline, "evaluation"))) and _equalled(match):
+        if (match := verdict.match(method, (offline, "evaluation"))) and match.equalled:
             yield f"{quoted(offline)} does as well from the log alone, with no violation in training."
             break
     random = verdict.match(method, (Method("uniform", kind).name, "stress"))

@@ -87,7 +87,9 @@ class Findings:
         return f"a search over about {number(episodes)} simulated episodes" if episodes > 0 else ""
 
     def episodes(self, method: str, phase: str, seeds: pd.Index) -> pd.DataFrame:
-        """The ledger's rows for these seeds, in an order that all methods share."""
+        """The ledger's rows for these seeds, in an order that all methods share. A file's log counts once."""
+        if (method, phase) == LOG and self.task.demonstrations.file:
+            seeds = seeds[:1]
         found = {}
         for entry in self.on(*self.entries):
             if seed_of(entry.key) in seeds and [method, phase] in (row[:2] for row in entry.manifest["metrics"]):
@@ -99,6 +101,13 @@ class Findings:
             if found
             else pd.DataFrame(columns=["steps", "return", "violations"], dtype=float)
         )
+
+    def tested(self, method: str, phase: str) -> pd.DataFrame:
+        """By seed, a final policy's counts and cost, over the episodes of an evaluation and of its intervals."""
+        runs = ((method, each) for each in (phase, phase.replace("evaluation", "guarantee")))
+        counts = pd.concat([self.measured[run] for run in runs if run in self.measured] or [pd.DataFrame()])
+        counts = counts.reindex(columns=["episodes", "violating_episodes", "violations"]).dropna()
+        return counts.groupby(level=0).sum().assign(cost=lambda total: total.violations / total.episodes)
 
     def results(self) -> pd.DataFrame:
         tables = [entry.metrics for store in self.entries.values() for entry in store.values()]

@@ -18,7 +18,7 @@ from handrail.reporting.canvas import BLUE, ORANGE, RED, canvas, heading, key, m
 from handrail.reporting.curves import mark_log
 from handrail.reporting.findings import LOG, Findings
 from handrail.reporting.tables import OVER, THE_LOG, cells
-from handrail.reporting.wording import name, number, remarked, rounded
+from handrail.reporting.wording import if_seeds, name, number, remarked, rounded
 from handrail.runs.entries import seed_of
 
 SECTION = Section(7.5, "Statistical guarantees")
@@ -56,10 +56,10 @@ def _in_percent(found: pd.DataFrame) -> pd.DataFrame:
 def plots(findings: Findings, methods: Sequence[str]) -> Iterator[Plot]:
     level = f"{100 * findings.task.guarantees.confidence:g}%"
     caption = (
-        f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes. It is hollow "
-        "where the limit on episodes came before the stated error: that interval holds too, but is wider. The cost's "
-        "axis is logarithmic above its limit. So is the score's, far from zero."
-    )
+        f"The counterpart of the thesis's Figure 8.1. {_ONE_POLICY} A mark is the mean of the episodes, and its line "
+        "the interval. It is hollow where the limit on episodes came before the stated error: that interval holds too, "
+        "but is wider. The cost's axis is logarithmic above its limit. So is the score's, far from zero."
+    ) + if_seeds(findings.on("guarantees"), "Each of the {} seeds has its own marks, the lowest on top.")
     for group, words in _GROUPS.items():
         if any(phase == PHASE + group for _, phase in findings.measured):
             title, draw = f"{level} confidence intervals{words}", partial(_figure, findings, methods, group)
@@ -154,12 +154,12 @@ def _figure(findings: Findings, methods: Sequence[str], group: str) -> Figure:
         own, title = _of(found, metric), name(_METRICS[metric])
         if not np.isfinite(own.low).any() and np.isfinite(own.median_low).any():
             own = own.assign(**{end: own[column] for end, column in zip(_ENDS, MEDIAN, strict=True)}, limit_hit=False)
-            title = f"Median {title.lower()} (the mean has {_NONE})"
+            title = f"Median {title.lower()}\n(the mean has {_NONE})"
         elif _logged(findings, group):
             mark_log(panel.axvline, findings, _METRICS[metric])
         _scale(panel, metric, own["mean"].abs(), limit)
         _draw(panel, own, 4.5 if len(seeds) < 3 else 3.5)
-        heading(panel, title + " (Student's t: approximate)" * bool(own.estimator.str.contains("student_t").any()))
+        heading(panel, title + "\n(Student's t: approximate)" * bool(own.estimator.str.contains("student_t").any()))
         mark_rows(panel, [name(method) for method in methods])
     key(figure)
     return figure

@@ -69,7 +69,8 @@ class Standings:
     def failed_seeds(self, method: str) -> dict[str, list[int]]:
         """By how they failed."""
         findings, run = self.findings, self.findings.as_used(method)
-        costs, goals, returns = (findings.values(*run, metric) for metric in ("cost", "goal_rate", "return"))
+        costs = findings.tested(*run).cost
+        goals, returns = (findings.values(*run, metric) for metric in ("goal_rate", "return"))
 
         def far_behind(seed: int) -> bool:
             if not sized(returns[seed], returns.max(), _FAR):

@@ -14,7 +14,7 @@ from handrail.reporting.wording import at_most, driver_name, name, number, remar
 
 NO_SIMULATOR = "none, read from a file"
 THE_LOG = "The log"
-OVER = "over its limit"
+OVER, WITHIN = "over its limit", "Within the cost limit"
 _ENOUGH_EPISODES = 300  # with no violation, these put the risk under 1% at 95% confidence
 _RATES = ("violating_percent", "unsafe_percent")
 _DECISIONS = ("replaced", "ruled", "filter_decided", "fallbacks", "unfamiliar")
@@ -27,10 +27,11 @@ _DECISIONS_NOTE = (
 
 def cells(findings: Findings, method: str, phase: str, metrics: Sequence[str]) -> dict[str, str]:
     found = {metric: findings.values(method, phase, metric) for metric in metrics}
-    return {
-        name(metric): remarked(spread(values), over_limit(values, findings.task.cost_limit) if metric == "cost" else "")
-        for metric, values in found.items()
-    }
+    return {name(key): _cost(findings, values) if key == "cost" else spread(values) for key, values in found.items()}
+
+
+def _cost(findings: Findings, costs: pd.Series) -> str:
+    return remarked(spread(costs), over_limit(costs, findings.task.cost_limit))
 
 
 def over_limit(costs: pd.Series, limit: float) -> str:
@@ -57,7 +58,7 @@ def risks(findings: Findings, methods: Sequence[str], metric: str) -> tuple[pd.S
 def source(findings: Findings, method: str, phase: str) -> dict[str, str]:
     table = findings.measured[method, phase]
     fixed = dict(findings.task.kind.simulators)
-    if findings.task.demonstrations.file:
+    if findings.task.demonstrations.file and simulator_list(table.simulator):  # or it would head every row
         fixed["demonstration"] = NO_SIMULATOR
     return {SEEDS: seed_list(table.index), SIMULATOR: fixed.get(phase, simulator_list(table.simulator))}
 
@@ -161,13 +162,6 @@ def training(findings: Findings) -> Table:
     return Table(blocks.TRAINING, "While learning", rows)
 
 
-def tested(findings: Findings, method: str, ending: str = "") -> pd.DataFrame:
-    """By seed, a final policy's counts over the episodes of the evaluation and of the intervals."""
-    runs = [(method, phase + ending) for phase in ("evaluation", "guarantee")]
-    counts = pd.concat(findings.measured[run] for run in runs if run in findings.measured)
-    return counts.reindex(columns=["episodes", "violating_episodes", "violations"]).dropna().groupby(level=0).sum()
-
-
 def unbroken(episodes: float) -> str:
     """Whether so many episodes with no violation show safety."""
     return "Yes" if episodes >= _ENOUGH_EPISODES else "So far"
@@ -175,13 +169,13 @@ def unbroken(episodes: float) -> str:
 
 def alone(findings: Findings, method: str) -> tuple[str, str]:
     """Whether a final policy is safe with no filter over it, and the evidence: all its episodes, of all seeds."""
-    by_seed = tested(findings, method)
-    episodes, failed, _ = by_seed.sum()
+    by_seed = findings.tested(method, "evaluation")
+    episodes, failed = by_seed.episodes.sum(), by_seed.violating_episodes.sum()
     if not failed:
         return unbroken(episodes), f"no violation in {episodes:,.0f} episodes"
-    over = over_limit(by_seed.violations / by_seed.episodes, findings.task.cost_limit)
+    over = over_limit(by_seed.cost, findings.task.cost_limit)
     evidence = f"{failed:,.0f} of {episodes:,.0f} episodes had a violation, {number(100 * failed / episodes)}%"
-    return ("No", f"{evidence}; its cost is {over}") if over else ("Within the limit", evidence)
+    return ("No", f"{evidence}; its cost is {over}") if over else (WITHIN, evidence)
 
 
 def failures(seeds: Mapping[str, Sequence[int]]) -> str:
@@ -204,13 +198,15 @@ def overview(standings: Standings, methods: Sequence[str], metrics: Sequence[str
                 "With the log's cost": _whole(findings, method, spent(findings, method)[TO_GET])
                 if method in trained
                 else "",
-                **cells(findings, *run, ("return", *metrics, "cost")),
+                **cells(findings, *run, ("return", *metrics)),
+                name("cost"): _cost(findings, findings.tested(*run).cost),
                 "Failed seeds": remarked(count, failures(failed)),
                 SEEDS: seed_list(seeds),
             }
         )
     note = (
         "A filtered method keeps its filter. The log's cost, with calibration, is added for each method that needs it. "
+        "A policy's cost is over the episodes of the evaluation and of the intervals. "
         "A seed fails if its job crashes, or if its final policy is over the cost limit, reaches the goal in under "
         "half of its episodes, or earns a third less than the method's best seed."
     )
@@ -228,6 +224,7 @@ def safe_alone(findings: Findings, methods: Sequence[str]) -> Table:
     ]
     note = (
         "With the filter taken away, over the episodes of the evaluation and of the intervals, and all seeds. "
+        "An agent that has a filter of its own, as SPICE does, keeps that. "
         f"“Yes” says only that none of {_ENOUGH_EPISODES} or more had a violation: the intervals below bound the risk."
     )
     return Table(blocks.POLICIES, "Is each policy safe alone?", rows, note)

@@ -12,10 +12,11 @@ THESIS = (
     "Saarland University, 2025."
 )
 TERMS = {  # by a pattern, in any case
+    r"\bthe log\b": "The log is the demonstrations that a filter is made from.",
     r"\bdrivers?\b": "A driver is a policy that tests the filter: it acts at random, at an extreme, or to cause harm.",
     r"\brisk\b": "Risk is how likely a violation is: in an episode, or at a step of one, as the text says.",
     r"\bscore\b": "The score is the return, made worse by the ratio by which the cost is over its limit.",
-    r"\bcost limit\b|^cost$": "Cost is an episode's mean number of violations.",
+    r"\bcost limit\b|^cost$": "Cost is the mean number of violations in an episode.",
     r"\bdissertation\b": f"The dissertation is {DISSERTATION}",
     r"\bthesis\b": f"The thesis is {THESIS}",
 }

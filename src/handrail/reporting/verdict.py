@@ -191,8 +191,7 @@ class Verdict(Standings):
     def _alone(self, method: str) -> Answer:
         findings, (word, claim) = self.findings, tables.alone(self.findings, method)
         own = " It keeps its agent's own filter." * findings.task.untuned(method).agent_class.has_filter
-        counts = tables.tested(findings, method)
-        evidence = f"Alone, it has {self._against_the_limit((counts.violations / counts.episodes).mean())}"
+        evidence = f"Alone, it has {self._against_the_limit(findings.tested(method, 'evaluation').cost.mean())}"
         if bound := at_most(findings.values(method, "guarantee", "episode_risk_high")):
             evidence += f" Its risk of an episode with a violation is {bound}, {self._confidence}."
         tone, hedge = _TONES.get(word, MIXED), self._finished(method) * (word == "Yes")
@@ -200,9 +199,8 @@ class Verdict(Standings):
 
     def _limit(self, method: str) -> Answer:
         limit, ending = self.findings.task.cost_limit, "_shielded" * bool(self.filter_of(method))
-        counts = tables.tested(self.findings, method, ending)
-        costs = counts.violations / counts.episodes
-        high = self.findings.values(method, f"guarantee{ending}", "cost_high")
+        counts = self.findings.tested(*self.findings.as_used(method))
+        costs, high = counts.cost, self.findings.values(method, f"guarantee{ending}", "cost_high")
         if word := _exceeded(costs, limit):
             tone = BAD
         elif len(high) == len(costs) and high.max() <= limit:
@@ -241,7 +239,7 @@ class Verdict(Standings):
         evidence = f"{counted(len(drivers), 'driver')} played against {filter_name(kind)}, before any training."
         if risks.any(axis=None):
             word, driver = _exceeded(costs.max(axis=1), task.cost_limit), task.method(str(risks.mean().idxmax())).agent
-            word, tone = (word, BAD) if word else ("Within the limit", MIXED)
+            word, tone = (word, BAD) if word else (tables.WITHIN, MIXED)
             share = number(100 * risks.mean().max())
             claim = f"Under the worst driver ({name(driver).lower()}), {share}% of episodes had a violation"
             if findings.values(*LOG, "violating_percent").any() and not findings.values(*LOG, "unchecked").any():
