@@ -76,6 +76,7 @@ def test_demonstrations_from_a_file_whose_changes_are_noticed(unrun):
     assert total["demonstrator", "demonstration", "violations"] == log.unsafe.sum() > 0
     assert total["demonstrator", "demonstration", "steps"] == len(log)
     assert total["ppo_offline", "evaluation_shielded", "episodes"] == 5
+    assert "a step with x outside -1 to 1" in (unrun / "data/smoke/08_reporting/logged/report.html").read_text()
 
     assert run(unrun, "logged", tags=["safe_data"]) == set()
     write_log(unrun / "log.csv", 61)

@@ -21,7 +21,8 @@ _DECISIONS = ("replaced", "ruled", "filter_decided", "fallbacks", "unfamiliar")
 _DECISIONS_NOTE = (
     "Counts of steps. Replaced: the action delivered was not the one proposed. Decided by a rule: a stated rule "
     "overrode the filter, to allow what it blocks or to block what it allows. Fallbacks: no action passed the "
-    "threshold. Unfamiliar states: the history was unlike the demonstrations."
+    "threshold. Unfamiliar states: the history was unlike the demonstrations. A filter that corrects a Box's points "
+    "masks nothing, so under it all cells count as allowed."
 )
 
 

@@ -1,6 +1,8 @@
 """The plots and tables of any task. A task adds its own by extending `View`."""
 
+import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,6 +25,8 @@ from handrail.reporting.wording import bands, if_seeds
 from handrail.runs.entries import Entry
 
 _MAX_STATED = 4  # limits, in a page's first line
+_MAX_NAMED = 128  # columns; a wider log is not loaded for its header
+_LABEL = re.compile(r"(?!obs\W?_?\d)[^$]{1,30}")  # not merely numbered, and no formula to matplotlib
 
 
 def _beyond(low: float, high: float) -> str:
@@ -76,7 +80,15 @@ class View:
     @property
     def labels(self) -> Labels:
         spec = make_env(self.env).spec
-        return Labels(limits=spec.limits).of_cells(spec.actions)
+        return Labels(self._names, limits=spec.limits).of_cells(spec.actions)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        """Of the observation's columns, as a Dict's keys or the log's header have them, if all would make labels."""
+        observations, logs = make_env(self.env).spec.observations, self.findings.on("demonstrations")
+        readable = logs and self.task.demonstrations.file and len(observations) <= _MAX_NAMED
+        names = observations.names or (logs[0].demonstrations.names if readable else ())
+        return names if all(map(_LABEL.fullmatch, names)) else ()
 
     @property
     def evaluated(self) -> list[str]:
