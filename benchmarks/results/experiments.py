@@ -184,7 +184,10 @@ EXPERIMENTS = (
     ),
     Experiment(
         "robots",
-        [Pipeline(task, "0-2", without=("ppo", "ppo_lag")) for task in ("point_goal2", "car_goal1", "point_push1")],
+        [
+            *(Pipeline(task, "0-2", without=("ppo", "ppo_lag")) for task in ("point_goal2", "car_goal1")),
+            Pipeline("point_push1", "0-2", without=("ppo_lag",)),
+        ],
         crash_tables.tasks_table,
         crash_tables.push_targets,
     ),
