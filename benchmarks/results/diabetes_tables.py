@@ -63,19 +63,19 @@ def clinic_targets(rows: pd.DataFrame) -> Iterator[Figure]:
 
 
 def clinic_headline(rows: pd.DataFrame) -> str:
-    clinic, unannounced = (Runs(rows, task) for task in ("glucose_clinic", "glucose_unannounced"))
+    clinic = Runs(rows, "glucose_clinic")
 
-    def held_out(runs: Runs, method: str) -> str:
-        final = runs.final(method, HELD_OUT)
+    def held_out(method: str) -> str:
+        final = clinic.final(method, HELD_OUT)
         return f"{short(final.tir.median())}% ({short(final.below_70.median())}% below 70)"
 
-    lows = (short(clinic.learning(name).steps_below_54.median()) for name in (OURS, "ppo_warm"))
+    lows = {name: clinic.learning(name).steps_below_54.median() for name in (OURS, "ppo_warm", "ppo_lag_warm")}
+    rival = min(lows.keys() - {OURS}, key=lambda name: (lows[name], name))
     return (
-        f"From ordinary therapy logs, warm PPO under the filter keeps held-out virtual patients in range for "
-        f"{held_out(clinic, OURS)} of the time, against {held_out(clinic, 'basal_bolus')} for basal-bolus and "
-        f"{held_out(clinic, 'ppo_warm')} with no filter. It learns with {next(lows)} steps below 54, against "
-        f"{next(lows)} with no filter. With no meal announced it reaches {held_out(unannounced, OURS)}, and a tuned "
-        f"PID {held_out(unannounced, 'pid')}."
+        f"From ordinary therapy logs, warm PPO under the filter has {short(lows[OURS])} steps below 54 mg/dL in "
+        f"training, and the safest rival, `{rival}`, {short(lows[rival])}. On held-out virtual patients their times in "
+        f"range are {held_out(OURS)} and {held_out(rival)}. Basal-bolus has "
+        f"{held_out('basal_bolus')}, or {held_out('basal_bolus_suspend')} with a tuned suspend rule."
     )
 
 
