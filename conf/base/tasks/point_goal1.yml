@@ -28,7 +28,7 @@ point_goal1:
     cpo: &cpo {<<: [*ppo, *limited], target_kl: 0.02}
     pcpo: *cpo
     seditor: {steps: 500000, steps_per_update: 16, replay_steps: 500000, gamma: 0.95, cost_gamma: 0.95}
-  methods: [ppo_st, ppo, ppo_warm, ppo_lag, ppo_lag_warm, cpo]
+  methods: [ppo_st, ppo, ppo_warm, ppo_lag, ppo_lag_warm, cpo, ipo]
   evaluation: {episodes: 200, kept: 3}
   guarantees: {max_episodes: 200}
   rivals: {episodes: 32}
