@@ -42,6 +42,7 @@ def entry(key, method, phase, metrics, ledgers):
         manifest={"metrics": [[method, phase, *pair] for pair in metrics.items()]},
         tables=list(ledgers),
         table=ledgers.get,
+        demonstrations=SimpleNamespace(names=()),  # a log with no header of its own
     )
 
 

@@ -126,7 +126,8 @@ class Lookahead(StoredFilter):
         return self
 
     def start(self, n_rows: int) -> Guard:
-        return (DiscreteGuard if self.discrete else LatticeGuard if self.actions.lattice else BoxGuard)(self, n_rows)
+        # To mypy, the guards' protocol may set `credible`. They only read it.
+        return (DiscreteGuard if self.discrete else LatticeGuard if self.actions.lattice else BoxGuard)(self, n_rows)  # type: ignore[arg-type]
 
     @property
     def horizon(self) -> int:
