@@ -70,6 +70,11 @@ def plan_of(name: str, settings: Any, run: RunConfig) -> BasePlan:
     return plan(name, plan.Settings.parse(settings, name), run)
 
 
+def _planned(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, BasePlan]:
+    run = RunConfig.parse({key: value for key, value in parameters.items() if key in RunConfig.model_fields})
+    return {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
+
+
 def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, BasePlan]:
     """Validate every parameter, and plan the `wanted` tasks."""
     shared, names = list(RunConfig.model_fields), task_names()
@@ -82,10 +87,9 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
     for key in parameters:
         if key not in shared + names:
             raise HandrailError(unknown("parameter", key, shared + names))
-    run = RunConfig.parse({key: value for key, value in parameters.items() if key in shared})
+    planned = _planned(parameters, wanted)
     for name in sorted(parameters.keys() - shared - set(wanted)):
         plan_of(name, parameters[name], RunConfig())  # the run's methods may be another task's own agents
-    planned = {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
     for name, plan in planned.items():
         if type(plan) is not plan_class(sections_of(name)):
             raise HandrailError(f"{name}: `env` or `logs` decides a task's stages, so it belongs in tasks/{name}.yml.")
@@ -93,5 +97,5 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
 
 
 def running_plans(pipeline: Pipeline, catalog: DataCatalog) -> dict[str, BasePlan]:
-    """The plans of the tasks that have a node in `pipeline`."""
-    return plans(catalog.load("parameters"), {str(node.namespace) for node in pipeline.nodes})
+    """The plans of the tasks that have a node in `pipeline`. The session has checked the other tasks' settings."""
+    return _planned(catalog.load("parameters"), {str(node.namespace) for node in pipeline.nodes})
