@@ -7,6 +7,9 @@ PIP_INSTALL := $(VENV)/bin/python -m pip install --constraint constraints.txt $(
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
+# Huge pages for malloc, where glibc and the kernel offer them. The benchmarks do without, as a plain command does.
+run test lint: export GLIBC_TUNABLES ?= glibc.malloc.hugetlb=1
+
 .PHONY: run test lint bench results mlflow viz install
 
 run: install
