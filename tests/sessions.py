@@ -9,24 +9,30 @@ from functools import cache
 from pathlib import Path
 
 import pandas as pd
+from kedro.config import OmegaConfigLoader
 from kedro.framework.project import configure_project, settings
 from mlflow import MlflowClient
 from omegaconf import OmegaConf
 
 from benchmarks.projects import KEDRO_RUN
+from handrail.project import tasks
 
 
-@cache
-def _parsed(text, load=OmegaConf.load):
-    return pickle.dumps(load(io.StringIO(text)))
+def _remembered(function):
+    """Each caller gets its own copy of the result."""
+    stored = cache(lambda arguments: pickle.dumps(function(*pickle.loads(arguments))))
+    return lambda *arguments: pickle.loads(stored(pickle.dumps(arguments)))
 
 
 def _load(file):
-    return pickle.loads(_parsed(file.read() if isinstance(file, io.IOBase) else Path(file).read_text()))
+    return _parsed(io.StringIO(file.read() if isinstance(file, io.IOBase) else Path(file).read_text()))
 
 
-# Every session would parse the same files again, and Kedro would search for Ibis once for each parameter.
+# Every session would parse, merge and check the same settings again, and search for Ibis for each parameter.
+_parsed, _merged = _remembered(OmegaConf.load), _remembered(OmegaConfigLoader._soft_merge)
 OmegaConf.load = staticmethod(_load)
+OmegaConfigLoader._soft_merge = staticmethod(lambda config, env_config, _path: _merged(config, env_config))
+tasks.check_idle = _remembered(tasks.check_idle)
 sys.modules["ibis"] = None
 
 

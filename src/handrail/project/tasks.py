@@ -70,6 +70,11 @@ def plan_of(name: str, settings: Any, run: RunConfig) -> BasePlan:
     return plan(name, plan.Settings.parse(settings, name), run)
 
 
+def check_idle(name: str, settings: Any) -> None:
+    """For a task that does not run. The run's methods are left out, since they may be another task's own agents."""
+    plan_of(name, settings, RunConfig())
+
+
 def _planned(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, BasePlan]:
     run = RunConfig.parse({key: value for key, value in parameters.items() if key in RunConfig.model_fields})
     return {name: plan_of(name, parameters[name], run) for name in sorted(wanted)}
@@ -89,7 +94,7 @@ def plans(parameters: dict[str, Any], wanted: Collection[str]) -> dict[str, Base
             raise HandrailError(unknown("parameter", key, shared + names))
     planned = _planned(parameters, wanted)
     for name in sorted(parameters.keys() - shared - set(wanted)):
-        plan_of(name, parameters[name], RunConfig())  # the run's methods may be another task's own agents
+        check_idle(name, parameters[name])
     for name, plan in planned.items():
         if type(plan) is not plan_class(sections_of(name)):
             raise HandrailError(f"{name}: `env` or `logs` decides a task's stages, so it belongs in tasks/{name}.yml.")
